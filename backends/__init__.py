@@ -1,0 +1,1 @@
+"""The built-in backends. Each is found through the entry-point group `hdsl.backends`."""

@@ -1,0 +1,1 @@
+"""The grammar of the .hm language, as package data."""

@@ -1,0 +1,123 @@
+"""The exception family. An error is data until it is printed: a place, a cause and a fix."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+EXCERPT_WIDTH = 100
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a label cannot drive a terminal."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A spec's text, and the name that messages give it."""
+
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a source, by character offsets."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The source line with this span marked below it."""
+        line = self.source.text[self.start - self.column + 1 :].partition("\n")[0].replace("\t", " ")
+        skipped = max(0, self.column - EXCERPT_WIDTH)
+        line, offset = line[skipped : skipped + 2 * EXCERPT_WIDTH], self.column - 1 - skipped
+        marks = "^" * max(1, min(self.end - self.start, len(line) - offset))
+        number = str(self.line)
+        return f"  {number} | {printable(line)}\n  {' ' * len(number)} | {' ' * len(printable(line[:offset]))}{marks}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong. `place` is a span of a spec, or text such as `data.csv:12`."""
+
+    cause: str
+    place: Span | str | None = None
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        lines = [printable(f"{self.place}: error: {self.cause}" if self.place else f"error: {self.cause}")]
+        if isinstance(self.place, Span):
+            lines.append(self.place.excerpt())
+        if self.fix:
+            lines.append(f"  fix: {printable(self.fix)}")
+        return "\n".join(lines)
+
+
+class HdslError(Exception):
+    """The base of every error that hdsl raises on purpose."""
+
+    exit_status = 2
+
+    def __init__(self, cause: str, place: Span | str | None = None, fix: str | None = None) -> None:
+        super().__init__(cause, place, fix)
+        self.problems = [Problem(cause, place, fix)]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class SpecError(HdslError):
+    """The spec is wrong."""
+
+
+class DataError(HdslError):
+    """A table cannot be read, or does not suit the spec."""
+
+
+class UsageError(HdslError):
+    """The call is wrong: an option, a path, or a backend that is not installed."""
+
+
+class UnsupportedError(HdslError):
+    """A backend cannot express the model."""
+
+
+class EngineError(HdslError):
+    """An engine failed."""
+
+    exit_status = 1
+
+
+def raise_together(errors: Iterable[HdslError]) -> None:
+    """Raise the first of the errors, carrying the problems of them all. Do nothing if there are none."""
+    if found := list(errors):
+        found[0].problems = list({str(problem): problem for error in found for problem in error.problems}.values())
+        raise found[0]
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` is likeliest to be a slip for."""
+    folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
