@@ -1,0 +1,10 @@
+"""What a set of draws says about itself: how well it mixed, where it lies and how heavy its tails are.
+
+Draws are shaped (chain, draw, column), and every result has one value per column.
+"""
+
+from .convergence import Mixing, ess_of_mean, mixing
+from .summaries import Spread, spread
+from .tails import pareto_shape
+
+__all__ = ["Mixing", "Spread", "ess_of_mean", "mixing", "pareto_shape", "spread"]

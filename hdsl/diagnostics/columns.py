@@ -1,0 +1,41 @@
+"""Work through many columns of draws a cache-sized block at a time."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ..arrays import Array, Floats
+
+BLOCK_VALUES = 2**17
+BLOCKS_WORTH_THREADS = 8
+THREADS = 2
+
+
+def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, results: int) -> Floats:
+    """Apply `measure` to blocks shaped (column, chain, draw), which it may overwrite; return (results, column).
+
+    A column that holds NaN gets NaN. The blocks depend only on the shape, so threads change no result.
+    """
+    chains, length, columns = draws.shape
+    found = np.full((results, columns), np.nan)
+    if not draws.size:
+        return found
+    width = max(1, BLOCK_VALUES // (chains * length))
+
+    def fill(start: int) -> None:
+        part = slice(start, start + width)
+        block = np.array(draws[:, :, part].transpose(2, 0, 1), dtype=np.float64, order="C")
+        undefined = np.isnan(block).any(axis=(1, 2))
+        block[undefined] = 0
+        with np.errstate(all="ignore"):  # constant and infinite columns are meant to come out as NaN or infinity
+            found[:, part] = np.where(undefined, np.nan, measure(block))
+
+    starts = range(0, columns, width)
+    if len(starts) < BLOCKS_WORTH_THREADS:
+        for start in starts:
+            fill(start)
+    else:
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(fill, starts))
+    return found
