@@ -31,7 +31,7 @@ class Chains:
         return cls(series, within, within * (length - 1) / length + means.var(axis=1, ddof=1, dtype=np.float64))
 
     def r_hat(self) -> Floats:
-        return np.asarray(np.sqrt(self.overall / self.within))
+        return np.sqrt(self.overall / self.within)
 
     def ess(self) -> Floats:
         """A constant series counts every draw."""
@@ -48,7 +48,7 @@ class Chains:
             time, settled = _autocorrelation_time(correlations)
             times[active] = np.maximum(time, 1 / math.log10(size))
             active = active[~settled]
-        return size / times
+        return np.asarray(size / times)
 
 
 def _lagged_products(centred: Array, lags: int) -> Array:

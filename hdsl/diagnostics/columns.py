@@ -36,6 +36,9 @@ def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, resu
         for start in starts:
             fill(start)
     else:
+        # glibc keeps freed memory only up to twice the largest array freed so far. Without this one, never
+        # touched, every block would fault its temporaries in again, which doubles the time.
+        np.empty(16 * BLOCK_VALUES)
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(fill, starts))
     return found

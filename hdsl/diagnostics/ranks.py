@@ -50,7 +50,8 @@ def _sort(rows: Floats) -> tuple[Ints, Floats]:
     # Values that differ only in the bits given up may have come out in the wrong order.
     wrong = np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1))
     if wrong.size:
-        order[wrong] = rows[wrong].argsort() + row_starts[wrong]
+        repair = ordered[wrong].argsort(kind="stable")  # quick on rows that are nearly sorted
+        order[wrong] = order.take(repair + row_starts[wrong])
         ordered[wrong] = rows.take(order[wrong])
     return order, ordered
 
