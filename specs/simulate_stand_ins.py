@@ -1,0 +1,120 @@
+"""Write the tables in data/ that stand in for data which this project may not redistribute.
+
+Run `python specs/simulate_stand_ins.py`. Each table has its own stream of random numbers.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+# Mean, sd and number of ratings in Albert and Hu's Table 10.1
+MOVIES = {
+    "Batman: Under the Red Hood": (5.00, None, 1),
+    "Despicable Me": (3.72, 0.62, 9),
+    "How to Train Your Dragon": (3.41, 0.86, 11),
+    "Legend of the Guardians": (4.00, None, 1),
+    "Megamind": (3.38, 1.31, 4),
+    "Shrek Forever After": (4.00, 1.32, 3),
+    "Tangled": (4.20, 0.89, 10),
+    "Toy Story 3": (3.81, 0.96, 16),
+}
+
+
+def labels(kind, count):
+    return np.array([f"{kind} {number:0{len(str(count))}}" for number in range(1, count + 1)])
+
+
+def half_stars(rng, mean, sd, count):
+    """Draw ratings until their mean and sd round to the printed ones."""
+    while True:
+        ratings = np.clip(np.round(2 * rng.normal(mean, sd or 0, count)) / 2, 0.5, 5)
+        if ratings.mean().round(2) == mean and (sd is None or ratings.std(ddof=1).round(2) == sd):
+            return ratings
+
+
+def movies(rng):
+    rows = [(title, rating) for title, figures in MOVIES.items() for rating in half_stars(rng, *figures)]
+    yield "movies", [{"title": title, "rating": rating} for title, rating in rows]
+
+
+def kdrama(rng):
+    schedule = rng.integers(1, 5, 100)
+    rating = rng.gamma(6, np.array([0.08, 0.09, 0.11, 0.17])[schedule - 1] / 6).round(4)
+    producer = rng.integers(1, 4, 100)
+    yield "kdrama", {"Drama": labels("Drama", 100), "Schedule": schedule, "Producer": producer, "Rating": rating}
+
+
+def homework(rng):
+    school = np.repeat(np.arange(5), [25, 23, 20, 24, 23])
+    yield "homework", {"school": school + 1, "score": rng.gamma(5, rng.normal(7.5, 1.3, 5)[school] / 5).round(2)}
+
+
+def city_hospitals(rng):
+    borough = np.repeat(np.arange(5), [13, 13, 9, 3, 7])
+    private = rng.random(45) < 0.5
+    cases = rng.integers(30, 400, 45)
+    rate = expit(-2.4 + rng.normal(0, 0.2, 5)[borough] - 0.15 * private + rng.normal(0, 0.25, 45))
+    names = np.array(["Brooklyn", "Manhattan", "Queens", "Staten Island", "The Bronx"])
+    hospitals = {"Hospital": labels("Hospital", 45), "Borough": names[borough], "Type": np.where(private, "P", "N")}
+    yield "city_hospitals", hospitals | {"Cases": cases, "Deaths": rng.binomial(cases, rate)}
+
+
+def batting(rng):
+    at_bats = rng.integers(1, 121, 550)
+    hits = rng.binomial(at_bats, rng.beta(0.245 * 150, 0.755 * 150, 550))
+    yield "batting", {"Name": labels("Player", 550), "AB.x": at_bats, "H.x": hits}
+
+
+def schools(rng):
+    school = np.repeat(np.arange(100), rng.integers(5, 35, 100))
+    yield "schools", {"school": school + 1, "mathscore": rng.normal(rng.normal(48, 5, 100)[school], 9).round(2)}
+
+
+def sleepstudy(rng):
+    subject, days = np.indices((18, 10)).reshape(2, -1)
+    covariance = 0.3 * 25 * 6
+    intercept, slope = rng.multivariate_normal([250, 10], [[25**2, covariance], [covariance, 6**2]], 18).T
+    reaction = rng.normal(intercept[subject] + slope[subject] * days, 25).round(1)
+    yield "sleepstudy", {"Subject": labels("Subject", 18)[subject], "Days": days, "Reaction": reaction}
+
+
+def radon(rng):
+    names, uranium = labels("County", 87), rng.normal(0, 0.4, 87).round(3)
+    county = np.repeat(np.arange(85), rng.geometric(0.1, 85))  # the last two counties have no houses
+    floor = rng.binomial(1, 0.17, len(county))
+    log_radon = rng.normal(rng.normal(1.5 + 0.7 * uranium, 0.2)[county] - 0.7 * floor, 0.75).round(3)
+    yield "radon", {"county": names[county], "floor": floor, "log.radon": log_radon}
+    yield "radon_counties", {"county": names, "uranium": uranium}
+
+
+def cbpp(rng):
+    herd, period = np.indices((15, 4)).reshape(2, -1)
+    size = rng.integers(5, 30, 60)
+    cases = rng.binomial(size, expit(-1.4 + np.array([0, -1, -1.1, -1.6])[period] + rng.normal(0, 0.65, 15)[herd]))
+    yield "cbpp", {"herd": herd + 1, "period": period + 1, "size": size, "incidence": cases}
+
+
+def censored(rng):
+    litter, rat = np.indices((50, 3)).reshape(2, -1)
+    treated = (rat == 0).astype(int)
+    onset = np.exp(5 - 0.25 * treated + rng.normal(0, 0.2, 50)[litter]) * rng.weibull(4, 150)
+    last_seen = np.minimum(rng.uniform(60, 180, 150), 104)
+    weeks = np.minimum(onset, last_seen).round(1)
+    yield "censored", {"litter": litter + 1, "trt": treated, "time": weeks, "tumor": (onset <= last_seen).astype(int)}
+
+
+def ordinal(rng):
+    judge, warm, contact, _ = np.indices((9, 2, 2, 2)).reshape(4, -1)
+    bitterness = rng.logistic(3 * warm + 1.8 * contact + rng.normal(0, 1.1, 9)[judge])
+    wines = {"judge": judge + 1, "temp": np.where(warm, "warm", "cold"), "contact": np.where(contact, "yes", "no")}
+    yield "ordinal", wines | {"rating": 1 + np.searchsorted([-1.6, 1.5, 4.2, 6], bitterness)}
+
+
+SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
+
+if __name__ == "__main__":
+    for seed, simulate in enumerate(SIMULATIONS):
+        for name, table in simulate(np.random.default_rng(seed)):
+            pl.DataFrame(table).write_csv(Path(__file__).parent / "data" / f"{name}.csv")
