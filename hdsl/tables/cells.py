@@ -1,0 +1,115 @@
+"""The cells of one column, as the source gave them. Nothing here judges a cell."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from hdsl.arrays import Array, Bools, Floats, Ints
+from hdsl.tables.spelling import as_number, clean_label, text_of
+
+type Rows = Ints | slice
+type Coded = tuple[Ints, list[str]]
+EVERY_ROW = slice(None)
+
+
+class Cells(ABC):
+    """A column that can be seen as labels or as numbers."""
+
+    def __init__(self) -> None:
+        self._readings: dict[str, Floats] = {}
+
+    @cached_property
+    def coded(self) -> Coded:
+        """A code per row, -1 where the source has no value at all, and the text of each code."""
+        return self._code()
+
+    def reading(self, mark: str) -> Floats:
+        """The cells as numbers with this decimal mark; not finite where that fails."""
+        if mark not in self._readings:
+            self._readings[mark] = self._read(mark)
+        return self._readings[mark]
+
+    def text(self, row: int) -> str:
+        codes, texts = self.coded
+        return texts[codes[row]] if codes[row] >= 0 else ""
+
+    def among(self, words: tuple[str, ...]) -> Bools:
+        """Which cells have no value, or are one of the words."""
+        return self._spread([clean_label(text) in words for text in self.coded[1]], True)
+
+    def matching(self, pattern: str) -> Bools:
+        """Which cells are text that holds the pattern."""
+        search = re.compile(pattern).search
+        return self._spread([search(text) is not None for text in self.coded[1]], False)
+
+    @cached_property
+    def has_comma(self) -> bool:
+        return bool(self.matching("[,，]").any())
+
+    def _spread(self, per_text: list[bool] | list[float], otherwise: float) -> Array:
+        return np.array([*per_text, otherwise])[self.coded[0]]
+
+    def _read(self, mark: str) -> Floats:
+        return self._spread([as_number(text, mark) for text in self.coded[1]], np.nan)
+
+    @abstractmethod
+    def _code(self) -> Coded: ...
+
+
+class CodedCells(Cells):
+    """Text, held once for each distinct cell."""
+
+    def __init__(self, codes: Ints, texts: list[str]) -> None:
+        super().__init__()
+        self._given = codes, texts
+
+    @classmethod
+    def of(cls, texts: Iterable[str | None]) -> CodedCells:
+        seen: dict[str, int] = {}
+        codes = [-1 if text is None else seen.setdefault(text, len(seen)) for text in texts]
+        return cls(np.array(codes, dtype=np.intp), list(seen))
+
+    def _code(self) -> Coded:
+        return self._given
+
+
+class NumberCells(Cells):
+    """Numbers or booleans that were never text. Integers stay integers, so long identifiers stay distinct."""
+
+    def __init__(self, values: Array) -> None:
+        super().__init__()
+        self.values = values
+
+    def text(self, row: int) -> str:
+        return text_of(self.values[row]) or ""
+
+    def among(self, words: tuple[str, ...]) -> Bools:
+        return np.isnan(self.reading("."))
+
+    def matching(self, pattern: str) -> Bools:
+        return np.zeros(len(self.values), dtype=bool)
+
+    def _read(self, mark: str) -> Floats:
+        return self.values.astype(np.float64, copy=False)
+
+    def _code(self) -> Coded:
+        distinct = np.unique(self.values)  # NaN comes last, and once
+        codes = np.searchsorted(distinct, self.values)
+        texts = [text for value in distinct if (text := text_of(value)) is not None]
+        codes[codes == len(texts)] = -1
+        return codes, texts
+
+
+def coded_rows(cells: Cells, rows: Rows) -> Coded:
+    """The codes of some rows, with only the texts that those rows use."""
+    codes, texts = cells.coded
+    if isinstance(rows, slice):
+        return codes, texts
+    codes = codes[rows]
+    used = np.unique(codes[codes >= 0])
+    return np.where(codes < 0, -1, np.searchsorted(used, codes)), [texts[code] for code in used.tolist()]

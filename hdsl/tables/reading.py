@@ -1,0 +1,84 @@
+"""From any source to a table."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from hdsl.errors import DataError, UsageError
+from hdsl.tables.frames import load_mapping, load_pandas
+from hdsl.tables.loaded import Loaded, no_rows, wanted_positions
+from hdsl.tables.options import ReadOptions
+from hdsl.tables.part import Part
+from hdsl.tables.spelling import folded
+from hdsl.tables.table import Table
+from hdsl.tables.totals import find_totals
+
+
+class Frame(Protocol):
+    """A pandas, Polars or Arrow frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+type TableSource = str | os.PathLike[str] | Frame | Mapping[str, Any]
+
+
+def read_table(source: TableSource, wanted: Collection[str], options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008
+    """Read a local file, standard input ("-"), a frame or a mapping of columns.
+
+    `wanted` holds every name that may be a column. It serves to find the header, and only the columns that match
+    one of its names, ignoring case, are loaded.
+    """
+    wanted = {folded(name) for name in wanted}
+    name = _name_of(source)
+    loaded = _load(source, name, wanted, options)
+    if loaded.size == 0:
+        raise no_rows(name)
+    part = Part(name, loaded.size, {}, options, loaded.lines)
+    witnesses = dict(loaded.columns)
+    for position in wanted_positions(loaded.header, wanted):
+        column = loaded.header[position]
+        if column in part.columns:
+            raise DataError(f"two columns are named '{column}'", name, "rename or delete one of them")
+        part.columns[column], part.conventions[column] = witnesses.pop(position), loaded.convention
+
+    totals = find_totals(part, list(witnesses.values()))
+    header, notes = tuple(filter(None, loaded.header)), tuple(loaded.notes)
+    if not totals.rows or not (totals.certain or options.totals == "drop"):
+        part.suspects = totals.rows
+        return Table(header, notes, (), (part,), part.size)
+    first, count = next(iter(totals.rows)), len(totals.rows)
+    what = "a totals row" if count == 1 else f"{count} totals rows, from here on"
+    note = f"{part.place(first)}: left out {what}; --totals keep fits such rows as data"
+    last = part.size - (count == 1 and first == part.size - 1)
+    table = Table(header, (*notes, note), tuple(dict.fromkeys(totals.rows.values())), (part,), last)
+    return table.keep(np.delete(np.arange(part.size), list(totals.rows)))
+
+
+def _name_of(source: TableSource) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return "the table"
+    return "standard input" if source == "-" else os.fspath(source)
+
+
+def _load(source: TableSource, name: str, wanted: Collection[str], options: ReadOptions) -> Loaded:
+    mark = options.mark or "."
+    if isinstance(source, Mapping):
+        return load_mapping(source, wanted, mark, name)
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        return load_pandas(source, wanted, mark)
+
+    from hdsl.tables import files  # late, since it imports Polars
+
+    if isinstance(source, str | os.PathLike):
+        return files.load_file(source, name, wanted, options)
+    if files.is_frame(source):
+        return files.load_frame(source, name, wanted, mark)
+    raise UsageError(
+        f"cannot read a table from a value of type {type(source).__name__}",
+        fix="give a path, a pandas, Polars or Arrow frame, or a mapping from column names to lists",
+    )

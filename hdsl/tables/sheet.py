@@ -1,0 +1,149 @@
+"""The data rows of a sheet of text: what is left without blank rows, repeated headers and footnotes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hdsl.arrays import Bools, Ints
+from hdsl.errors import DataError
+from hdsl.tables.cells import Cells
+from hdsl.tables.decimals import Convention, mark_shown
+from hdsl.tables.layout import Record, filled_cells, is_note
+from hdsl.tables.loaded import Loaded, wanted_positions
+from hdsl.tables.series import SeriesCells
+from hdsl.tables.spelling import SPACES, clean_label, is_number
+from hdsl.tables.totals import names_total
+
+_FOOT_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A text file or a worksheet, cut at its header.
+
+    head: its first rows, with the header at `header_at`.
+    body: every row below the header, as text, at least as wide as the header.
+    lines, widths: for each row of the body, where it starts and how many fields were written.
+    """
+
+    head: Sequence[Record]
+    header_at: int
+    body: pl.LazyFrame
+    lines: Ints
+    widths: Ints
+    usual_mark: str = "."
+    notes: tuple[str, ...] = ()
+
+    @property
+    def header(self) -> list[str]:
+        return [clean_label(name) for name in self.head[self.header_at]]
+
+    def whole_rows(self, rows: Ints) -> pl.LazyFrame:
+        """These rows, which are in order, with all their columns."""
+        stretch = self.body.slice(int(rows[0]), int(rows[-1] - rows[0]) + 1).with_row_index("row", int(rows[0]))
+        return stretch.filter(pl.col("row").is_in(pl.Series(rows, dtype=pl.get_index_type()).implode())).drop("row")
+
+    def records(self, rows: Ints) -> list[Record]:
+        found = self.whole_rows(rows).collect().rows() if len(rows) else []
+        return [[cell or "" for cell in cells[: self.widths[row]]] for row, cells in zip(rows, found, strict=True)]
+
+
+def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
+    header = sheet.header
+    if not len(sheet.lines):
+        return Loaded(header, 0, {})
+    positions = wanted_positions(header, wanted)
+    frame = sheet.body.select(pl.nth(positions or [0])).collect()
+    if frame.height != len(sheet.lines):
+        raise DataError("cannot tell where the rows end", name, "check the quotes, or save the file again as CSV")
+    blank, repeated = _blank_and_repeated(sheet, frame.to_series(), header[(positions or [0])[0]])
+    is_data = ~(blank | repeated)
+    last_rows = np.flatnonzero(is_data)[-_FOOT_ROWS:]
+    foot = sheet.records(last_rows)
+    footnotes = last_rows[len(foot) - _count_footnotes(foot, last_rows, blank, len(header)) :]
+    is_data[footnotes] = False
+    if len(header) == 1 and is_data.any():
+        # With one column, an empty line between values is how a missing value is written.
+        inside = slice(int(is_data.argmax()), int(np.flatnonzero(is_data)[-1]))
+        is_data[inside] |= blank[inside]
+    _check_widths(sheet, is_data, name)
+
+    sample = [*sheet.head[sheet.header_at + 1 :], *foot[: len(foot) - len(footnotes)]]
+    by_column = [{record[at] for record in sample if at < len(record)} for at in range(len(header))]
+    series = dict(zip(positions, frame, strict=False))
+    if extra := _witnesses(by_column, sample, positions):
+        series.update(zip(extra, sheet.body.select(pl.nth(extra)).collect(), strict=True))
+    lines = sheet.lines
+    if not is_data.all():
+        series, lines = {at: column.filter(is_data) for at, column in series.items()}, lines[is_data]
+    columns: dict[int, Cells] = {at: SeriesCells(column) for at, column in series.items()}
+
+    notes = list(sheet.notes)
+    if titles := sum(bool(filled_cells(record)) for record in sheet.head[: sheet.header_at]):
+        notes.append(f"{name}: skipped {_lines(titles)} above the header")
+    for rows, what in (np.flatnonzero(repeated), "repeating the header"), (footnotes, "of notes below the table"):
+        if len(rows):
+            notes.append(f"{name}:{sheet.lines[rows[0]]}: skipped {_lines(len(rows))} {what}")
+    return Loaded(header, len(lines), columns, lines, Convention(sheet.usual_mark, mark_shown(by_column)), notes)
+
+
+def _lines(count: int) -> str:
+    return "1 line" if count == 1 else f"{count} lines"
+
+
+def _witnesses(by_column: list[set[str]], sample: list[Record], loaded: list[int]) -> list[int]:
+    """The unused columns that may mark a totals row: by naming it, or by a label that only the last row lacks."""
+    found = [at for at, texts in enumerate(by_column) if any(map(names_total, texts))]
+    if sample and sample[0] and sample[-1] and not sample[-1][0].strip() and not is_number(sample[0][0]):
+        found.append(0)
+    return sorted(set(found).difference(loaded))
+
+
+def _blank_and_repeated(sheet: Sheet, column: pl.Series, title: str) -> tuple[Bools, Bools]:
+    """Which rows are empty, and which repeat the header. One column rules out most rows, so few are read whole."""
+    blank, repeated = np.zeros((2, len(column)), dtype=bool)
+    if len(rows := np.flatnonzero(SeriesCells(column).among(("", title)))):
+        cells = [pl.nth(at).fill_null("").str.strip_chars(SPACES) for at in range(len(sheet.body.collect_schema()))]
+        same = (cell.str.normalize("NFC") == title for cell, title in zip(cells, sheet.header, strict=False))
+        flags = sheet.whole_rows(rows).select(
+            blank=pl.all_horizontal(cell == "" for cell in cells), repeated=pl.all_horizontal(same)
+        )
+        blank[rows], repeated[rows] = (flag.to_numpy() for flag in flags.collect())
+    if len(sheet.header) == 1:  # there, a cell that equals the header may as well be a label
+        repeated[:] = False
+    return blank, repeated
+
+
+def _count_footnotes(foot: list[Record], rows: Ints, blank: Bools, width: int) -> int:
+    """How many of the last rows are notes. A blank row sets apart all that follows it, up to the next data row."""
+    count, apart = 0, False
+    for record, row in zip(foot, rows, strict=True):
+        apart = bool(row and blank[row - 1]) or (apart and count > 0)
+        count = count + 1 if is_note(record, width, apart) else 0
+    return count
+
+
+def _check_widths(sheet: Sheet, is_data: Bools, name: str) -> None:
+    """Refuse a row whose cells may have slid under the wrong names."""
+    header = sheet.header
+    named = max(at + 1 for at, title in enumerate(header) if title)
+    rows = np.flatnonzero(is_data & ((sheet.widths < named) | (sheet.widths > len(header))))
+    if not len(rows):
+        return
+    if len(rows) == np.count_nonzero(is_data) and np.all(sheet.widths[rows] == max(sheet.widths[rows[0]], len(header))):
+        # Every row is longer by the same amount, which is harmless if they only end in separators.
+        beyond = pl.nth(range(len(header), sheet.widths[rows[0]])).fill_null("").str.strip_chars(SPACES)
+        rows = rows[sheet.whole_rows(rows).select(pl.any_horizontal(beyond != "")).collect().to_series().to_numpy()]
+        if not len(rows):
+            return
+    record, width = sheet.records(rows[:1])[0], sheet.widths[rows[0]]
+    fix = "put quotes round a cell that holds the separator, or name the extra column in the header"
+    if width < named:
+        fix = "write every field, leaving a missing one empty, or delete the line"
+    elif len(header) == 1:
+        fix = f"if these are decimal commas, add --decimal comma; otherwise {fix}"
+    fields = "1 field" if width == 1 else f"{width} fields"
+    cause = f"this row has {fields} but the header has {len(header)}: {' | '.join(record)[:100]}"
+    raise DataError(cause, f"{name}:{sheet.lines[rows[0]]}", fix)

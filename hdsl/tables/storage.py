@@ -1,0 +1,101 @@
+"""Parts as plain arrays and JSON, and back.
+
+A column's distinct texts are stored as the bytes of a JSON list. Arrays of strings would pad every text to the
+longest, and netCDF's own strings end at a NUL.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Array
+from hdsl.errors import DataError
+from hdsl.tables.cells import Cells, CodedCells, NumberCells, Rows, coded_rows
+from hdsl.tables.decimals import Convention, column_mark
+from hdsl.tables.options import ReadOptions
+from hdsl.tables.part import Part
+
+
+def store(parts: list[tuple[Part, Rows]], facts: list[Any], arrays: dict[str, Array]) -> str:
+    """Add the given rows of each part to `arrays`, and return the description."""
+    described = [_store_part(part, rows, f"part{index}", arrays) for index, (part, rows) in enumerate(parts)]
+    return json.dumps({"parts": described, "facts": facts})
+
+
+def restore(arrays: Mapping[str, Array], description: str) -> tuple[tuple[Part, ...], list[Any]]:
+    described = json.loads(description)
+    parts = (_restore_part(part, f"part{index}", arrays) for index, part in enumerate(described["parts"]))
+    return tuple(parts), described["facts"]
+
+
+@contextmanager
+def damage_refused() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise DataError(f"the saved table is damaged ({error})", fix="fit the model again") from error
+
+
+def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> dict[str, Any]:
+    arrays[f"{key}_rows"] = part.counted(rows)
+    if part.lines is not None:
+        arrays[f"{key}_lines"] = part.lines[rows]
+    columns = []
+    for index, (name, cells) in enumerate(part.columns.items()):
+        convention = part.conventions.get(name, Convention())
+        if isinstance(cells, NumberCells):
+            values, kind = cells.values[rows], cells.values.dtype.name
+            arrays[f"{key}_column{index}"] = values.astype(
+                {"bool": "int8", "float16": "f4"}.get(kind, kind), copy=False
+            )
+        else:
+            (codes, texts), kind = coded_rows(cells, rows), "text"
+            arrays[f"{key}_column{index}"] = codes.astype(np.int32)
+            arrays[f"{key}_texts{index}"] = np.frombuffer(json.dumps(texts).encode(), dtype=np.uint8)
+            if not isinstance(rows, slice) and (cells.has_comma or convention != Convention()):
+                # The rows that are not stored may be the ones that settled the mark.
+                convention = replace(convention, shown=column_mark(cells) or convention.shown)
+        columns.append([name, kind, asdict(convention)])
+    suspects = list(part.suspects.items())
+    if suspects and not isinstance(rows, slice):
+        suspects = [(at, part.suspects[row]) for at, row in enumerate(rows.tolist()) if row in part.suspects]
+    return {
+        "name": part.name,
+        "options": asdict(part.options),
+        "has_lines": part.lines is not None,
+        "columns": columns,
+        "suspects": suspects,
+    }
+
+
+def _restore_part(described: dict[str, Any], key: str, arrays: Mapping[str, Array]) -> Part:
+    row_numbers = np.asarray(arrays[f"{key}_rows"], dtype=np.intp)
+
+    def per_row(name: str, kind: Any) -> Array:
+        return np.asarray(arrays[f"{key}_{name}"], dtype=kind).reshape(len(row_numbers))
+
+    columns: dict[str, Cells] = {}
+    for index, (name, kind, _) in enumerate(described["columns"]):
+        if kind == "text":
+            codes = per_row(f"column{index}", np.intp)
+            texts = json.loads(np.asarray(arrays[f"{key}_texts{index}"], dtype=np.uint8).tobytes())
+            if ((codes < -1) | (codes >= len(texts))).any():
+                raise ValueError(f"column '{name}' has a code with no text")
+            columns[name] = CodedCells(codes, texts)
+        else:
+            columns[name] = NumberCells(per_row(f"column{index}", kind))
+    options = {name: tuple(value) if isinstance(value, list) else value for name, value in described["options"].items()}
+    return Part(
+        described["name"],
+        len(row_numbers),
+        columns,
+        ReadOptions(**options),  # type: ignore[arg-type]
+        per_row("lines", np.intp) if described["has_lines"] else None,
+        row_numbers,
+        {name: Convention(**convention) for name, _, convention in described["columns"]},
+        dict(described["suspects"]),
+    )
