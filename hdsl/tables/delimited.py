@@ -110,7 +110,7 @@ def _head(data: bytes, separator: str, wanted: Collection[str]) -> _Head | None:
             records.append(record)
             ends.append(end)
     header = find_header(records, wanted)
-    return header and _Head(separator, records, ends, header)
+    return _Head(separator, records, ends, header) if header else None
 
 
 def _quotes_are_regular(data: bytes, start: int, separator: str) -> bool:

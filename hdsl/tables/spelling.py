@@ -64,7 +64,9 @@ def text_of(value: object, mark: str = ".") -> str | None:
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return None
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e16 else str(value).replace(".", mark)
+        return (
+            str(int(value)) if float(value).is_integer() and abs(float(value)) < 1e16 else str(value).replace(".", mark)
+        )
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, datetime.datetime):

@@ -49,7 +49,7 @@ def find_totals(part: Part, witnesses: list[Cells]) -> Totals:
     # Subtotals and a grand total together count every row twice.
     sums = [_is_sum(own.sum(), rest) or (len(own) > 1 and _is_sum(own.sum() / 2, rest)) for own, rest in columns]
     if any(sums) or (part.options.totals == "drop" and len(named) == 1):
-        evidence = sum(np.count_nonzero(rest) for _, rest in columns)
+        evidence = sum(int(np.count_nonzero(rest)) for _, rest in columns)
         return Totals(named, certain=len(named) == 1 and all(sums) and evidence >= 3)
     lone = {row: name for row, name in named.items() if _stands_apart(row, name, named, part.size)}
     if len(lone) == 1 < len(named) and len(named) > _LAST_ROWS:
@@ -74,7 +74,7 @@ def refuse_suspects(part: Part, rows: Rows) -> None:
 
 
 def _named_rows(texts: list[Cells], size: int) -> dict[int, str]:
-    named = {}
+    named: dict[int, str] = {}
     edges = {0, *range(max(0, size - _LAST_ROWS), size)}
     for cells in texts:
         found = cells.matching(_TOTAL_ANYWHERE)
