@@ -1,0 +1,112 @@
+"""Calls that look beyond one element: aggregates, `scale` and `lag`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.binding import text
+from hdsl.binding.levels import Keys, gather, recode
+from hdsl.binding.scope import Frame
+from hdsl.errors import DataError, SpecError
+from hdsl.expr import ONE, Data, Dim, Expr, Index, Reduce, call, evaluate, restrict, sum_by, take
+from hdsl.semantics.expressions import by_keys
+from hdsl.syntax import tree, unparse
+from hdsl.tables import Labels
+
+if TYPE_CHECKING:
+    from hdsl.binding.lowering import Lowering
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """An aggregate of the fitted data: one value, or one for each label."""
+
+    values: Floats
+    labels: tuple[str, ...] | None = None
+
+
+def keys_of(node: tree.Call) -> Keys:
+    return tuple(key for key in by_keys(node) if isinstance(key, tree.Name))
+
+
+def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
+    """The aggregate over its argument's own grain: a scalar, or one value for each level of `by`."""
+    how, keys, written = node.function.text, keys_of(node), unparse(node)
+    into = lowering.levels.dim(keys) if keys else None
+    name = "_".join([how, *(part.text for part in node.descendants() if isinstance(part, tree.Name))])
+    if written not in lowering.frozen:
+        grain = lowering.grain(node.args[0]) if node.args else lowering.rows_holding(keys)
+        if grain is None:
+            cause = f"{how}() needs many values, and this is a single one"
+            raise SpecError(cause, node.args[0].span, "give it a column, or something with levels")
+        source = lowering.as_recorded(node.args[0], grain) if node.args else ONE
+        index = lowering.levels.index(keys, grain, into) if into else None
+        present = np.ones(grain.size, bool) if source.vars else np.broadcast_to(~np.isnan(evaluate(source)), grain.size)
+        present = present & (index.values >= 0) if index else present
+        if not present.any():
+            raise SpecError(f"{written} has no values to run over", node.span, "check that column's cells")
+        if not present.all():
+            kept = Index("present", np.flatnonzero(present), Dim("present", int(present.sum())), grain)
+            source, grain = restrict(source, kept), kept.dim
+            index = index and Index(index.name, index.values[present], grain, index.into)
+        result = _reduced(how, source, grain, index)
+        if result.vars:
+            return result
+        values = evaluate(result)
+        values = np.broadcast_to(values, into.size) if into else values
+        lowering.frozen[written] = Frozen(np.where(np.isfinite(values), values, np.nan), into.labels if into else None)
+    frozen = lowering.frozen[written]
+    if into is None:
+        return Data(name, frozen.values, None)
+    return Data(
+        name, gather(frozen.values, recode(Labels(np.arange(into.size), into.labels), frozen.labels or ())), into
+    )
+
+
+def _reduced(how: str, source: Expr, grain: Dim | None, index: Index | None) -> Expr:
+    if how in ("min", "max"):
+        return Reduce(how, source, index) if source.dim else source
+    count, summed = sum_by(ONE, index, grain), sum_by(source, index, grain)
+    if how in ("sum", "count"):
+        return summed
+    if how == "mean":
+        return summed / count
+    centred = source - (take(summed / count, index) if index else summed / count)
+    return call("sqrt", sum_by(centred**2, index, grain) / (count - 1))
+
+
+def scaled(node: tree.Call) -> tree.Node:
+    """`scale(x)` spelled out."""
+    mean, sd = (tree.Call(node.span, tree.Name(node.span, how), node.args) for how in ("mean", "sd"))
+    return tree.Operation(node.span, "div", (tree.Operation(node.span, "sub", (node.args[0], mean)), sd))
+
+
+def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
+    """The value one step of time earlier in each row of a table; NaN where there is none."""
+    (value, time), keys, scope = node.args, keys_of(node), lowering.scope
+    if not all(frame.column(name) for part in node.children for name in scope.columns_in(part)):
+        return None
+    values, times = text.known_values(lowering, value, frame), text.known_values(lowering, time, frame)
+    groups = lowering.levels.index(keys, frame.rows, lowering.levels.dim(keys)).values if keys else np.zeros(len(times))
+    if (unplaced := np.isnan(times) | (groups < 0)).any():
+        row = int(unplaced.argmax())
+        name = time.span.text if np.isnan(times[row]) else keys[0].text
+        fix = f"fill it in, or add 'where not missing({name})' to the data line"
+        raise DataError(f"{name} is missing, and {unparse(node)} needs it", frame.table.place(row), fix)
+    order = np.lexsort((times, groups))
+    gaps = np.where(np.diff(groups[order]) == 0, np.diff(times[order]), np.inf)
+    if (gaps == 0).any():
+        first, second = (int(row) for row in order[gaps.argmin() :][:2])
+        cause = f"{time.span.text} is {times[first]:g} both here and at {frame.table.place(first)}"
+        raise DataError(cause, frame.table.place(second), "remove the repeat, or add by=group for several series")
+    in_file_order = isinstance(time, tree.Name) and scope.is_row(time.text)
+    step = lowering.frozen.setdefault(f"step of {unparse(node)}", Frozen(np.asarray(gaps.min(initial=np.inf)))).values
+    # The tolerance is for decimal times, whose gaps differ in their last digits.
+    follows = np.isfinite(gaps) & (in_file_order | np.isclose(gaps, step, rtol=1e-6, atol=0))
+    earlier = np.full(len(times), np.nan)
+    earlier[order[1:][follows]] = values[order[:-1][follows]]
+    return earlier

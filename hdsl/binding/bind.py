@@ -1,0 +1,120 @@
+"""Bind a whole spec, reporting the problems of all its lines together."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.binding import readback, text
+from hdsl.binding.aggregates import Frozen
+from hdsl.binding.laws import require_present
+from hdsl.binding.observed import Counts, bind_observed
+from hdsl.binding.scope import Scope
+from hdsl.binding.sources import Tables
+from hdsl.binding.unknowns import Unknowns
+from hdsl.errors import HdslError, SpecError, raise_together
+from hdsl.expr import Data, Dim, Expr, Index, Take, evaluate, take, transform, walk
+from hdsl.ir import BoundModel, Program, Quantity, Response
+from hdsl.semantics import Spec, check_expression
+from hdsl.semantics.spec import names_in
+from hdsl.syntax import tree
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A bound model, with what it takes to bind further expressions to the same data."""
+
+    spec: Spec
+    tables: Tables
+    constants: Mapping[str, float]
+    model: BoundModel
+    lowering: Unknowns
+
+    @property
+    def frozen(self) -> Mapping[str, Frozen]:
+        return self.lowering.frozen
+
+    def expression(self, node: tree.Node) -> tuple[Expr, Dim | None]:
+        """Any expression over the model's names, at its own grain."""
+        unknown_names = [error for name in names_in(node) for error in self.lowering.scope.check_known(name)]
+        raise_together([*check_expression(node, question=True), *unknown_names])
+        dim = self.lowering.grain(node)
+        expr = self.lowering.lower(node, dim)
+        require_present(self.lowering, node, expr, dim, None)
+        return expr, dim
+
+
+def bind(
+    spec: Spec, tables: Tables, constants: Mapping[str, float], frozen: Mapping[str, Frozen] | None = None
+) -> Binding:
+    """`frozen` holds the aggregates of an earlier binding, which are then looked up and not recomputed."""
+    scope = Scope(spec, tables.kept, constants)
+    raise_together(scope.problems())
+    lowering = Unknowns(scope, frozen or {})
+    errors: list[HdslError] = []
+    responses: list[Response] = []
+    counts: dict[str, Counts] = {}
+    quantities: list[Quantity] = []
+    for name, line in scope.unknowns.items():
+        with _collected(errors, spec):
+            value, dim = lowering.unknown(tree.Name(line.target.span, name))
+            quantities.append(Quantity(name, value, dim, "new" if line.new else "unknown"))
+    for name, line in scope.observed.items():
+        with _collected(errors, spec):
+            response, counts[name] = bind_observed(lowering, line)
+            responses.append(response)
+    for name, definition in spec.definitions.items():
+        with _collected(errors, spec):
+            node = tree.Name(definition.target.span, name)
+            if any(isinstance(part, tree.Name) and part.text in scope.unknowns for part in scope.reach(node)):
+                quantities += _derived(lowering, node)
+            elif not definition.members and not text.is_text(lowering, node) and not scope.columns_in(node):
+                lowering.lower(node, lowering.grain(node))
+    raise_together(errors)
+    if not any(count.observed for count in counts.values()):
+        raise SpecError("no row has an observed value", spec.source.name, "check the response column's cells")
+    quantities += [Quantity(name, *cells, role="unknown", reported=False) for name, cells in lowering.imputed.items()]
+    observations = tuple(part for response in responses for part, _ in response.parts)
+    program = Program(tuple(lowering.declared), observations, tuple(lowering.factors), lowering.names)
+    lines = tuple(readback.describe(lowering, tables, counts, [q for q in quantities if q.name not in counts]))
+    model = BoundModel(_without_gaps(program), tuple(quantities), tuple(responses), tuple(lowering.predictions), lines)
+    return Binding(spec, tables, constants, model, lowering)
+
+
+@contextmanager
+def _collected(errors: list[HdslError], spec: Spec) -> Iterator[None]:
+    try:
+        yield
+    except HdslError as error:
+        errors.append(error)
+    except RecursionError:
+        fix = "build it from fewer layers of definitions"
+        errors.append(SpecError("the definitions are nested too deeply", spec.source.name, fix))
+
+
+def _derived(lowering: Unknowns, name: tree.Name) -> list[Quantity]:
+    dim = lowering.grain(name)
+    value = lowering.lower(name, dim)
+    asked_for = bool(lowering.scope.spec.definitions[name.text].target.keys)
+    reported = asked_for or not (dim and dim.is_rows)
+    if reported:
+        require_present(lowering, name, value, dim, None)
+    return [Quantity(name.text, value, dim, "derived", reported)] if value.vars else []
+
+
+def _without_gaps(program: Program) -> Program:
+    """Put a harmless value in each missing cell that no term needs, since engines refuse them even there."""
+    exprs = [expr for statement in (*program.unknowns, *program.observations) for expr in statement.law.exprs]
+    filled: dict[Expr, Expr] = {}
+    for node in walk(exprs, lambda node: node.vars):
+        if isinstance(node, Take) and node.index.values.min(initial=0) < 0:
+            index = node.index
+            filled[node] = take(node.source, Index(index.name, np.maximum(index.values, 0), index.dim, index.into))
+        elif node.dim and not node.vars and not (finite := np.isfinite(values := evaluate(node))).all():
+            stand_in = values[finite.argmax()] if finite.any() else 1.0
+            filled[node] = Data(getattr(node, "name", "known"), np.where(finite, values, stand_in), node.dim)
+    if not filled:
+        return program
+    mended = program.map(lambda expr: transform([expr], lambda node: filled.get(node, node))[0])
+    return _without_gaps(mended)  # a node whose part was mended is a new node

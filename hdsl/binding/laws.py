@@ -1,0 +1,179 @@
+"""Build the law of a `~` line, and check its arguments for the elements that need them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hdsl.arrays import Bools
+from hdsl.binding.lowering import Lowering
+from hdsl.distributions import Domain, Law
+from hdsl.distributions.discrete import BINOMIAL
+from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
+from hdsl.errors import DataError, HdslError, SpecError
+from hdsl.expr import Apply, Dim, Expr, Reduce, Take, Var, evaluate, range_of, walk
+from hdsl.expr.functions import TESTS
+from hdsl.ir import shown
+from hdsl.semantics import Distribution
+from hdsl.syntax import tree, unparse
+from hdsl.syntax.unparse import spelled
+
+
+def build_law(lowering: Lowering, distribution: Distribution, context: Dim | None, needed: Bools | None = None) -> Law:
+    """The law for each element of `context`. Only the `needed` ones must have their data."""
+    family, options = distribution.family, distribution.options
+    assert family
+    if "zero_inflated" in options and (not family.discrete or family.whole_vectors):
+        cause = f"{family.name} is not a count distribution, so it cannot be zero-inflated"
+        raise SpecError(cause, options["zero_inflated"].span, "use Poisson, NegBinomial or Binomial")
+    domains = distribution.convention.params
+    args = [
+        lowering.lower(node, lowering.grain(node))
+        if position in family.whole_vectors
+        else argument(lowering, distribution, key, node, domains[key], context, needed)
+        for position, (key, node) in enumerate(distribution.args.items())
+    ]
+    bound = WHOLE if family.discrete else REAL
+    extras = (
+        argument(lowering, distribution, key, options[key], domain, context, needed) if key in options else None
+        for key, domain in (("lower", bound), ("upper", bound), ("zero_inflated", PROBABILITY))
+    )
+    law = Law(family, distribution.convention.to_standard(*args), *extras)
+    low, high = law.ends()
+    if low and high and not (low.vars | high.vars):
+        room = evaluate(high - low)
+        if np.any(((room < 0) if family.discrete else (room <= 0)) & (True if needed is None else needed)):
+            cause = f"these bounds leave {family.name} no values"
+            raise SpecError(cause, distribution.call.span, "make the lower bound less than the upper one")
+    return law
+
+
+def argument(
+    lowering: Lowering,
+    distribution: Distribution,
+    key: str,
+    node: tree.Node,
+    domain: Domain,
+    context: Dim | None,
+    needed: Bools | None = None,
+) -> Expr:
+    expr = lowering.lower(node, context)
+    require_present(lowering, node, expr, context, needed)
+    what = f"{distribution.name}'s {key}"
+    if not expr.vars:
+        require_domain(lowering, node, expr, domain, what, needed)
+    elif (domain.whole and not _is_whole(expr)) or _surely_leaves(expr, domain):
+        cause = f"{what} must be {domain.description}, but {unparse(node)} need not be"
+        raise SpecError(cause, node.span, _advice(distribution, expr, domain))
+    return expr
+
+
+def fail_at(lowering: Lowering, dim: Dim | None, element: int, node: tree.Node, cause: str, fix: str) -> HdslError:
+    """An error at a table's line, or else in the spec with the level named."""
+    if frame := lowering.scope.frame_of(dim):
+        return DataError(cause, frame.table.place(element), fix)
+    return SpecError(f"for {dim.name} '{dim.labels[element]}', {cause}" if dim else cause, node.span, fix)
+
+
+def require_domain(
+    lowering: Lowering, node: tree.Node, expr: Expr, domain: Domain, what: str, needed: Bools | None
+) -> None:
+    values = evaluate(expr)
+    bad = ~domain.holds(values) & (True if needed is None or not expr.dim else needed)
+    if bad.any():
+        element = int(bad.argmax())
+        value = f"{values.flat[element]:.12g}"
+        found = f"not {value}" if tree.literal_number(node) else f"but {unparse(node)} is {value}"
+        fix = (
+            "correct the cell, leave the row out with 'where', or change the distribution" if expr.dim else "change it"
+        )
+        raise fail_at(lowering, expr.dim, element, node, f"{what} must be {domain.description}, {found}", fix)
+
+
+def require_present(lowering: Lowering, node: tree.Node, expr: Expr, context: Dim | None, needed: Bools | None) -> None:
+    """Refuse a missing cell, or a known part that is not a number, in an element that needs it."""
+    everywhere = np.ones(context.size if context else (), bool)
+    for dim, bad in _gaps(expr, everywhere if needed is None else needed):
+        element = int(bad.argmax())
+        frame = lowering.scope.frame_of(dim)
+        for name in lowering.scope.columns_in(node):
+            column = frame and frame.column(name)
+            if frame and column and frame.table.is_missing(column)[element]:
+                fix = f"fill it in, or add 'where not missing({spelled(name)})' to the data line"
+                raise fail_at(lowering, dim, element, node, f"{name} is missing, and {unparse(node)} needs it", fix)
+        columns = ", ".join(lowering.scope.columns_in(node))
+        fix = f"look for missing or out-of-range values of {columns}; 'where not missing(...)' leaves rows out"
+        cause = f"{unparse(node)} is missing or not a finite number"
+        raise fail_at(lowering, dim, element, node, cause, fix if columns else "change the expression")
+
+
+def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
+    """Where a needed element lacks data, following the need through choices and indices."""
+    need: dict[Expr, Bools] = {root: needed}
+
+    def pass_on(child: Expr, mask: Bools) -> None:
+        need[child] = need.get(child, False) | (mask if child.dim else np.any(mask))
+
+    for node in reversed(walk([root], lambda node: node.vars)):
+        mask = need[node] if node.dim else np.any(need[node])
+        bad: Bools = np.zeros((), bool)
+        if not node.vars:
+            bad = mask & ~np.isfinite(evaluate(node))
+        elif isinstance(node, Take):
+            bad, reached = mask & (node.index.values < 0), np.zeros(node.index.into.size, bool)
+            if not isinstance(node.source, Var):
+                reached[node.index.values[mask & ~bad]] = True
+            pass_on(node.source, reached)
+        elif isinstance(node, Reduce):
+            pass_on(node.source, np.ones(node.source.dim.size if node.source.dim else (), bool))
+        elif isinstance(node, Apply) and node.function == "if_else" and not node.children[0].vars:
+            chosen = evaluate(node.children[0]) != 0
+            for child, part in zip(node.children, (mask, mask & chosen, mask & ~chosen), strict=True):
+                pass_on(child, part)
+        else:
+            for child in node.children:
+                pass_on(child, mask)
+        if bad.any():
+            yield node.dim, bad
+
+
+def _is_whole(expr: Expr) -> bool:
+    if not expr.vars:
+        values = evaluate(expr)
+        return bool(np.all(np.isnan(values) | (values == np.floor(values))))
+    if isinstance(expr, Var):
+        return expr.discrete
+    if isinstance(expr, Apply) and expr.function not in ("add", "sub", "mul", "neg", "min", "max", "abs", "if_else"):
+        return expr.function in TESTS
+    return all(map(_is_whole, expr.children))
+
+
+def _surely_leaves(expr: Expr, domain: Domain) -> bool:
+    """Interval arithmetic is exact when no unknown appears twice. A sum of unknowns gets the benefit of the doubt."""
+    found = range_of(expr)
+    if found.high < domain.range.low or found.low > domain.range.high:
+        return True
+    nodes = walk([expr], lambda node: node.vars)
+    columns = sum(1 for node in nodes if node.dim and not node.vars)  # two may not reach their extremes in one row
+    return columns < 2 and all(map(_keeps_range_exact, nodes)) and not found.within(domain.range)
+
+
+def _keeps_range_exact(node: Expr) -> bool:
+    if not isinstance(node, Apply) or not node.vars:
+        return not (isinstance(node, Reduce) and node.vars)
+    parts = [child.vars for child in node.children if child.vars]
+    if len(parts) == 1:
+        return node.function not in ("if_else", "pow")
+    return node.function in ("mul", "div") and parts[0].isdisjoint(parts[1])
+
+
+def _advice(distribution: Distribution, expr: Expr, domain: Domain) -> str:
+    if domain.whole:
+        if distribution.family is BINOMIAL:
+            n, p = map(unparse, distribution.args.values())
+            return f"the number of trials comes first: Binomial({p}, {n})"
+        return "give it a discrete distribution, such as Poisson"
+    culprits = [node for node in walk([expr]) if isinstance(node, Var) and not range_of(node).within(domain.range)]
+    name = shown(culprits[0].name) if culprits else "it"
+    if domain.range.high == 1:
+        return f"give {name} a prior such as Beta(1, 1), or wrap the expression in inv_logit(...)"
+    return f"give {name} a prior such as HalfNormal(...) or add lower=0, or wrap the expression in exp(...)"

@@ -1,0 +1,216 @@
+"""Groupings and their levels, and how values move between rows and levels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.arrays import Array, Bools, Ints
+from hdsl.binding.scope import Frame, Scope
+from hdsl.errors import DataError, Span, SpecError
+from hdsl.expr import Dim, Index
+from hdsl.syntax import tree
+from hdsl.tables import Labels, check_distinct, sorted_labels
+
+type Keys = tuple[tree.Name, ...]
+type Reader = Callable[[Frame], Array | None]  # a value for each row of a table, if that table has one
+
+
+class VariesError(SpecError):
+    """Something that must be constant over an element of a left side is not."""
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    dim: Dim
+    keys: Keys
+    parts: tuple[Ints, ...]  # for each key, each level's position among that key's own levels
+
+
+def _present(values: Array) -> Bools:
+    found: Bools = ~np.isnan(values) if values.dtype.kind == "f" else values >= 0
+    return found
+
+
+def _absent(like: Array, size: int) -> Array:
+    return np.full(size, np.nan if like.dtype.kind == "f" else -1, dtype=like.dtype)
+
+
+def gather(values: Array, positions: Array) -> Array:
+    """`values[positions]`, missing where the position is."""
+    return np.concatenate([values, _absent(values, 1)])[positions]
+
+
+def recode(labels: Labels, names: Sequence[str]) -> Ints:
+    """The labels as positions among other names."""
+    if labels.names == names:
+        return labels.codes
+    position = {name: number for number, name in enumerate(names)}
+    return gather(np.array([position.get(name, -1) for name in labels.names], dtype=np.intp), labels.codes)
+
+
+def listed(keys: Keys) -> str:
+    return ", ".join(key.text for key in keys)
+
+
+class Levels:
+    def __init__(self, scope: Scope, labels: Callable[[tree.Name, Frame], Labels | None]) -> None:
+        self.scope, self._labels = scope, labels
+        self.groupings: dict[Dim, _Grouping] = {}
+        self._dims: dict[Keys, Dim] = {}
+        self._indices: dict[tuple[Keys, Dim, Dim], Index] = {}
+        self._frame_codes: dict[tuple[tree.Name, Frame, Dim], Ints | None] = {}
+
+    def keys(self, dim: Dim | None) -> Keys:
+        return self.groupings[dim].keys if dim in self.groupings else ()
+
+    def members(self, key: tree.Name) -> Keys:
+        """The groupings whose labels are among this one's."""
+        definition = self.scope.spec.definitions.get(key.text)
+        return (key, *(definition.members if definition else ()))
+
+    def dim(self, keys: Keys) -> Dim:
+        """One element for each level, or for each combination that occurs."""
+        if keys not in self._dims:
+            grouping = self._single(keys[0]) if len(keys) == 1 else self._combined(keys)
+            if not grouping.dim.size:
+                raise SpecError(f"no row has a value for {listed(keys)}", keys[0].span, "check that column's cells")
+            self._dims[keys], self.groupings[grouping.dim] = grouping.dim, grouping
+            self._check_group_tables(grouping)
+        return self._dims[keys]
+
+    def _single(self, key: tree.Name) -> _Grouping:
+        frames = self.scope.frames
+        found = [labels for name in self.members(key) for frame in frames if (labels := self._labels(name, frame))]
+        names = found[0].names if len(found) == 1 else sorted_labels({name for part in found for name in part.names})
+        if len(found) > 1 and not any(frame.table.options.exact for frame in frames):
+            check_distinct(names, key.text, " and ".join(frame.table.name for frame in frames))
+        return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
+
+    def _combined(self, keys: Keys) -> _Grouping:
+        singles = [self.dim((key,)) for key in keys]
+        shape = [single.size for single in singles]
+        if np.prod(shape, dtype=float) > 2**62:
+            raise SpecError(f"{listed(keys)} have too many combinations", keys[0].span, "use fewer groupings")
+        occurring = [np.empty(0, np.intp)]
+        for frame in self.scope.frames:
+            codes = [self._row_codes(key, frame, single) for key, single in zip(keys, singles, strict=True)]
+            if all(part is not None for part in codes):
+                stacked = np.array(codes)
+                occurring.append(np.ravel_multi_index(tuple(stacked[:, (stacked >= 0).all(axis=0)]), shape))
+        parts = np.unravel_index(np.unique(np.concatenate(occurring)), shape)
+        columns = [np.array(single.labels, dtype=object)[part] for single, part in zip(singles, parts, strict=True)]
+        labels = [", ".join(combination) for combination in zip(*columns, strict=True)]
+        if len(set(labels)) < len(labels):
+            cause = f"two combinations of {listed(keys)} read the same when joined by commas"
+            raise SpecError(cause, keys[0].span, "take the commas out of those labels")
+        return _Grouping(Dim("_".join(key.text for key in keys), len(labels), labels), keys, parts)
+
+    def _check_group_tables(self, grouping: _Grouping) -> None:
+        for frame in (frame for frame in self.scope.frames if frame.by == grouping.keys):
+            positions, table = self.index(frame.by, frame.rows, grouping.dim).values, frame.table
+            if (positions < 0).any():
+                place = table.place(int(positions.argmin()))
+                raise DataError(f"this row has no {listed(frame.by)}", place, "fill it in, or remove the row")
+            rows = np.bincount(positions, minlength=grouping.dim.size)
+            if (rows != 1).any():
+                level = int((rows != 1).argmax())
+                place = table.place(int(np.flatnonzero(positions == level)[1])) if rows[level] else table.name
+                cause = f"there are {rows[level]} rows for {listed(frame.by)} '{grouping.dim.labels[level]}'"
+                raise DataError(cause, place, "a group-level table needs exactly one row for each level")
+
+    def _own_codes(self, key: tree.Name, frame: Frame, into: Dim) -> Ints | None:
+        if (key, frame, into) not in self._frame_codes:
+            labels = self._labels(key, frame)
+            self._frame_codes[key, frame, into] = recode(labels, into.keys) if labels else None  # type: ignore[arg-type]
+        return self._frame_codes[key, frame, into]
+
+    def _row_codes(self, key: tree.Name, frame: Frame, into: Dim) -> Array | None:
+        return self._at_rows(lambda other: self._own_codes(key, other, into), frame)
+
+    def positions(self, frame: Frame, dim: Dim) -> Array | None:
+        """Each row's level, if the table has the groupings."""
+        keys = self.keys(dim)
+        codes = [self._row_codes(key, frame, self.dim((key,))) for key in keys]
+        found = [part for part in codes if part is not None]
+        return self.locate(found, dim) if keys and len(found) == len(keys) else None
+
+    def locate(self, codes: Sequence[Array], dim: Dim) -> Ints:
+        """The levels that have these positions in each key; -1 where there is none."""
+        if len(codes) == 1:
+            return codes[0]
+        grouping = self.groupings[dim]
+        shape = [self.dim((key,)).size for key in grouping.keys]
+        known, wanted = np.ravel_multi_index(grouping.parts, shape), np.ravel_multi_index(codes, shape, mode="clip")
+        positions = np.minimum(np.searchsorted(known, wanted), dim.size - 1)
+        return np.where((known[positions] == wanted) & (np.min(codes, axis=0) >= 0), positions, -1)
+
+    def _at_rows(self, read: Reader, frame: Frame) -> Array | None:
+        """A table's own values, or those that a group-level table holds for its rows."""
+        if (values := read(frame)) is not None:
+            return values
+        for other in self.scope.frames:
+            joined = other.by and other is not frame and all(self._labels(key, frame) for key in other.by)
+            if joined and (values := read(other)) is not None:
+                dim = self.dim(other.by)
+                in_level_order = values[np.argsort(self.index(other.by, other.rows, dim).values)]
+                return gather(in_level_order, self.index(other.by, frame.rows, dim).values)
+        return None
+
+    def carry(self, read: Reader, context: Dim | None, what: tree.Node, owner: str = "a") -> Array:
+        """One value for each element of `context`. Over levels, the rows of each must agree."""
+        text = what.span.text
+        if context is None:
+            fix = f"give the left side a grouping, or use an aggregate such as mean({text})"
+            raise VariesError(f"'{text}' has many values, but a single one is needed here", what.span, fix)
+        if frame := self.scope.frame_of(context):
+            if (values := self._at_rows(read, frame)) is None:
+                fix = "use that table's columns, or join a group-level table with 'by'"
+                raise SpecError(f"'{text}' has no value for the rows of {frame.table.name}", what.span, fix)
+            return values
+        found = None
+        for frame in self.scope.frames:
+            positions, values = self.positions(frame, context), self._at_rows(read, frame)
+            if positions is not None and values is not None:
+                found = _absent(values, context.size) if found is None else found
+                rows = np.flatnonzero((positions >= 0) & _present(values))
+                positions, values = positions[rows], values[rows]
+                fresh = ~_present(found)[positions]
+                found[positions[fresh][::-1]] = values[fresh][::-1]
+                if (differs := found[positions] != values).any():
+                    level = positions[differs.argmax()]
+                    places = [
+                        frame.table.place(int(rows[at])) for at in ((positions == level).argmax(), differs.argmax())
+                    ]
+                    cause = f"{text} varies within {context.name} '{context.labels[level]}': see {' and '.join(places)}"
+                    fix = f"write {owner}[{text}, {listed(self.keys(context))}] for one per combination, or correct the table"
+                    raise VariesError(cause, what.span, fix)
+        if found is None:
+            fix = f"put both in one table, or add a group-level table with 'by {context.name}'"
+            raise VariesError(f"'{text}' has no value for each {context.name}", what.span, fix)
+        return found
+
+    def codes(self, key: tree.Name, context: Dim | None, into: Dim, owner: str) -> Array:
+        """For each element of `context`, the position of its `key` label among the labels of `into`."""
+        if context and key in self.keys(context):
+            grouping = self.groupings[context]
+            return recode(Labels(grouping.parts[grouping.keys.index(key)], self.dim((key,)).labels), into.labels)
+        return self.carry(lambda frame: self._own_codes(key, frame, into), context, key, owner)
+
+    def index(self, keys: Keys, context: Dim | None, into: Dim, owner: str = "a") -> Index:
+        """For each element of `context`, the level of `into` that its `keys` name."""
+        if context is None or (keys, context, into) not in self._indices:
+            singles = [self.dim((key,)) for key in self.keys(into)]
+            codes = [self.codes(key, context, single, owner) for key, single in zip(keys, singles, strict=True)]
+            assert context
+            name = "_".join(key.text for key in keys)
+            self._indices[keys, context, into] = Index(name, self.locate(codes, into), context, into)
+        return self._indices[keys, context, into]
+
+    def nests(self, inner: Dim, outer: Dim, span: Span) -> bool:
+        """Whether each level of `inner` lies within one level of `outer`."""
+        try:
+            self.index(tuple(tree.Name(span, key.text) for key in self.keys(outer)), inner, outer)
+        except VariesError:
+            return False
+        return True

@@ -1,0 +1,258 @@
+"""Turn the spec's expressions into `Expr`s over a given grain: scalar, per level or per row."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial, reduce
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.binding import aggregates, subscripts, text
+from hdsl.binding.aggregates import Frozen
+from hdsl.binding.levels import Keys, Levels, Reader, VariesError
+from hdsl.binding.scope import Frame, Scope
+from hdsl.errors import SpecError
+from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, take
+from hdsl.expr.functions import TESTS
+from hdsl.semantics import Definition
+from hdsl.semantics.expressions import is_aggregate
+from hdsl.semantics.links import NAMED_LINKS
+from hdsl.syntax import tree
+
+_SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_LINKS["cloglog"].inverse}
+
+
+class Lowering:
+    """Subclassed by `Unknowns`, which knows what the names of `~` lines stand for."""
+
+    def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
+        self.scope, self.frozen = scope, dict(frozen)
+        self.levels = Levels(scope, cache(partial(text.labels, self)))
+        self.names: dict[Expr, str] = {}
+        self.open: list[str] = []  # the names being worked out, innermost last
+        self._recorded = False
+        self._done: dict[tuple[tree.Node, Dim | None, bool], Expr] = {}
+        self._grains: dict[str, Dim | None] = {}
+
+    def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
+        """The value of an unknown, over its own dim."""
+        raise SpecError(f"'{name.text}' is an unknown", name.span, "use only columns and constants here")
+
+    def completed(self, name: str) -> Expr | None:
+        """A column with unknowns in its missing cells, if the model has them."""
+        return None
+
+    @property
+    def owner(self) -> str:
+        return self.open[-1] if self.open else "a"
+
+    @contextmanager
+    def working_on(self, name: tree.Name) -> Iterator[None]:
+        if name.text in self.open:
+            cycle = " needs ".join([*self.open[self.open.index(name.text) :], name.text])
+            raise SpecError(f"these form a cycle: {cycle}", name.span, "remove one of the links")
+        self.open.append(name.text)
+        try:
+            yield
+        finally:
+            self.open.pop()
+
+    @contextmanager
+    def reading(self, *, recorded: bool) -> Iterator[None]:
+        before, self._recorded = self._recorded, recorded
+        try:
+            yield
+        finally:
+            self._recorded = before
+
+    def as_recorded(self, node: tree.Node, context: Dim | None) -> Expr:
+        """As `lower`, but missing cells stay missing even where the model has unknowns for them."""
+        with self.reading(recorded=True):
+            return self.lower(node, context)
+
+    def rows_holding(self, keys: Keys) -> Dim:
+        """The rows of the first table that has all of these columns."""
+        columns = [column for key in keys for column in self.scope.columns_in(key)]
+        frames = sorted(self.scope.frames, key=lambda frame: bool(frame.by))
+        return max(frames, key=lambda frame: sum(bool(frame.column(column)) for column in columns)).rows
+
+    def dim_of(self, keys: Keys) -> Dim | None:
+        """What a left side with these brackets runs over."""
+        if not any(self.scope.is_row(key.text) for key in keys):
+            return self.levels.dim(keys) if keys else None
+        if len(keys) > 1:
+            raise SpecError("row already picks out one row", keys[0].span, "write [row] alone")
+        for name, line in self.scope.observed.items():
+            if self.owner in self.scope.ancestors([line]) and (holders := self.scope.holders(name)):
+                return holders[0].rows
+        return self.rows_holding(())
+
+    def grain(self, node: tree.Node) -> Dim | None:
+        """The coarsest dim over which an expression has one value for each element."""
+        if isinstance(node, tree.Name):
+            if node.text not in self._grains:
+                self._grains[node.text] = self._name_grain(node)
+            return self._grains[node.text]
+        if isinstance(node, tree.Subscript):
+            keys = subscripts.groupings(self, node)
+            return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
+        if isinstance(node, tree.Call) and is_aggregate(node):
+            return self.dim_of(aggregates.keys_of(node))
+        return reduce(partial(self._finer, node), map(self.grain, node.children), None)
+
+    def _name_grain(self, name: tree.Name) -> Dim | None:
+        if name.text in self.scope.unknowns:
+            return self.unknown(name)[1]
+        if definition := self.scope.spec.definitions.get(name.text):
+            if definition.members:
+                return self.levels.dim((name,))
+            with self.working_on(name):
+                return self.dim_of(definition.target.keys) or self.grain(definition.right)
+        frame = self.scope.frame_of(self.rows_holding((name,)))
+        assert frame
+        return self.levels.dim(frame.by) if frame.by else frame.rows
+
+    def _finer(self, node: tree.Node, a: Dim | None, b: Dim | None) -> Dim | None:
+        if a is None or b is None or a is b:
+            return a or b
+        keys = self.levels.keys(a), self.levels.keys(b)
+        if not all(keys):
+            return b if keys[0] else a
+        fine, coarse = (a, b) if a.size >= b.size else (b, a)
+        return fine if self.levels.nests(fine, coarse, node.span) else self.rows_holding(keys[0] + keys[1])
+
+    def lower(self, node: tree.Node, context: Dim | None) -> Expr:
+        """The expression's value for each element of `context`."""
+        key = (node, context, self._recorded)
+        if key not in self._done:
+            try:
+                self._done[key] = self._lower(node, context)
+            except VariesError:
+                # Its parts vary, but it may not: `Year > 1940` within a decade.
+                grain = self.grain(node) if context and isinstance(node, tree.Operation | tree.Call) else None
+                if not (frame := self.scope.frame_of(grain)) or (by_row := self.lower(node, grain)).vars:
+                    raise
+                self._done[key] = self._carried(lambda f: evaluate(by_row) if f is frame else None, context, node)
+        return self._done[key]
+
+    def _lower(self, node: tree.Node, context: Dim | None) -> Expr:
+        match node:
+            case tree.Number():
+                return Const(node.value)
+            case tree.Name():
+                return self._name(node, context)
+            case tree.Subscript():
+                return subscripts.lower(self, node, context)
+            case tree.Call():
+                return self._call(node, context)
+            case tree.Operation(operator="eq" | "ne" | "in") if text.compares_text(self, node):
+                return self._carried(partial(text.matches, self, node), context, node)
+            case tree.Operation(operator="in", operands=(left, choices)):
+                tests = [tree.Operation(node.span, "eq", (left, choice)) for choice in choices.children]
+                found = (self.lower(test, context) for test in tests)
+                return reduce(lambda a, b: self._apply("or", [a, b], node), found, next(found, ZERO))
+            case tree.Operation():
+                return self._apply(node.operator, [self.lower(operand, context) for operand in node.operands], node)
+        kind = "text" if isinstance(node, tree.String) else "a list"
+        fix = "compare text with ==, != or in; put a column's name in `backticks`, not quotes"
+        raise SpecError(f"a number is needed here, not {kind}", node.span, fix)
+
+    def _carried(self, read: Reader, context: Dim | None, node: tree.Node) -> Expr:
+        return Data(_hint(node), self.levels.carry(read, context, node, self.owner), context)
+
+    def _name(self, name: tree.Name, context: Dim | None) -> Expr:
+        if name.text in self.scope.unknowns:
+            return self.spread(*self.unknown(name), context, name)
+        if not self._recorded and (completed := self.completed(name.text)):
+            return self.spread(completed, completed.dim, context, name)
+        definition = self.scope.spec.definitions.get(name.text)
+        if definition and not definition.members:
+            return self._defined(name, definition, context)
+        if not self._recorded:  # a column is one piece of data, however it is read
+            return self.as_recorded(name, context)
+        return self._carried(partial(self._numbers, name.text), context, name)
+
+    def _numbers(self, name: str, frame: Frame) -> Floats | None:
+        if self.scope.is_row(name):
+            return frame.table.row_numbers * 1.0
+        return frame.table.numbers(column) if (column := frame.column(name)) else None
+
+    def _defined(self, name: tree.Name, definition: Definition, context: Dim | None) -> Expr:
+        grain = self.grain(name)
+        own = context if self.scope.frame_of(grain) and not definition.target.keys else grain
+        if own is not context:
+            return self.spread(self.lower(name, own), own, context, name)
+        if number := tree.literal_number(definition.right):
+            value: Expr = Data(name.text, self.scope.constants.get(name.text, number.value), None)
+        else:
+            with self.working_on(name):
+                value = self.lower(definition.right, own)
+        value = definition.target.link.inverse(value)
+        if not value.vars and value.dim:
+            return Data(name.text, evaluate(value), value.dim)
+        if value.children:
+            self.names.setdefault(value, name.text)
+        return value
+
+    def spread(self, value: Expr, own: Dim | None, context: Dim | None, node: tree.Node) -> Expr:
+        """A value over its own dim, looked up for each element of `context`."""
+        if own is None or own is context:
+            return value
+        if keys := self.levels.keys(own):
+            if context is None:
+                fix = f'pick one, as in {node.span.text}["{own.labels[0]}"], or give the left side a grouping'
+                raise VariesError(f"'{node.span.text}' has one value for each {own.name}", node.span, fix)
+            keys = tuple(tree.Name(node.span, key.text) for key in keys)
+            return take(value, self.levels.index(keys, context, own, self.owner))
+        rows = self.levels.carry(lambda f: np.arange(own.size) if f.rows is own else None, context, node, self.owner)
+        return take(value, Index(own.name, rows, context, own))
+
+    def _call(self, node: tree.Call, context: Dim | None) -> Expr:
+        function = node.function.text
+        if is_aggregate(node):
+            own = self.grain(node)
+            return (
+                aggregates.aggregate(self, node)
+                if own is context
+                else self.spread(self.lower(node, own), own, context, node)
+            )
+        if function == "scale":
+            return self.lower(aggregates.scaled(node), context)
+        if function == "lag":
+            return self._carried(partial(aggregates.lagged, self, node), context, node)
+        if function == "missing":
+            return self._carried(partial(self._missing, node.args[0]), context, node)
+        if function == "rank":
+            if (own := self.grain(node)) is None:
+                raise SpecError("rank() needs something with levels", node.span, "write rank(p) for a group effect p")
+            return self.spread(call("rank", self.lower(node.args[0], own)), own, context, node)
+        if function == "P":
+            raise SpecError("P(...) must be the whole question", node.span, "ask for each probability separately")
+        args = [self.lower(arg, context) for arg in node.args]
+        return _SPELLED_OUT[function](*args) if function in _SPELLED_OUT else self._apply(function, args, node)
+
+    def _missing(self, node: tree.Node, frame: Frame) -> Floats | None:
+        if isinstance(node, tree.Name) and self.scope.is_column(node.text):
+            return frame.table.is_missing(column) * 1.0 if (column := frame.column(node.text)) else None
+        found = text.labels(self, node, frame)
+        return None if found is None else (found.codes < 0) * 1.0
+
+    def _apply(self, function: str, args: list[Expr], node: tree.Node) -> Expr:
+        """Tests on data are settled here, where a missing cell gives a missing answer unless the rest decides it."""
+        value = call(function, *args)
+        if value.vars or (function not in TESTS and function != "if_else"):
+            return value
+        inputs = [evaluate(arg) for arg in (args[:1] if function == "if_else" else args)]
+        unsure = np.isnan(inputs[0]) | np.isnan(inputs[-1])
+        if function in ("and", "or"):
+            decisive = [(part == 0) if function == "and" else (np.abs(part) > 0) for part in inputs]
+            unsure = unsure & ~(decisive[0] | decisive[1])
+        return Data(_hint(node), np.where(unsure, np.nan, evaluate(value)), value.dim)
+
+
+def _hint(node: tree.Node) -> str:
+    """A name for a piece of data in generated programs. It holds names only, never labels."""
+    names = [part.text for part in node.descendants() if isinstance(part, tree.Name)][:1] or ["value"]
+    if isinstance(node, tree.Call):
+        return f"{node.function.text}_{names[0]}"
+    return names[0] if isinstance(node, tree.Name) else f"{names[0]}_test"

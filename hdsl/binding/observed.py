@@ -1,0 +1,212 @@
+"""Bind an observed line: which elements give a term, which are censored, and whether the values are possible."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hdsl.arrays import Bools
+from hdsl.binding.laws import argument, build_law, fail_at, require_domain
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.distributions.family import BINARY, WHOLE
+from hdsl.errors import SpecError
+from hdsl.expr import (
+    ZERO,
+    Const,
+    Data,
+    Dim,
+    Expr,
+    Index,
+    Var,
+    call,
+    evaluate,
+    fold,
+    range_of,
+    restrict,
+    substitute,
+    take,
+)
+from hdsl.expr.derivatives import gradient
+from hdsl.ir import Observation, Response, suffixed
+from hdsl.semantics import Link, Stochastic
+from hdsl.semantics.expressions import reads_as_recorded
+from hdsl.semantics.links import IDENTITY
+from hdsl.syntax import tree, unparse
+
+if TYPE_CHECKING:
+    from hdsl.binding.unknowns import Unknowns
+
+MAX_CATEGORIES = 200
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What became of an observed line's elements."""
+
+    observed: int
+    missing: int
+    censored: int
+    given: int  # with no predecessor for a lag
+
+
+def _name(line: Stochastic) -> tree.Name:
+    return tree.Name(line.target.span, line.target.name)
+
+
+def _column(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
+    name, scope = _name(line), lowering.scope
+    holders = scope.holders(name.text) if scope.is_column(name.text) else []
+    if len(holders) > 1:
+        cause = f"'{name.text}' is a column of both {holders[0].table.name} and {holders[1].table.name}"
+        raise SpecError(cause, name.span, "rename one of them, and give each its own line")
+    dim = holders[0].rows if holders else lowering.grain(name)
+    value = lowering.as_recorded(name, dim)
+    if dim is None or value.vars or value.dim is None:
+        fix = "keep one of the two lines; only a value made from columns can be both defined and observed"
+        raise SpecError(f"'{name.text}' has both an = line and a ~ line", name.span, fix)
+    return value, dim
+
+
+def _subset(name: str, dim: Dim, chosen: Bools) -> Index:
+    positions = np.flatnonzero(chosen)
+    keys = dim.keys[positions] if isinstance(dim.keys, np.ndarray) else [dim.labels[at] for at in positions]
+    return Index(name, positions, Dim(name, len(positions), keys, dim.is_rows), dim)
+
+
+def cut_points(lowering: Unknowns, name: str) -> Dim | None:
+    """If an unknown holds the cut points of an ordinal response, one element for each value but the last."""
+    users = [
+        line
+        for line in lowering.scope.observed.values()
+        if line.distribution.name == "OrderedLogistic" and getattr(line.distribution.args["cuts"], "text", None) == name
+    ]
+    if not users:
+        return None
+    ranges = []
+    for line in users:
+        value, _ = _column(lowering, line)
+        require_domain(lowering, _name(line), value, WHOLE, "an ordinal response", ~np.isnan(evaluate(value)))
+        ranges += range_of(value)
+    least, greatest = min(ranges), max(ranges)
+    if not 1 <= greatest - least < MAX_CATEGORIES:
+        cause = f"an ordinal response needs 2 to {MAX_CATEGORIES} values, but these run from {least:g} to {greatest:g}"
+        raise SpecError(cause, users[0].target.span, "recode it as 1, 2, 3, ...")
+    return Dim(f"{name}_cut", int(greatest - least), np.arange(int(least), int(greatest)))
+
+
+def _law(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
+    distribution = line.distribution
+    ordinal = distribution.name == "OrderedLogistic"
+    for key, node in distribution.options.items():
+        if key in ("ref", "sum") or ordinal:
+            raise SpecError(f"{key}= cannot be used on this observed line", node.span, "remove it")
+    law = build_law(lowering, distribution, dim, needed)
+    if ordinal:
+        cuts = law.args[1]
+        if not any(unknown.var is cuts and unknown.ordered for unknown in lowering.declared) or cuts.dim is None:
+            raise SpecError(
+                "the cut points must be an unknown", distribution.args["cuts"].span, "write cuts ~ Normal(0, 5)"
+            )
+        return replace(law, args=(*law.args, Const(int(cuts.dim.labels[0]))))
+    if law.family is FLAT or (law.family.discrete and line.target.link is not IDENTITY):
+        cause = f"{line.target.span.text} cannot be observed under {law.family.name}"
+        raise SpecError(
+            cause, line.right.span, "rename the unknown if it is not the column, or use another distribution"
+        )
+    return law
+
+
+def _is_predictor(lowering: Unknowns, name: str) -> bool:
+    scope = lowering.scope
+    lines = (line for line in scope.spec.stochastics.values() if not line.new)
+    parts = (part for line in lines for part in scope.reach(line.right, lambda part: not reads_as_recorded(part)))
+    return any(isinstance(part, tree.Name) and part.text == name for part in parts)
+
+
+def with_unknown_cells(lowering: Unknowns, line: Stochastic) -> Expr | None:
+    """A modelled predictor with an unknown in each missing cell. None if it has no such cells."""
+    name, link = line.target.name, line.target.link
+    value, dim = _column(lowering, line)
+    missing = np.isnan(evaluate(value))
+    if not missing.any() or not _is_predictor(lowering, name):
+        return None
+    if line.distribution.name == "OrderedLogistic":
+        return None
+    cells = _subset(f"{name}_missing", dim, missing)
+    assert cells.dim
+    with lowering.working_on(tree.Name(line.target.span, f"the missing {name}")):
+        law = _law(lowering, line, dim, missing).restrict(cells)
+    unknown = link.inverse(lowering.declare(line, suffixed(name, "missing"), cells.dim, law))
+    lowering.imputed[name] = unknown, cells.dim
+    slots = Index(f"{name}_slot", np.maximum(np.cumsum(missing) - 1, 0), dim, cells.dim)
+    completed = call("if_else", Data(f"{name}_is_missing", missing, dim), take(unknown, slots), value)
+    lowering.names[completed] = f"{name}_complete"
+    return completed
+
+
+def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Counts]:
+    name, link, distribution = line.target.name, line.target.link, line.distribution
+    value, dim = _column(lowering, line)
+    present = ~np.isnan(evaluate(value))
+    given = np.zeros(dim.size, bool)
+    for part in lowering.scope.reach(line.right):
+        if isinstance(part, tree.Call) and part.function.text == "lag":
+            given |= present & np.isnan(evaluate(lowering.lower(part, dim)))
+    needed = present & ~given
+    with lowering.working_on(tree.Name(line.target.span, f"the line for {name}")):
+        law = _law(lowering, line, dim, needed)
+    if not law.vars and not lowering.completed(name):
+        cause = f"'{name}' is a column, so this line is observed, but it says nothing about any unknown"
+        raise SpecError(cause, line.target.span, "rename the unknown or the column, or remove the line")
+    censored = np.zeros(dim.size, bool)
+    if condition := distribution.options.get("censored"):
+        test = argument(lowering, distribution, "censored", condition, BINARY, dim, needed)
+        if test.vars or link.prefix in ("inverse", "precision"):
+            cause = "censored= needs a condition on the data, and a left side that rises with the column"
+            raise SpecError(cause, condition.span, "write censored=status == 0")
+        censored = needed & (evaluate(test) == 1)
+    require_domain(lowering, _name(line), value, link.domain, f"the column in {line.target.span.text}", needed)
+    left = fold(link.forward(value), f"{link.prefix}_{name}")
+    _require_support(lowering, line, left, law, needed, censored)
+    parts = []
+    for chosen, is_censored in ((needed & ~censored, False), (censored, True)):
+        if chosen.all():
+            parts.append((Observation(name, left, law, dim, is_censored), None))
+        elif chosen.any():
+            rows = _subset(f"{name}_{'censored' if is_censored else 'observed'}", dim, chosen)
+            parts.append((Observation(name, restrict(left, rows), law.restrict(rows), rows.dim, is_censored), rows))
+    response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value))
+    return response, Counts(int(needed.sum()), int((~present).sum()), int(censored.sum()), int(given.sum()))
+
+
+def _log_jacobian(link: Link, value: Expr) -> Expr:
+    if link is IDENTITY:
+        return ZERO
+    x = Var("x")
+    return call("log", call("abs", substitute(gradient(link.forward(x), [x])[0], {"x": value})))
+
+
+def _require_support(
+    lowering: Unknowns, line: Stochastic, left: Expr, law: Law, needed: Bools, censored: Bools
+) -> None:
+    node = tree.Name(line.target.span, line.target.span.text if line.target.link is not IDENTITY else line.target.name)
+    require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed)
+    values = evaluate(left)
+    if law.zero_inflated:
+        needed = needed & ((values != 0) | censored)
+    low, high = law.ends()
+    for end, side, words in ((low, "lower", "below"), (high, "upper", "above")):
+        if end and not end.vars:
+            limits = np.broadcast_to(evaluate(end), values.shape)
+            bad = needed & ((values < limits) if end is low else (values > limits) | (censored & (values == limits)))
+            if bad.any():
+                at, arguments = int(bad.argmax()), {**line.distribution.args, **line.distribution.options}
+                source = arguments.get(side) or arguments.get("n")
+                limit = f"{limits[at]:.12g}" + (f" ({unparse(source)})" if source and end.dim else "")
+                cause = f"{node.text} is {'censored at ' * int(censored[at])}{values[at]:.12g}, but it cannot be {words} {limit}"
+                raise fail_at(
+                    lowering, left.dim, at, node, cause, "correct the cell, or leave the row out with 'where'"
+                )

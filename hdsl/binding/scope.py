@@ -1,0 +1,157 @@
+"""What each name means once the tables are known: a column, an observed line, an unknown or a definition."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hdsl.errors import SpecError, closest
+from hdsl.expr import Dim
+from hdsl.semantics import Spec, Stochastic
+from hdsl.semantics.expressions import reads_as_recorded
+from hdsl.semantics.spec import names_in
+from hdsl.syntax import tree
+from hdsl.syntax.unparse import spelled
+from hdsl.tables import Table
+
+ROW = "row"
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A table in its part in the model."""
+
+    table: Table
+    rows: Dim
+    by: tuple[tree.Name, ...]  # the groupings of which a group-level table has one row per level
+
+    def column(self, name: str) -> str | None:
+        """The header that a name stands for: itself, or else the only one that differs from it in case."""
+        if name in self.table.header:
+            return name
+        similar = [header for header in self.table.header if header.casefold() == name.casefold()]
+        return similar[0] if len(similar) == 1 else None
+
+
+class Scope:
+    def __init__(self, spec: Spec, tables: Sequence[Table], constants: Mapping[str, float]) -> None:
+        self.spec, self.constants = spec, constants
+        keys = [line.by for line in spec.data_lines] or [()]
+        self.frames = [
+            Frame(table, Dim(f"row{number + 1}" if number else ROW, table.size, table.row_numbers, is_rows=True), by)
+            for number, (table, by) in enumerate(zip(tables, keys, strict=True))
+        ]
+        self.headers = {header for frame in self.frames for header in frame.table.header}
+        self.observed = self._find_observed()
+        self.unknowns = {name: line for name, line in spec.stochastics.items() if name not in self.observed}
+
+    def holders(self, name: str) -> list[Frame]:
+        """The tables that have a column for this name."""
+        return [frame for frame in self.frames if frame.column(name)]
+
+    def is_column(self, name: str) -> bool:
+        return name not in self.unknowns and name not in self.spec.definitions and bool(self.holders(name))
+
+    def is_row(self, name: str) -> bool:
+        return name == ROW and ROW not in self.headers | self.unknowns.keys() | self.spec.definitions.keys()
+
+    def frame_of(self, dim: Dim | None) -> Frame | None:
+        return next((frame for frame in self.frames if frame.rows is dim), None)
+
+    def reach(self, node: tree.Node, enter: Callable[[tree.Node], bool] = lambda node: True) -> Iterator[tree.Node]:
+        """The parts of an expression, and of the definitions that it uses."""
+        pending, seen = [node], set()
+        while pending:
+            for part in pending.pop().descendants(enter):
+                yield part
+                if isinstance(part, tree.Name) and part.text in self.spec.definitions and part.text not in seen:
+                    seen.add(part.text)
+                    pending.append(self.spec.definitions[part.text].right)
+
+    def columns_in(self, node: tree.Node) -> list[str]:
+        """The columns whose cells an expression reads row by row."""
+        parts = self.reach(node, lambda part: not reads_as_recorded(part))
+        return list(dict.fromkeys(p.text for p in parts if isinstance(p, tree.Name) and self.is_column(p.text)))
+
+    def ancestors(self, lines: Sequence[Stochastic]) -> set[str]:
+        """Every name that these lines depend on."""
+        found: set[str] = set()
+        pending = list(lines)
+        while pending:
+            line = pending.pop()
+            names = {part.text for part in self.reach(line.right) if isinstance(part, tree.Name)}
+            names |= {target.name for target in line.targets} if len(line.targets) > 1 else set()
+            pending += [self.spec.stochastics[name] for name in names - found if name in self.spec.stochastics]
+            found |= names
+        return found
+
+    def _find_observed(self) -> dict[str, Stochastic]:
+        """A line is observed if it names a column; or one in another case, if it makes no sense as an unknown."""
+        lines = self.spec.stochastics
+        observed = {name for name in lines if name in self.headers or name in self.spec.definitions}
+        similar = [n for n, line in lines.items() if n not in observed and self.holders(n) and not line.new]
+        read = self.ancestors([line for line in lines.values() if not line.new])
+        for name in (name for name in similar if not lines[name].target.keys):
+            varies = any(
+                isinstance(part, tree.Name) and part.text not in lines and self.holders(part.text)
+                for part in self.reach(lines[name].right, lambda part: not reads_as_recorded(part))
+            )
+            if varies or name not in read:
+                observed.add(name)
+        return {name: line for name, line in lines.items() if name in observed}
+
+    def problems(self) -> Iterator[SpecError]:
+        """Names that mean nothing, names that mean two things, and unknowns that the data say nothing about."""
+        spec = self.spec
+        pair_labels = {
+            id(index)
+            for line in spec.lines
+            for part in line.descendants()
+            if isinstance(part, tree.Subscript) and self.is_correlation(part.base)
+            for index in part.indices
+        }
+        for name in (name for line in spec.lines for name in names_in(line) if id(name) not in pair_labels):
+            yield from self.check_known(name)
+        keys = {key.text for frame in self.frames for key in frame.by}
+        for name, definition in spec.definitions.items():
+            if name in self.headers and not (definition.members and name in keys):
+                cause = f"'{name}' is defined here, but it is also a column"
+                yield SpecError(cause, definition.target.span, "rename one of them, or remove this line")
+        for name, line in self.observed.items():
+            if line.new:
+                fix = f"name it differently, such as {name}_new, or use `hdsl predict`"
+                yield SpecError(
+                    f"'{name}' is a column or is defined already, so it cannot be new", line.target.span, fix
+                )
+            elif line.distribution.family is None:
+                cause = f"'{name}' is a column, but {line.distribution.name} is only for unknowns"
+                yield SpecError(cause, line.target.span, "rename the unknown, or use another distribution")
+            elif line.target.keys and name not in spec.definitions:
+                fix = f"write {spelled(name)} ~ with no brackets if it is observed; otherwise rename it"
+                yield SpecError(f"'{name}' is a column, so it takes no index", line.target.span, fix)
+        yield from self._idle_unknowns()
+
+    def is_correlation(self, node: tree.Node) -> bool:
+        line = self.unknowns.get(node.text) if isinstance(node, tree.Name) else None
+        return line is not None and line.distribution.name == "LKJ"
+
+    def check_known(self, name: tree.Name) -> Iterator[SpecError]:
+        defined = self.spec.stochastics.keys() | self.spec.definitions.keys()
+        if name.text not in defined and not self.holders(name.text) and name.text != ROW:
+            guess = closest(name.text, defined | self.headers)
+            columns = ", ".join(sorted(self.headers)[:12]) + (", ..." if len(self.headers) > 12 else "")
+            fix = f"did you mean '{guess}'?" if guess else f"give it a prior or a value; the columns are {columns}"
+            yield SpecError(f"unknown name '{name.text}'", name.span, fix)
+
+    def _idle_unknowns(self) -> Iterator[SpecError]:
+        needed = self.ancestors(list(self.observed.values()))
+        idle = {name: line for name, line in self.unknowns.items() if name not in needed and not line.new}
+        # The idle line's own parents are idle only because it is.
+        for name in [
+            name for name in idle if not any(name in self.ancestors([idle[o]]) for o in idle if o != name)
+        ] or idle:
+            guess = closest(name, self.headers)
+            fix = f"did you mean the column '{guess}'? If not, write" if guess else "use it in another line, or write"
+            cause = f"'{name}' is not a column, and nothing observed depends on it"
+            yield SpecError(cause, idle[name].target.span, f"{fix} 'new {name} ~' to predict it")
+        for name, line in self.unknowns.items():
+            if line.new and name in needed:
+                yield SpecError(f"'{name}' is new, but the data depend on it", line.target.span, "remove 'new'")

@@ -1,0 +1,91 @@
+"""Read the tables that a spec names, and apply each `where`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hdsl.binding.laws import require_present
+from hdsl.binding.lowering import Lowering
+from hdsl.binding.scope import Scope
+from hdsl.errors import SpecError, UsageError, closest, raise_together
+from hdsl.expr import evaluate
+from hdsl.semantics import Spec
+from hdsl.syntax import tree
+from hdsl.tables import ReadOptions, Table, read_table
+
+
+@dataclass(frozen=True)
+class Tables:
+    """One table for each `data` line, with only the rows that it keeps."""
+
+    kept: tuple[Table, ...]
+    rows_read: tuple[int, ...]
+
+
+def load_tables(
+    spec: Spec,
+    folder: Path,
+    table: Any,
+    replacements: Mapping[str, Any],
+    constants: Mapping[str, float],
+    options: ReadOptions,
+) -> Tables:
+    """`table` replaces the file of the first `data` line; `replacements` replace files by their names in the spec."""
+    _check_constants(spec, constants)
+    lines = spec.data_lines or (None,)
+    paths = [line.path for line in spec.data_lines]
+    for unknown in replacements.keys() - set(paths):
+        raise UsageError(
+            f"the spec has no data line for '{unknown}'", fix=f"its files are: {', '.join(paths) or 'none'}"
+        )
+    if table is not None and sum(not line.by for line in spec.data_lines) > 1:
+        fix = f"say which: --data {paths[0]}=NEW.csv, or tables={{'{paths[0]}': table}}"
+        raise UsageError("the spec has several tables, so it is not clear which one to replace", fix=fix)
+    main = next((line for line in spec.data_lines if not line.by), lines[0])
+    tables = []
+    for line in lines:
+        source = (
+            table if line is main and table is not None else line and replacements.get(line.path, folder / line.path)
+        )
+        if source is None:
+            raise UsageError("the spec names no table", spec.source.name, 'add a line data "file.csv", or pass --data')
+        if isinstance(source, os.PathLike) and line and source == folder / line.path and not Path(source).exists():
+            raise SpecError(
+                f"there is no file {source}", line.span, "the path is relative to the spec; --data replaces it"
+            )
+        own = replace(options, exact=line.exact, missing=line.missing) if line else options
+        tables.append(read_table(source, spec.mentioned, own))
+    lowering = Lowering(Scope(spec, tables, constants), {})
+    kept = [
+        _filtered(lowering, number, line.where) if line and line.where else tables[number]
+        for number, line in enumerate(lines)
+    ]
+    return Tables(tuple(kept), tuple(table.size for table in tables))
+
+
+def _filtered(lowering: Lowering, number: int, condition: tree.Node) -> Table:
+    scope, frame = lowering.scope, lowering.scope.frames[number]
+    reached = [part for part in scope.reach(condition) if isinstance(part, tree.Name)]
+    raise_together(error for name in reached for error in scope.check_known(name))
+    test = lowering.lower(condition, frame.rows)
+    require_present(lowering, condition, test, frame.rows, None)
+    rows = np.flatnonzero(np.broadcast_to(evaluate(test), frame.rows.size))
+    if not rows.size:
+        cause = f"this keeps none of the {frame.rows.size:,} rows of {frame.table.name}"
+        raise SpecError(cause, condition.span, "loosen the condition")
+    return frame.table.keep(rows)
+
+
+def _check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
+    literals = [name for name, definition in spec.definitions.items() if tree.literal_number(definition.right)]
+    for name, value in constants.items():
+        if name not in literals:
+            guess = closest(name, literals)
+            fix = f"did you mean '{guess}'?" if guess else f"only a line such as '{name} = 5' can be overridden"
+            raise UsageError(f"'{name}' is not a constant of the spec, so it cannot be set", fix=fix)
+        if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+            raise UsageError(f"'{name}' can only be set to a finite number, not {value!r}", fix=f"write {name}=5")

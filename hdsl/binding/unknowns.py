@@ -1,0 +1,167 @@
+"""Declare the unknowns of `~` lines, each after the ones that its law reads."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hdsl.binding import correlated, observed
+from hdsl.binding.aggregates import Frozen
+from hdsl.binding.laws import argument, build_law
+from hdsl.binding.lowering import Lowering
+from hdsl.binding.scope import Scope
+from hdsl.binding.text import find_label, literal_label
+from hdsl.distributions import Domain, Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.distributions.family import POSITIVE, REAL
+from hdsl.errors import SpecError
+from hdsl.expr import Data, Dim, Expr, Index, Range, call, take, total
+from hdsl.ir import Factor, Unknown, prefixed, suffixed
+from hdsl.semantics import Stochastic, Target
+from hdsl.semantics.links import IDENTITY
+from hdsl.syntax import tree
+
+CORRELATION = Domain("strictly between -1 and 1", Range(-1, 1), open=True)
+
+
+class Unknowns(Lowering):
+    def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
+        super().__init__(scope, frozen)
+        self.declared: list[Unknown] = []
+        self.predictions: list[Unknown] = []
+        self.factors: list[Factor] = []
+        self.imputed: dict[str, tuple[Expr, Dim]] = {}  # the missing cells of modelled predictors
+        self._values: dict[str, tuple[Expr, Dim | None]] = {}
+        self._completed: dict[str, Expr | None] = {}
+        self._cholesky: dict[str, correlated.Factor] = {}
+
+    def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
+        if name.text not in self._values:
+            line = self.scope.unknowns[name.text]
+            for key in line.distribution.options.keys() & {"censored"}:
+                cause = "only an observed column can be censored"
+                raise SpecError(cause, line.distribution.options[key].span, "use lower= to bound an unknown")
+            builders = {"Density": self._density, "MvNormal": self._correlated, "LKJ": self._lkj}
+            with self.working_on(name), self.reading(recorded=False):
+                builders.get(line.distribution.name, self._single)(line)
+            if line.distribution.name == "Density":
+                self._add_density(line)
+        return self._values[name.text]
+
+    def completed(self, name: str) -> Expr | None:
+        if name in self.scope.observed and name not in self._completed:
+            self._completed[name] = observed.with_unknown_cells(self, self.scope.observed[name])
+        return self._completed.get(name)
+
+    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, *, ordered: bool = False) -> Expr:
+        unknown = Unknown.of(name, dim, law, ordered=ordered)
+        if line.new and law.family.draw is None:
+            raise SpecError("nothing can be drawn from Flat", line.right.span, "give it a proper distribution")
+        (self.predictions if line.new else self.declared).append(unknown)
+        return unknown.var
+
+    def _settle(self, target: Target, left: Expr, dim: Dim | None, law: Law, line: Stochastic) -> None:
+        """Record what a name stands for, given the value of its left side."""
+        if target.link is not IDENTITY and (law.family.discrete or not law.range().within(target.link.image.range)):
+            cause = f"{target.span.text} is continuous and {target.link.image.description}; {law.family.name} is not"
+            raise SpecError(cause, line.right.span, "use a distribution such as Gamma, or add lower=0")
+        value = target.link.inverse(left)
+        self._values[target.name] = value, dim
+        if value.children:
+            self.names.setdefault(value, target.name)
+
+    def _plain(self, line: Stochastic, target: Target, dim: Dim | None, law: Law, *, ordered: bool = False) -> Expr:
+        name = prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
+        left = self.declare(line, name, dim, law, ordered=ordered)
+        self._settle(target, left, dim, law, line)
+        return left
+
+    def _single(self, line: Stochastic) -> None:
+        target, options = line.target, line.distribution.options
+        if line.distribution.family and line.distribution.family.whole_vectors:
+            raise SpecError("OrderedLogistic is only for an observed column", line.right.span, "use `hdsl predict`")
+        if cuts := observed.cut_points(self, target.name):
+            law = build_law(self, line.distribution, None)
+            if target.keys or target.link is not IDENTITY or options or law.ends() != (None, None):
+                fix = f"write {target.name} ~ Normal(0, 5)"
+                raise SpecError("cut points take one unbounded prior, with no grouping", line.right.span, fix)
+            self._plain(line, target, cuts, law, ordered=True)
+            return
+        dim = self.dim_of(target.keys)
+        law = build_law(self, line.distribution, dim)
+        if not options.keys() & {"ref", "sum"}:
+            self._plain(line, target, dim, law)
+        elif dim is None or dim.size < 2 or law.ends() != (None, None) or options.keys() >= {"ref", "sum"}:
+            cause = "ref= or sum= needs an unbounded distribution over two or more levels, and not both at once"
+            raise SpecError(cause, line.right.span, f'write {target.name}[g] ~ Normal(0, 5, ref="label")')
+        else:
+            constrain = self._with_reference if "ref" in options else self._summing_to_zero
+            self._settle(target, constrain(line, dim, law), dim, law, line)
+
+    def _with_reference(self, line: Stochastic, dim: Dim, law: Law) -> Expr:
+        node, name = line.distribution.options["ref"], line.target.name
+        if (label := literal_label(self, node)) is None:
+            raise SpecError("ref= takes a label", node.span, f'write ref="{node.span.text}"')
+        is_free = np.arange(dim.size) != find_label(label, dim.labels, dim.name, node)
+        free = Dim(f"{dim.name}_free", dim.size - 1, [dim.labels[level] for level in np.flatnonzero(is_free)])
+        values = self.declare(
+            line, suffixed(name, "free"), free, law.restrict(Index("level", np.flatnonzero(is_free), free, dim))
+        )
+        slots = Index(f"{name}_slot", np.maximum(np.cumsum(is_free) - 1, 0), dim, free)
+        return Data(f"{name}_is_free", is_free, dim) * take(values, slots)
+
+    def _summing_to_zero(self, line: Stochastic, dim: Dim, law: Law) -> Expr:
+        node = line.distribution.options["sum"]
+        if not (isinstance(node, tree.Number) and node.value == 0):
+            raise SpecError("only sum=0 is possible", node.span, "write sum=0, and add an intercept")
+        raw = self.declare(line, suffixed(line.target.name, "raw"), dim, law)
+        return raw - total(raw, dim) / dim.count
+
+    def _density(self, line: Stochastic) -> None:
+        distribution = line.distribution
+        lower, upper = (
+            argument(self, distribution, key, distribution.options[key], REAL, None)
+            if key in distribution.options
+            else None
+            for key in ("lower", "upper")
+        )
+        for target in line.targets:
+            self._plain(line, target, None, Law(FLAT, (), lower, upper))
+
+    def _add_density(self, line: Stochastic) -> None:
+        density = argument(self, line.distribution, "density", line.distribution.args["density"], REAL, None)
+        self.factors.append(Factor(f"prior_{line.target.name}", call("log", density), None))
+
+    def _lkj(self, line: Stochastic) -> None:
+        name = line.target.name
+        users = [
+            other
+            for other in self.scope.unknowns.values()
+            if getattr(other.distribution.args.get("corr"), "text", None) == name
+        ]
+        if len({len(other.targets) for other in users}) != 1 or line.target.link is not IDENTITY:
+            cause = f"'{name}' must be the corr= of an MvNormal, or of several of one size"
+            raise SpecError(cause, line.target.span, f"write a[g], b[g] ~ MvNormal([0, 0], sd=[s1, s2], corr={name})")
+        eta = argument(self, line.distribution, "eta", line.distribution.args["eta"], POSITIVE, None)
+        effects = [target.name for target in min(users, key=lambda other: other.new).targets]
+        unknowns, self._cholesky[name] = correlated.lkj(name, len(effects), eta)
+        self.declared += unknowns
+        self._values[name] = correlated.correlations(name, effects, self._cholesky[name])
+        self.names.setdefault(self._values[name][0], name)
+
+    def _correlated(self, line: Stochastic) -> None:
+        distribution, dim = line.distribution, self.dim_of(line.target.keys)
+        means, sds = (
+            [argument(self, distribution, key, item, domain, dim) for item in distribution.args[key].children]
+            for key, domain in (("mean", REAL), ("sd", POSITIVE))
+        )
+        corr = distribution.args["corr"]
+        if isinstance(corr, tree.Name) and self.scope.is_correlation(corr):
+            self.unknown(corr)
+            factor = self._cholesky[corr.text]
+        elif len(line.targets) == 2:
+            factor = correlated.pair_factor(argument(self, distribution, "corr", corr, CORRELATION, dim))
+        else:
+            raise SpecError(
+                "three or more effects need a correlation matrix", corr.span, "write corr=R, with R ~ LKJ(2)"
+            )
+        correlated.chain(means, sds, factor, lambda position, law: self._plain(line, line.targets[position], dim, law))

@@ -1,0 +1,43 @@
+"""Find backends through the entry-point group `hdsl.backends`. The built-in ones use the same door."""
+
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+
+from hdsl.codegen.protocol import Backend
+from hdsl.errors import EngineError, UsageError, closest
+
+
+@cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    points = {point.name: point for point in metadata.entry_points(group="hdsl.backends")}
+    return dict(sorted(points.items(), key=lambda item: (item[0] != "native", item[0])))
+
+
+def backend_names() -> tuple[str, ...]:
+    return tuple(_entry_points())
+
+
+def find_backend(backend: str | Backend) -> Backend:
+    if isinstance(backend, Backend):
+        return backend
+    if backend not in _entry_points():
+        guess = closest(backend, backend_names())
+        fix = f"did you mean {guess}?" if guess else f"the backends are {', '.join(backend_names())}"
+        raise UsageError(f"there is no backend '{backend}'", fix=fix)
+    try:
+        found: Backend = _entry_points()[backend].load()
+    except ImportError as error:
+        raise EngineError(
+            f"the backend '{backend}' could not be loaded: {error}", fix="reinstall its package"
+        ) from error
+    return found
+
+
+def require_packages(extra: str, *packages: str) -> list[str]:
+    """The packages' versions, without importing them. If one is absent, an error that says what to install."""
+    for package in packages:
+        if find_spec(package) is None:
+            fix = f'add the extra: pip install ".[{extra}]" in a clone of hdsl'
+            raise UsageError(f"this backend needs {package}, which is not installed", fix=fix)
+    return [metadata.version(package) for package in packages]

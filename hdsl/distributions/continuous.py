@@ -1,0 +1,215 @@
+"""The continuous distributions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hdsl.distributions.family import FRACTION, NON_NEGATIVE, POSITIVE, REAL, Convention, Domain, Family
+from hdsl.distributions.maths import (
+    exp,
+    gamma_p,
+    gamma_q,
+    inc_beta,
+    lgamma,
+    log,
+    log1m_exp,
+    log1p,
+    log_rising,
+    softplus,
+    sqrt,
+    xlogy,
+)
+from hdsl.expr import ONE, ZERO, Expr, call
+
+LOG_2 = math.log(2)
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+TINY = float(np.finfo(float).tiny)
+
+
+def _symmetric(
+    name: str,
+    params: dict[str, Domain],
+    log_density: Callable[..., Expr],
+    log_cdf: Callable[..., Expr],
+    draw: Callable[..., Any],
+    conventions: tuple[Convention, ...] = (),
+) -> Family:
+    """A family whose last two parameters shift and scale a standard form that is symmetric about 0."""
+    return Family(
+        name,
+        params,
+        REAL,
+        log_density=lambda x, *p: log_density((x - p[-2]) / p[-1], *p[:-2]) - log(p[-1]),
+        log_cdf=lambda x, *p: log_cdf((x - p[-2]) / p[-1], *p[:-2]),
+        log_sf=lambda x, *p: log_cdf((p[-2] - x) / p[-1], *p[:-2]),
+        draw=lambda rng, size, *p: p[-2] + p[-1] * draw(rng, size, *p[:-2]),
+        conventions=conventions,
+        standard=lambda *p: (p[-2], p[-1]),
+        location=len(params) - 2,
+    )
+
+
+def _half(name: str, params: dict[str, Domain], full: Family, conventions: tuple[Convention, ...] = ()) -> Family:
+    """The size of a symmetric distribution that is centred on 0."""
+    full_sf, full_draw = full.log_sf, full.draw
+    assert full_sf and full_draw
+
+    def log_sf(x: Expr, *p: Expr) -> Expr:
+        return full_sf(x, *p[:-1], ZERO, p[-1]) + LOG_2
+
+    return Family(
+        name,
+        params,
+        NON_NEGATIVE,
+        log_density=lambda x, *p: full.log_density(x, *p[:-1], ZERO, p[-1]) + LOG_2,
+        log_cdf=lambda x, *p: log1m_exp(log_sf(x, *p)),
+        log_sf=log_sf,
+        draw=lambda rng, size, *p: np.abs(full_draw(rng, size, *p[:-1], 0.0, p[-1])),
+        conventions=conventions,
+        standard=lambda *p: (log(p[-1]), ONE),
+        link="log",
+    )
+
+
+def _spreads(*before: str) -> tuple[Convention, ...]:
+    others = dict.fromkeys(before, REAL)
+    return (
+        Convention(others | {"variance": POSITIVE}, lambda *p: (*p[:-1], sqrt(p[-1]))),
+        Convention(others | {"precision": POSITIVE}, lambda *p: (*p[:-1], 1 / sqrt(p[-1]))),
+    )
+
+
+def _student_log_cdf(z: Expr, df: Expr) -> Expr:
+    # Kept off z = 0, where the derivative of the incomplete beta function is infinite.
+    tail = 0.5 * inc_beta(df / 2, 0.5, df / (df + call("max", z**2, 1e-15 * df)))
+    return log(call("if_else", call("lt", z, 0), tail, 1 - tail))
+
+
+_SHIFTED = {"loc": REAL, "scale": POSITIVE}
+
+NORMAL = _symmetric(
+    "Normal",
+    {"mean": REAL, "sd": POSITIVE},
+    lambda z: -0.5 * z**2 - HALF_LOG_2PI,
+    lambda z: call("log_normal_cdf", z),
+    lambda rng, size: rng.standard_normal(size),
+    _spreads("mean"),
+)
+STUDENT_T = _symmetric(
+    "StudentT",
+    {"df": POSITIVE} | _SHIFTED,
+    lambda z, df: log_rising(df / 2, 0.5) - 0.5 * log(math.pi * df) - (df + 1) / 2 * log1p(z**2 / df),
+    _student_log_cdf,
+    lambda rng, size, df: rng.standard_t(df, size),
+)
+CAUCHY = _symmetric(
+    "Cauchy",
+    _SHIFTED,
+    lambda z: -log1p(z**2) - math.log(math.pi),
+    lambda z: log(0.5 + call("atan", z) / math.pi),
+    lambda rng, size: rng.standard_cauchy(size),
+)
+LOGISTIC = _symmetric(
+    "Logistic",
+    _SHIFTED,
+    lambda z: z - 2 * softplus(z),
+    lambda z: -softplus(-z),
+    lambda rng, size: rng.logistic(size=size),
+)
+LAPLACE = _symmetric(
+    "Laplace",
+    _SHIFTED,
+    lambda z: -call("abs", z) - LOG_2,
+    lambda z: call("if_else", call("lt", z, 0), z - LOG_2, log1p(-0.5 * exp(-call("abs", z)))),
+    lambda rng, size: rng.laplace(size=size),
+)
+HALF_NORMAL = _half("HalfNormal", {"sd": POSITIVE}, NORMAL, _spreads())
+HALF_CAUCHY = _half("HalfCauchy", {"scale": POSITIVE}, CAUCHY)
+HALF_STUDENT_T = _half("HalfStudentT", {"df": POSITIVE, "scale": POSITIVE}, STUDENT_T)
+
+LOG_NORMAL = Family(
+    "LogNormal",
+    {"meanlog": REAL, "sdlog": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, mean, sd: NORMAL.log_density(log(x), mean, sd) - log(x),
+    log_cdf=lambda x, mean, sd: call("log_normal_cdf", (log(x) - mean) / sd),
+    log_sf=lambda x, mean, sd: call("log_normal_cdf", (mean - log(x)) / sd),
+    draw=lambda rng, size, mean, sd: rng.lognormal(mean, sd, size),
+    conventions=_spreads("meanlog"),
+    standard=lambda mean, sd: (mean, sd),
+    link="log",
+)
+UNIFORM = Family(
+    "Uniform",
+    {"lower": REAL, "upper": REAL},
+    REAL,
+    log_density=lambda x, lower, upper: -log(upper - lower),
+    log_cdf=lambda x, lower, upper: log((x - lower) / (upper - lower)),
+    log_sf=lambda x, lower, upper: log((upper - x) / (upper - lower)),
+    draw=lambda rng, size, lower, upper: lower + (upper - lower) * rng.random(size),
+    ends=lambda lower, upper: (lower, upper),
+)
+FLAT = Family("Flat", {}, REAL, log_density=lambda x: ZERO, draw=None)
+GAMMA = Family(
+    "Gamma",
+    {"shape": POSITIVE, "rate": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, shape, rate: shape * log(rate) - lgamma(shape) + (shape - 1) * log(x) - rate * x,
+    log_cdf=lambda x, shape, rate: log(gamma_p(shape, rate * x)),
+    log_sf=lambda x, shape, rate: log(gamma_q(shape, rate * x)),
+    # A tiny shape underflows to 0, which is outside the support.
+    draw=lambda rng, size, shape, rate: np.maximum(rng.standard_gamma(shape, size) / rate, TINY),
+    conventions=(Convention({"shape": POSITIVE, "scale": POSITIVE}, lambda shape, scale: (shape, 1 / scale)),),
+    standard=lambda shape, rate: (log(shape / rate), 1 / sqrt(1 + shape)),
+    link="log",
+)
+EXPONENTIAL = Family(
+    "Exponential",
+    {"rate": POSITIVE},
+    NON_NEGATIVE,
+    log_density=lambda x, rate: log(rate) - rate * x,
+    log_cdf=lambda x, rate: log1m_exp(-rate * x),
+    log_sf=lambda x, rate: -rate * x,
+    draw=lambda rng, size, rate: rng.standard_exponential(size) / rate,
+    conventions=(Convention({"scale": POSITIVE}, lambda scale: (1 / scale,)),),
+    standard=lambda rate: (-log(rate), ONE),
+    link="log",
+)
+INV_GAMMA = Family(
+    "InvGamma",
+    {"shape": POSITIVE, "scale": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, shape, scale: shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x,
+    log_cdf=lambda x, shape, scale: log(gamma_q(shape, scale / x)),
+    log_sf=lambda x, shape, scale: log(gamma_p(shape, scale / x)),
+    draw=lambda rng, size, shape, scale: 1 / np.maximum(rng.standard_gamma(shape, size) / scale, TINY),
+    standard=lambda shape, scale: (log(scale / shape), 1 / sqrt(1 + shape)),
+    link="log",
+)
+WEIBULL = Family(
+    "Weibull",
+    {"shape": POSITIVE, "scale": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, k, scale: log(k) - log(x) + k * (log(x) - log(scale)) - exp(k * (log(x) - log(scale))),
+    log_cdf=lambda x, k, scale: log1m_exp(-((x / scale) ** k)),
+    log_sf=lambda x, k, scale: -((x / scale) ** k),
+    draw=lambda rng, size, k, scale: scale * rng.weibull(k, size),
+    standard=lambda k, scale: (log(scale), 1 / k),
+    link="log",
+)
+BETA = Family(
+    "Beta",
+    {"a": POSITIVE, "b": POSITIVE},
+    FRACTION,
+    log_density=lambda x, a, b: xlogy(a - 1, x) + xlogy(b - 1, 1 - x) + (log_rising(b, a) - lgamma(a)),
+    log_cdf=lambda x, a, b: log(inc_beta(a, b, x)),
+    log_sf=lambda x, a, b: log(inc_beta(b, a, 1 - x)),
+    draw=lambda rng, size, a, b: rng.beta(np.maximum(a, TINY), np.maximum(b, TINY), size),
+    conventions=(
+        Convention({"mean": FRACTION, "size": POSITIVE}, lambda mean, size: (mean * size, (1 - mean) * size)),
+    ),
+    standard=lambda a, b: (log(a / b), 1 / sqrt(1 + a * b / (a + b))),
+    link="logit",
+)

@@ -1,0 +1,77 @@
+"""The declaration of a distribution."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Bools, Floats
+from hdsl.expr import Expr, Range
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that an argument or an outcome may take."""
+
+    description: str
+    range: Range = field(default_factory=Range)
+    open: bool = False  # the ends themselves are excluded
+    whole: bool = False
+
+    def holds(self, values: Floats) -> Bools:
+        low, high = self.range
+        inside = (values > low) & (values < high) if self.open else (values >= low) & (values <= high)
+        return inside & np.isfinite(values) & (values == np.floor(values) if self.whole else True)
+
+
+REAL = Domain("a finite number")
+POSITIVE = Domain("above 0", Range(0, math.inf), open=True)
+NON_NEGATIVE = Domain("0 or more", Range(0, math.inf))
+PROBABILITY = Domain("between 0 and 1", Range(0, 1))
+FRACTION = Domain("strictly between 0 and 1", Range(0, 1), open=True)
+WHOLE = Domain("a whole number", whole=True)
+COUNT = Domain("a whole number, 0 or more", Range(0, math.inf), whole=True)
+BINARY = Domain("0 or 1", Range(0, 1), whole=True)
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Another way to give a family's arguments, such as `precision=`."""
+
+    params: Mapping[str, Domain]
+    to_standard: Callable[..., tuple[Expr, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A distribution. Formulae take expressions, `x` first and then the parameters in order."""
+
+    name: str
+    params: Mapping[str, Domain]
+    support: Domain
+    log_density: Callable[..., Expr]  # normalised, for valid parameters and x inside the support
+    draw: Callable[..., Any] | None  # (rng, size, *parameter arrays); None if improper
+    log_cdf: Callable[..., Expr] | None = None  # P(X <= x)
+    log_sf: Callable[..., Expr] | None = None  # P(X > x)
+    conventions: tuple[Convention, ...] = ()
+    ends: Callable[..., tuple[Expr | None, Expr | None]] | None = None  # where parameters bound the support
+    # A typical value and spread on the scale of `link`, for standardising an unknown.
+    standard: Callable[..., tuple[Expr, Expr]] | None = None
+    link: str = "identity"
+    location: int | None = None  # the parameter that shifts the distribution
+    whole_vectors: frozenset[int] = frozenset()  # parameters that are one vector for all elements
+
+    @property
+    def discrete(self) -> bool:
+        return self.support.whole
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Family:
+    from hdsl.distributions import FAMILIES
+
+    return FAMILIES[name]

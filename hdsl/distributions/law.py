@@ -1,0 +1,135 @@
+"""A distribution with its arguments, truncation and zero inflation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from hdsl.distributions.continuous import FLAT
+from hdsl.distributions.family import Family
+from hdsl.distributions.maths import log, log1m_exp
+from hdsl.expr import ZERO, Const, Expr, Index, Range, call, range_of, restrict, sum_of
+
+
+def _wall(low: Expr, high: Expr) -> Expr:
+    """0 where low <= high and -inf elsewhere. Nothing, if that is sure to hold."""
+    return ZERO if range_of(high - low).low >= 0 else call("log_indicator", call("le", low, high))
+
+
+def _tighter(how: str, own: Expr | None, given: Expr | None) -> Expr | None:
+    if own is None or given is None:
+        return own or given
+    gap = range_of(given - own if how == "max" else own - given)
+    return given if gap.low >= 0 else own if gap.high <= 0 else call(how, own, given)
+
+
+@dataclass(frozen=True)
+class Law:
+    """`args` follow `family.params`. `lower` and `upper` truncate, inclusively; zero inflation applies after."""
+
+    family: Family
+    args: tuple[Expr, ...] = ()
+    lower: Expr | None = None
+    upper: Expr | None = None
+    zero_inflated: Expr | None = None
+
+    @property
+    def truncated(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    @property
+    def plain(self) -> bool:
+        return not self.truncated and self.zero_inflated is None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.args, *(part for part in (self.lower, self.upper, self.zero_inflated) if part))
+
+    @property
+    def vars(self) -> frozenset[str]:
+        return frozenset().union(*(expr.vars for expr in self.exprs))
+
+    def map(self, change: Callable[[Expr], Expr]) -> Law:
+        extras = (part and change(part) for part in (self.lower, self.upper, self.zero_inflated))
+        return Law(self.family, tuple(map(change, self.args)), *extras)
+
+    def restrict(self, index: Index) -> Law:
+        """The law of the elements that `index` picks."""
+        return self.map(lambda expr: restrict(expr, index) if expr.dim is index.into else expr)
+
+    def natural_ends(self) -> tuple[Expr | None, Expr | None]:
+        """The least and greatest values before truncation; None where there is none."""
+        if self.family.ends:
+            return self.family.ends(*self.args)
+        low, high = (Const(end) if math.isfinite(end) else None for end in self.family.support.range)
+        return low, high
+
+    def ends(self) -> tuple[Expr | None, Expr | None]:
+        """The least and greatest values after truncation, and before zero inflation."""
+        low, high = self.natural_ends()
+        return _tighter("max", low, self.lower), _tighter("min", high, self.upper)
+
+    def range(self) -> Range:
+        low, high = self.ends()
+        least = range_of(low).low if low else -math.inf
+        return Range(0 if self.zero_inflated else least, range_of(high).high if high else math.inf)
+
+    def walls(self, x: Expr | None = None) -> Expr:
+        """-inf where an argument leaves its domain or `x` leaves the support; ZERO if neither can happen."""
+        ranges = [domain.range for domain in self.family.params.values()]
+        limited = [*zip(self.args, ranges, strict=False), (self.zero_inflated or ZERO, Range(0, 1))]
+        walls = []
+        for arg, (least, most) in limited:
+            if arg.vars:
+                walls += [_wall(Const(least), arg)] if math.isfinite(least) else []
+                walls += [_wall(arg, Const(most))] if math.isfinite(most) else []
+        low, high = self.ends()
+        if x and low and (x.vars or low.vars):
+            walls.append(_wall(low, x))
+        if x and high and (x.vars or high.vars):
+            walls.append(_wall(x, high))
+        return sum_of(walls)
+
+    def log_density(self, x: Expr, *, inside: bool = False) -> Expr:
+        """The normalised log density. Known values were checked on binding; `inside` vouches for an unknown one."""
+        if self.zero_inflated is None:
+            return self.family.log_density(x, *self.args) - self.log_mass() + self.walls(None if inside else x)
+        is_zero, extra = call("eq", x, 0), self.zero_inflated
+        counted = log(1 - extra) + replace(self, zero_inflated=None).log_density(x, inside=True)
+        zeros = call("log_add_exp", log(extra), counted)
+        if self.lower:  # truncation may leave the extra zeros as the only ones
+            zeros = call("if_else", call("gt", self.lower, 0), log(extra), zeros)
+        return call("if_else", is_zero, zeros, counted) + self.walls()
+
+    def log_sf(self, x: Expr) -> Expr:
+        """log P(X > x), for x in the support."""
+        above = self._log_between(_tighter("max", x, self._just_below()), self.upper) - self.log_mass()
+        return above + (log(1 - self.zero_inflated) if self.zero_inflated else ZERO) + self.walls()
+
+    def log_mass(self) -> Expr:
+        """The log of the probability that truncation keeps."""
+        return ZERO if self.family is FLAT else self._log_between(self._just_below(), self.upper)
+
+    def _just_below(self) -> Expr | None:
+        return self.lower - 1 if self.lower and self.family.discrete else self.lower
+
+    def _log_between(self, low: Expr | None, high: Expr | None) -> Expr:
+        """log P(low < X <= high) before truncation, from whichever tail keeps its digits."""
+        if low is None or high is None:
+            return self.log_tail(low, above=True) if low else self.log_tail(high, above=False) if high else ZERO
+        below_low, below_high = self.log_tail(low, above=False), self.log_tail(high, above=False)
+        above_low, above_high = self.log_tail(low, above=True), self.log_tail(high, above=True)
+        in_left_tail = call("lt", below_high, above_low)
+        larger = call("if_else", in_left_tail, below_high, above_low)
+        return larger + log1m_exp(call("if_else", in_left_tail, below_low, above_high) - larger)
+
+    def log_tail(self, x: Expr, *, above: bool) -> Expr:
+        """log P(X > x) or log P(X <= x) before truncation, for any x."""
+        formula = self.family.log_sf if above else self.family.log_cdf
+        assert formula
+        low, high = self.natural_ends()
+        tail = formula(_tighter("min", high, _tighter("max", low, x)), *self.args)
+        if self.family.discrete and range_of(x).low < 0:
+            return call("if_else", call("lt", x, 0), 0 if above else call("log_indicator", 0), tail)
+        return tail

@@ -1,0 +1,128 @@
+"""The one evaluator. A batch of points goes in the leading axes: scalars are (..., 1) and vectors (..., size)."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Array, Floats
+from hdsl.expr.functions import FUNCTIONS
+from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Reduce, Take, Var, walk
+
+
+class _SumBy:
+    """Sums by position for a whole batch in one `bincount`, whose flat index is kept for the last batch size."""
+
+    def __init__(self, index: Index) -> None:
+        self.positions, self.size = index.values, index.into.size
+        self.flat = self.positions
+
+    def __call__(self, values: Array) -> Any:
+        batch, flat = values.size // max(1, self.positions.size), self.flat
+        if flat.size != values.size:
+            flat = self.flat = (self.positions + self.size * np.arange(batch)[:, None]).ravel()
+        return np.bincount(flat, values.ravel(), batch * self.size).reshape(*values.shape[:-1], self.size)
+
+
+def _extreme(how: str, index: Index | None, values: Array) -> Any:
+    pick = np.minimum if how == "min" else np.maximum
+    if index is None:
+        return pick.reduce(values, axis=-1, keepdims=True)
+    found = np.full((*values.shape[:-1], index.into.size), np.inf if how == "min" else -np.inf)
+    pick.at(found, (..., index.values), values)
+    return found
+
+
+def _dot(a: Array, b: Array) -> Any:
+    if a.ndim == 1 or b.ndim == 1:
+        return (a @ b if b.ndim == 1 else b @ a)[..., None]
+    return np.einsum("...i,...i->...", a, b)[..., None]
+
+
+def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
+    """The function that computes a node, and the nodes that it reads."""
+    if isinstance(node, Apply):
+        return FUNCTIONS[node.function], node.children
+    if isinstance(node, Take):
+        positions = np.atleast_1d(node.index.values)
+        return lambda values: values.take(positions, axis=-1, mode="wrap"), node.children
+    assert isinstance(node, Reduce) and node.source.dim
+    if node.how != "sum":
+        return partial(_extreme, node.how, node.index), node.children
+    if node.index:
+        return _SumBy(node.index), node.children
+    source = node.source
+    if isinstance(source, Apply) and source.function in ("mul", "square") and all(c.dim for c in source.children):
+        return _dot, (source.children[0], source.children[-1])
+    if not node.vars:
+        return partial(np.sum, axis=-1, keepdims=True), node.children
+    return partial(_dot, b=np.ones(node.source.dim.size)), node.children
+
+
+class Tape:
+    """Expressions prepared for many evaluations: known parts are computed once, and spent arrays are freed early."""
+
+    def __init__(self, outputs: Iterable[Expr]) -> None:
+        outputs = list(outputs)
+        nodes = walk(outputs)
+        operations = {node: _operation(node) for node in nodes if node.children}
+        last_reader: dict[Expr, Expr | None] = dict.fromkeys(outputs)
+        for node in reversed(nodes):
+            if node in last_reader and node.children:
+                for operand in operations[node][1]:
+                    last_reader.setdefault(operand, node)
+        nodes = [node for node in nodes if node in last_reader]
+        slots = {node: slot for slot, node in enumerate(nodes)}
+        self._known: list[Any] = [None] * len(nodes)
+        self._inputs = [(node.name, slots[node]) for node in nodes if isinstance(node, Var)]
+        self._outputs = [slots[node] for node in outputs]
+        self._steps: list[tuple[Callable[..., Any], int, list[int], list[int]]] = []
+        self.width = max([1, *(node.dim.size for node in nodes if node.dim and node.vars)])
+        self.cost = sum(node.dim.size if node.dim else 1 for node in nodes if node.vars)
+        with np.errstate(all="ignore"):
+            for slot, node in enumerate(nodes):
+                if isinstance(node, Const | Data):
+                    self._known[slot] = np.asarray(node.value) if isinstance(node, Const) else node.values
+                elif node.children:
+                    function, operands = operations[node]
+                    reads = [slots[operand] for operand in operands]
+                    spent = [slots[operand] for operand in operands if last_reader[operand] is node]
+                    if node.vars:
+                        self._steps.append((function, slot, reads, spent))
+                    else:
+                        self._known[slot] = np.asarray(function(*(self._known[read] for read in reads)))
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __call__(self, values: Mapping[str, Array]) -> list[Floats]:
+        slots = self._known.copy()
+        for name, slot in self._inputs:
+            slots[slot] = values[name]
+        with np.errstate(all="ignore"):
+            for function, slot, reads, spent in self._steps:
+                if len(reads) == 2:
+                    slots[slot] = function(slots[reads[0]], slots[reads[1]])
+                elif len(reads) == 1:
+                    slots[slot] = function(slots[reads[0]])
+                else:
+                    slots[slot] = function(*[slots[read] for read in reads])
+                for read in spent:
+                    slots[read] = None
+        return [slots[slot] for slot in self._outputs]
+
+
+def evaluate(expr: Expr, values: Mapping[str, Array] | None = None) -> Floats:
+    """One expression, once. A known scalar comes back with no axes."""
+    if isinstance(expr, Data):
+        return expr.values
+    result = Tape([expr])(values or {})[0]
+    return result.reshape(()) if expr.dim is None and not expr.vars else result
+
+
+def fold(expr: Expr, name: str) -> Expr:
+    """A known expression computed into one piece of data. Any other comes back as it is."""
+    if expr.vars or not expr.children:
+        return expr
+    return Data(name, evaluate(expr), expr.dim)

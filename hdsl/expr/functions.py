@@ -1,0 +1,100 @@
+"""What each elementwise function computes. Arguments and results are float64; a truth value is 0 or 1."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hdsl.arrays import Array
+
+STIRLING_FROM = 1e4  # above this, a difference of two log-gammas starts to lose digits
+
+
+def log_rising(a: Array, k: Array) -> Any:
+    """lgamma(a + k) - lgamma(a), accurate however large `a` is."""
+    direct = special.gammaln(a + k) - special.gammaln(a)
+    if np.all(a <= STIRLING_FROM):
+        return direct
+    series = k * np.log(a + k) + (a - 0.5) * np.log1p(k / a) - k - k / (12 * a * (a + k))
+    return np.where(a > STIRLING_FROM, series, direct)
+
+
+def log_rising_slope(a: Array, k: Array) -> Any:
+    """The derivative of `log_rising` in `a`."""
+    direct = special.digamma(a + k) - special.digamma(a)
+    if np.all(a <= STIRLING_FROM):
+        return direct
+    return np.where(a > STIRLING_FROM, np.log1p(k / a) + k / (2 * a * (a + k)), direct)
+
+
+def _inv_logit(x: Array) -> Any:
+    # NumPy's vectorised exp is several times quicker than SciPy's expit, once the array repays the extra calls.
+    return special.expit(x) if np.size(x) < 500 else 1 / (1 + np.exp(-x))
+
+
+def _softplus(x: Array) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _rank(x: Array) -> Any:
+    """1 for the smallest element along the last axis. Ties share the mean of their ranks."""
+    from scipy.stats import rankdata
+
+    return rankdata(x, axis=-1)
+
+
+def _truth(test: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: test(*args) * 1.0
+
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+TESTS = COMPARISONS | {"and": np.logical_and, "or": np.logical_or, "not": np.logical_not}
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _truth(test) for name, test in TESTS.items()},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "neg": np.negative,
+    "square": np.square,
+    "if_else": np.where,
+    "min": np.minimum,
+    "max": np.maximum,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "logit": special.logit,
+    "inv_logit": _inv_logit,
+    "probit": special.ndtri,
+    "inv_probit": special.ndtr,
+    # These come from log densities, so every backend spells them too.
+    "softplus": _softplus,  # log(1 + exp(x))
+    "log_add_exp": np.logaddexp,
+    "xlogy": special.xlogy,  # x * log(y), and 0 where x is 0
+    "lgamma": special.gammaln,
+    "log_rising": log_rising,
+    "log_normal_cdf": special.log_ndtr,
+    "gamma_p": special.gammainc,  # the regularised incomplete gamma functions of (shape, x)
+    "gamma_q": special.gammaincc,
+    "inc_beta": special.betainc,  # the regularised incomplete beta function of (a, b, x)
+    "atan": np.arctan,
+    "log_indicator": lambda holds: np.where(holds, 0.0, -np.inf),
+    # Only hdsl's own evaluator meets these.
+    "digamma": special.digamma,
+    "log_rising_slope": log_rising_slope,
+    "floor": np.floor,
+    "rank": _rank,
+}

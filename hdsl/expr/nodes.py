@@ -1,0 +1,233 @@
+"""Expression nodes.
+
+Every value is a scalar or a vector over one `Dim`. Nodes are interned, so equal expressions are one object:
+comparing is `is`, and a shared subexpression is computed once. A scalar stands for itself at every element of a dim.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from hdsl.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Dim:
+    """What a vector runs over: rows of a table, levels of a grouping, or cells that a rewrite made."""
+
+    name: str
+    size: int
+    keys: Sequence[str] | Ints | None = field(default=None, repr=False)  # labels or row numbers
+    is_rows: bool = False
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(map(str, range(1, self.size + 1) if self.keys is None else self.keys))
+
+    @cached_property
+    def count(self) -> Data:
+        """The size as data, so that a generated program does not depend on it."""
+        return Data(f"n_{self.name}", self.size, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """For each element of `dim`, a zero-based position in `into`. With no `dim`, it picks one element."""
+
+    name: str
+    values: Ints = field(repr=False)
+    dim: Dim | None
+    into: Dim
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)  # gathers through it, so each is made once
+
+    @cached_property
+    def is_identity(self) -> bool:
+        return self.dim is self.into and np.array_equal(self.values, np.arange(self.into.size))
+
+    @cached_property
+    def counts(self) -> Data:
+        """How many elements point at each position."""
+        return Data(f"n_per_{self.into.name}", np.bincount(self.values.ravel(), minlength=self.into.size), self.into)
+
+
+_INTERNED: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_NO_VARS: frozenset[str] = frozenset()
+
+
+def _call(function: str, *args: Expr | float) -> Expr:
+    from hdsl.expr.build import call
+
+    return call(function, *args)
+
+
+class Expr:
+    """The base of all nodes. Build them with the operators and with `hdsl.expr.build`."""
+
+    __array_ufunc__ = None
+    dim: Dim | None = None
+    children: tuple[Expr, ...] = ()
+    vars: frozenset[str] = _NO_VARS  # the unknowns that the value depends on
+    known_range: Any = None
+    _key: tuple[Any, ...] = ()
+
+    @classmethod
+    def _intern(cls, *key: Any) -> tuple[Self, bool]:
+        if (found := _INTERNED.get((cls, *key))) is not None:
+            return cast(Self, found), False
+        node = _INTERNED[(cls, *key)] = object.__new__(cls)
+        node._key = key
+        return node, True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._key
+
+    def __repr__(self) -> str:
+        from hdsl.expr.printer import Printer
+
+        return Printer().text(self)
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return _call("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return _call("add", other, self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return _call("sub", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return _call("sub", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return _call("mul", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return _call("mul", other, self)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return _call("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return _call("div", other, self)
+
+    def __pow__(self, other: Expr | float) -> Expr:
+        return _call("pow", self, other)
+
+    def __neg__(self) -> Expr:
+        return _call("neg", self)
+
+
+class Const(Expr):
+    """A literal number."""
+
+    value: float
+
+    def __new__(cls, value: float) -> Self:
+        node, _ = cls._intern(float(value) + 0.0)
+        node.value = node._key[0]
+        return node
+
+
+class Data(Expr):
+    """Known numbers: a column, a named constant or a statistic. The name is a hint for programs, and may repeat."""
+
+    def __init__(self, name: str, values: Any, dim: Dim | None) -> None:
+        self.name, self.dim = name, dim
+        self.values: Floats = np.asarray(values, dtype=np.float64)
+        self._key = (name, self.values, dim)
+
+
+class Var(Expr):
+    """An unknown. `low` and `high` bound every value that it can take."""
+
+    name: str
+    low: float
+    high: float
+    discrete: bool
+
+    def __new__(
+        cls, name: str, dim: Dim | None = None, low: float = -math.inf, high: float = math.inf, discrete: bool = False
+    ) -> Self:
+        node, fresh = cls._intern(name, dim, low, high, discrete)
+        if fresh:
+            node.name, node.dim, node.low, node.high, node.discrete = name, dim, low, high, discrete
+            node.vars = frozenset([name])
+        return node
+
+
+class Apply(Expr):
+    """An elementwise function of `hdsl.expr.functions`. Vector arguments share one dim."""
+
+    function: str
+
+    def __new__(cls, function: str, *args: Expr) -> Self:
+        node, fresh = cls._intern(function, *args)
+        if fresh:
+            node.function, node.children = function, args
+            for arg in args:
+                if arg.dim is not None:
+                    assert node.dim in (None, arg.dim), f"{function} mixes {node.dim} and {arg.dim}"
+                    node.dim = arg.dim
+                if not arg.vars <= node.vars:
+                    node.vars = arg.vars if node.vars <= arg.vars else node.vars | arg.vars
+        return node
+
+
+class Take(Expr):
+    """`source[index]`."""
+
+    source: Expr
+    index: Index
+
+    def __new__(cls, source: Expr, index: Index) -> Self:
+        node, fresh = cls._intern(source, index)
+        if fresh:
+            assert source.dim is index.into, f"{index.name} does not point into {source.dim}"
+            node.source, node.index, node.children, node.dim, node.vars = (
+                source,
+                index,
+                (source,),
+                index.dim,
+                source.vars,
+            )
+        return node
+
+
+class Reduce(Expr):
+    """The `sum`, `min` or `max` of a vector: of all of it, or for each position that `index` points at."""
+
+    how: str
+    source: Expr
+    index: Index | None
+
+    def __new__(cls, how: str, source: Expr, index: Index | None = None) -> Self:
+        node, fresh = cls._intern(how, source, index)
+        if fresh:
+            assert source.dim is not None and (index is None or index.dim is source.dim)
+            node.how, node.source, node.index, node.children, node.vars = how, source, index, (source,), source.vars
+            node.dim = index.into if index else None
+        return node
+
+
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] | None = None) -> list[Expr]:
+    """Each distinct node once, children first. A node that `enter` rejects is listed but not opened."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, opened = stack.pop()
+        if opened:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node.children and (enter is None or enter(node)):
+                stack.extend([(child, False) for child in reversed(node.children)])
+    return order

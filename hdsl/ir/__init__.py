@@ -1,0 +1,20 @@
+"""The frozen forms that the stages pass along: the bound model and the plan."""
+
+from hdsl.ir.model import (
+    BoundModel,
+    Factor,
+    Observation,
+    Program,
+    Quantity,
+    Response,
+    Unknown,
+    prefixed,
+    shown,
+    suffixed,
+)
+from hdsl.ir.plan import Assign, Capabilities, Plan, Step
+
+__all__ = [
+    "Assign", "BoundModel", "Capabilities", "Factor", "Observation", "Plan", "Program", "Quantity", "Response",
+    "Step", "Unknown", "prefixed", "shown", "suffixed",
+]  # fmt: skip

@@ -1,0 +1,172 @@
+"""A model with its data. Definitions are inlined, so a statement's expressions reach only data and unknowns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.expr import ZERO, Dim, Expr, Index, Var, substitute, sum_of, total
+
+
+def prefixed(prefix: str, name: str) -> str:
+    """A name for an unknown that hdsl introduces. The backtick, which no spec's name can hold, keeps it apart."""
+    return f"{prefix}`_{name}"
+
+
+def suffixed(name: str, suffix: str) -> str:
+    return f"{name}_`{suffix}"
+
+
+def shown(name: str) -> str:
+    """An unknown's name as users read it."""
+    return name.replace("`", "")
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """`var ~ law`, for each element of the variable."""
+
+    var: Var
+    law: Law
+    ordered: bool = False  # restricted to rising values; only for a vector on the whole real line
+
+    @classmethod
+    def of(cls, name: str, dim: Dim | None, law: Law, *, ordered: bool = False) -> Unknown:
+        return cls(Var(name, dim, *law.range(), law.family.discrete), law, ordered)
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def dim(self) -> Dim | None:
+        return self.var.dim
+
+    @property
+    def size(self) -> int:
+        return self.dim.size if self.dim else 1
+
+    @property
+    def vars(self) -> frozenset[str]:
+        """The unknowns that this statement reads."""
+        return self.law.vars
+
+    def log_density(self) -> Expr:
+        """One term per element, for a value inside the support."""
+        return self.law.log_density(self.var, inside=True)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`value ~ law`, for each element of `dim`. The value is known and never missing."""
+
+    name: str
+    value: Expr
+    law: Law
+    dim: Dim | None
+    censored: bool = False  # every true value lies above the recorded one
+
+    @property
+    def vars(self) -> frozenset[str]:
+        return self.law.vars
+
+    def log_density(self) -> Expr:
+        return self.law.log_sf(self.value) if self.censored else self.law.log_density(self.value)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`term` is added to the log density once for each element of `dim`."""
+
+    name: str
+    term: Expr
+    dim: Dim | None
+
+    @property
+    def vars(self) -> frozenset[str]:
+        return self.term.vars
+
+    def log_density(self) -> Expr:
+        return self.term
+
+
+@dataclass(frozen=True)
+class Program:
+    """A joint density: what a backend samples. An unknown's law reads only the unknowns before it."""
+
+    unknowns: tuple[Unknown, ...]
+    observations: tuple[Observation, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    names: Mapping[Expr, str] = field(default_factory=dict)  # what the spec calls some of the expressions
+
+    @property
+    def statements(self) -> tuple[Unknown | Observation | Factor, ...]:
+        return (*self.unknowns, *self.observations, *self.factors)
+
+    @property
+    def size(self) -> int:
+        return sum(unknown.size for unknown in self.unknowns)
+
+    @property
+    def improper(self) -> tuple[Unknown, ...]:
+        """The unknowns that have no proper law of their own."""
+        return tuple(u for u in self.unknowns if u.law.family is FLAT)
+
+    def log_density(self) -> Expr:
+        return sum_of(total(statement.log_density(), statement.dim) for statement in self.statements)
+
+    def readers(self, name: str) -> list[Unknown | Observation | Factor]:
+        """The statements that depend on an unknown."""
+        return [statement for statement in self.statements if name in statement.vars]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Program:
+        return Program(
+            tuple(replace(unknown, law=unknown.law.map(change)) for unknown in self.unknowns),
+            tuple(replace(observed, law=observed.law.map(change)) for observed in self.observations),
+            tuple(replace(factor, term=change(factor.term)) for factor in self.factors),
+            {change(expr): name for expr, name in self.names.items()},
+        )
+
+    def substitute(self, values: Mapping[str, Expr]) -> Program:
+        return self.map(lambda expr: substitute(expr, values))
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Something that results can show, under the spec's name for it."""
+
+    name: str
+    expr: Expr
+    dim: Dim | None
+    role: str  # "unknown", "derived" or "new"
+    reported: bool = True  # otherwise only on request
+
+
+@dataclass(frozen=True)
+class Response:
+    """An observed line over every element, missing or not, for predictions and log-likelihoods."""
+
+    name: str
+    dim: Dim
+    value: Expr  # on the column's own scale; NaN where it is missing
+    law: Law  # of the left side, which may be a transformed column
+    to_column: Callable[[Expr], Expr]  # from the left side back to the column's scale
+    parts: tuple[tuple[Observation, Index | None], ...]  # its terms, and which elements they are; None for all
+    log_jacobian: Expr = ZERO  # turns a log density of the left side into one of the column
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    """The model as written, bound to its tables."""
+
+    program: Program
+    quantities: tuple[Quantity, ...]
+    responses: tuple[Response, ...]
+    predictions: tuple[Unknown, ...] = ()  # the `new` lines, drawn after the fit
+    readback: tuple[str, ...] = ()
+
+    @property
+    def reported(self) -> tuple[Quantity, ...]:
+        return tuple(quantity for quantity in self.quantities if quantity.reported)

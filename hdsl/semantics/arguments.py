@@ -1,0 +1,69 @@
+"""Match the right side of `~` to a distribution and its arguments."""
+
+from hdsl.distributions import FAMILIES, Convention
+from hdsl.distributions.family import POSITIVE, REAL
+from hdsl.errors import SpecError, closest
+from hdsl.semantics.spec import Distribution
+from hdsl.syntax import tree, unparse
+
+_OPTIONS = ("lower", "upper", "censored", "zero_inflated", "ref", "sum")
+_COMPOSITES = {
+    "Density": ({"density": REAL}, ("lower", "upper")),
+    "MvNormal": ({"mean": REAL, "sd": POSITIVE, "corr": REAL}, ()),
+    "LKJ": ({"eta": POSITIVE}, ()),
+}
+# BUGS and JAGS names, with the .hm form of the same distribution over their arguments.
+_BUGS = {
+    "dnorm": "Normal({0}, precision={1})",
+    "dlnorm": "LogNormal({0}, precision={1})",
+    "dbin": "Binomial({1}, {0})",
+    "dbinom": "Binomial({0}, {1})",
+    "dbern": "Bernoulli({0})",
+    "dpois": "Poisson({0})",
+    "dbeta": "Beta({0}, {1})",
+    "dgamma": "Gamma({0}, {1})",
+    "dexp": "Exponential({0})",
+    "dunif": "Uniform({0}, {1})",
+    "dlogis": "Logistic({0}, 1 / ({1}))",
+    "ddexp": "Laplace({0}, 1 / ({1}))",
+    "dt": "StudentT({2}, {0}, 1 / sqrt({1}))",
+}
+
+
+def match_distribution(node: tree.Node) -> Distribution:
+    if not isinstance(node, tree.Call):
+        fix = "write y ~ Normal(a + b * x, sigma), or use = to define a value"
+        raise SpecError("the right side of ~ must be a distribution", node.span, fix)
+    name = node.function.text
+    family = FAMILIES.get(name)
+    if family is None and name not in _COMPOSITES:
+        raise SpecError(f"unknown distribution '{name}'", node.function.span, _suggestion(node))
+    params, allowed = (family.params, _OPTIONS) if family else _COMPOSITES[name]
+    conventions = (Convention(params, lambda *args: args), *(family.conventions if family else ()))
+    positional = dict(zip(params, node.args, strict=False))
+    for convention in conventions if len(node.args) <= len(params) else ():
+        named = {key: value for key, value in node.named.items() if key in convention.params and key not in positional}
+        options = {key: value for key, value in node.named.items() if key not in named}
+        given = positional | named
+        if given.keys() == convention.params.keys() and options.keys() <= set(allowed):
+            return Distribution(name, family, convention, {key: given[key] for key in convention.params}, options, node)
+    forms = " or ".join(
+        f"{name}({', '.join(key if key in params else f'{key}=...' for key in convention.params)})"
+        for convention in conventions
+    )
+    known = {*allowed, *(key for convention in conventions for key in convention.params)}
+    for keyword, _ in node.keywords:
+        if keyword.text not in known:
+            guess = closest(keyword.text, known)
+            fix = f"did you mean {guess}=?" if guess else f"write {forms}"
+            raise SpecError(f"{name} has no argument '{keyword.text}'", keyword.span, fix)
+    raise SpecError(f"{name} does not take these arguments", node.span, f"write {forms}")
+
+
+def _suggestion(node: tree.Call) -> str:
+    name, known = node.function.text, [*FAMILIES, *_COMPOSITES]
+    if (form := _BUGS.get(name)) and form.count("{") == len(node.args):
+        note = " (BUGS and JAGS give a precision; for an sd, drop precision=)" if "precision" in form else ""
+        return f"write {form.format(*map(unparse, node.args))}{note}"
+    guess = "Normal" if name in ("N", "Gaussian") else closest(name.replace("_", ""), known)
+    return f"did you mean {guess}?" if guess else f"the distributions are {', '.join(known)}"

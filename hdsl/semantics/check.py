@@ -1,0 +1,114 @@
+"""Check a spec's statements, and report all of their problems together."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from hdsl.errors import Source, SpecError, raise_together
+from hdsl.semantics import links
+from hdsl.semantics.arguments import match_distribution
+from hdsl.semantics.expressions import check_expression, reads_as_recorded
+from hdsl.semantics.spec import Definition, Spec, Stochastic, Target
+from hdsl.syntax import tree, unparse
+
+
+def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
+    errors: list[SpecError] = []
+    stochastics: dict[str, Stochastic] = {}
+    definitions: dict[str, Definition] = {}
+    for line in lines:
+        try:
+            if isinstance(line, tree.DataLine):
+                errors += check_expression(line.where) if line.where else ()
+            elif isinstance(line, tree.DefinitionLine):
+                definition = Definition(_target(line.left), line.right)
+                errors += _check_levels(definition) if definition.members else check_expression(line.right)
+                _declare(definitions, definition.target, definition)
+            else:
+                for statement in _stochastics(line):
+                    errors += [error for part in statement.right.children for error in check_expression(part)]
+                    for target in statement.targets:
+                        _declare(stochastics, target, statement)
+        except SpecError as error:
+            errors.append(error)
+    spec = Spec(source, lines, stochastics, definitions)
+    errors += _cycles(spec)
+    if not errors and not stochastics:
+        errors.append(SpecError("the spec has no ~ statement", source.name, "add one, such as y ~ Normal(mu, sigma)"))
+    raise_together(errors)
+    return spec
+
+
+def _declare[T: (Stochastic, Definition)](declared: dict[str, T], target: Target, statement: T) -> None:
+    if earlier := declared.get(target.name):
+        cause = f"'{target.name}' is already defined on line {earlier.target.span.line}"
+        raise SpecError(cause, target.span, f"give one of them a second name, such as {target.name}0")
+    declared[target.name] = statement
+
+
+def _stochastics(line: tree.StochasticLine) -> list[Stochastic]:
+    distribution = match_distribution(line.right)
+    targets = tuple(map(_target, line.left))
+    if distribution.name == "MvNormal":
+        if len(targets) < 2 or len({target.keys for target in targets}) > 1:
+            fix = "write a[g], b[g] ~ MvNormal([m1, m2], sd=[s1, s2], corr=R)"
+            raise SpecError("MvNormal needs two or more names with the same grouping", line.span, fix)
+        for key in ("mean", "sd"):
+            items = distribution.args[key]
+            if not isinstance(items, tree.ListOf) or len(items.items) != len(targets):
+                cause = f"MvNormal's {key} must be a list of {len(targets)}"
+                raise SpecError(cause, items.span, "give one for each name on the left, in square brackets")
+    elif distribution.family is None and (line.new or any(target.keys for target in targets)):
+        cause = f"{distribution.name} is only for unknowns with no grouping"
+        raise SpecError(cause, line.span, "use a named distribution here")
+    if distribution.name in ("MvNormal", "Density"):
+        return [Stochastic(targets, distribution, line.new)]
+    return [Stochastic((target,), distribution, line.new) for target in targets]
+
+
+def _target(left: tree.Node) -> Target:
+    link, inner = _link(left)
+    name, keys = (inner.base, inner.indices) if isinstance(inner, tree.Subscript) else (inner, ())
+    if not isinstance(name, tree.Name):
+        fix = "write a name x, or log(x), logit(x), probit(x), cloglog(x), 1/x, x^2 or 1/x^2"
+        raise SpecError("this cannot be a left side", left.span, fix)
+    groupings = tuple(key for key in keys if isinstance(key, tree.Name))
+    if len(set(groupings)) < len(keys):
+        fix = f"write {name.text}[group] for all levels; ref= fixes one level at 0"
+        raise SpecError("a left side takes only columns in its brackets, each once", inner.span, fix)
+    return Target(name.text, groupings, link, left.span)
+
+
+def _link(left: tree.Node) -> tuple[links.Link, tree.Node]:
+    match left:
+        case tree.Call(function=function, args=(inner,), keywords=()) if function.text in links.NAMED_LINKS:
+            return links.NAMED_LINKS[function.text], inner
+        case tree.Operation(operator="pow", operands=(inner, tree.Number(value=2))):
+            return links.SQUARE, inner
+        case tree.Operation(operator="div", operands=(tree.Number(value=1), below)):
+            link, inner = _link(below)
+            return (links.RECIPROCAL_SQUARE, inner) if link is links.SQUARE else (links.RECIPROCAL, below)
+    return links.IDENTITY, left
+
+
+def _check_levels(definition: Definition) -> Iterator[SpecError]:
+    if definition.members != definition.right.children or definition.target.keys:
+        yield SpecError("levels(...) takes only columns", definition.right.span, "write team = levels(home, away)")
+
+
+def _cycles(spec: Spec) -> Iterator[SpecError]:
+    reads: dict[str, dict[str, tree.Name]] = {}
+    statements: list[tuple[str, Stochastic | Definition]] = [*spec.stochastics.items(), *spec.definitions.items()]
+    for name, statement in statements:
+        if isinstance(statement, Definition) or statement.distribution.name != "Density":
+            nodes = statement.right.descendants(lambda node: not reads_as_recorded(node))
+            reads.setdefault(name, {}).update({node.text: node for node in nodes if isinstance(node, tree.Name)})
+    try:
+        TopologicalSorter(reads).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        place = reads[cycle[0]][cycle[1]]
+        if len(cycle) == 2:
+            fix = f"use a second name here, such as {unparse(place)}0, and give it a line of its own"
+            yield SpecError(f"'{cycle[0]}' is defined in terms of itself", place.span, fix)
+        else:
+            yield SpecError(f"these form a cycle: {' needs '.join(cycle)}", place.span, "remove one of the links")

@@ -1,0 +1,62 @@
+"""The functions that a spec may call, and a check that each call is well formed."""
+
+from collections.abc import Iterator
+
+from hdsl.distributions import FAMILIES
+from hdsl.errors import SpecError, closest
+from hdsl.syntax import tree
+
+ELEMENTWISE = dict.fromkeys(
+    ["exp", "log", "log1p", "sqrt", "abs", "logit", "inv_logit", "probit", "inv_probit", "cloglog", "inv_cloglog"],
+    "(x)",
+) | {"if_else": "(condition, a, b)"}
+AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count"})
+_USAGE = ELEMENTWISE | {"missing": "(x)", "scale": "(x)", "lag": "(y, t)", "count": "()"}
+_USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
+_QUESTIONS = {"P": "(condition)", "rank": "(p)"}
+_ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
+_ELSEWHERE |= {"ifelse": "if_else", "ln": "log", "phi": "inv_probit", "Phi": "inv_probit", "is.na": "missing"}
+
+
+def is_aggregate(node: tree.Node) -> bool:
+    return isinstance(node, tree.Call) and node.function.text in AGGREGATES and len(node.args) < 2
+
+
+def reads_as_recorded(node: tree.Node) -> bool:
+    """Whether this is a call that sees a column's cells, whatever the model says of that column."""
+    return is_aggregate(node) or (isinstance(node, tree.Call) and node.function.text in ("lag", "missing"))
+
+
+def check_expression(root: tree.Node, *, question: bool = False) -> Iterator[SpecError]:
+    usage = _USAGE | _QUESTIONS if question else _USAGE
+    for node in root.descendants():
+        if isinstance(node, tree.Call):
+            yield from _check_call(node, usage)
+        elif isinstance(node, tree.Operation) and node.operator == "in":
+            if not isinstance(node.operands[1], tree.ListOf):
+                yield SpecError("'in' needs a list", node.operands[1].span, 'write x in ["a", "b"]')
+
+
+def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
+    name, place = node.function.text, node.function.span
+    if name in FAMILIES:
+        yield SpecError(f"{name} is a distribution, not a function", place, f"give it a line: x ~ {name}(...)")
+    elif name == "levels":
+        yield SpecError("levels(...) needs a line of its own", place, "write team = levels(home, away)")
+    elif name not in usage:
+        guess = _ELSEWHERE.get(name) or closest(name, usage)
+        fix = f"did you mean {guess}?" if guess else f"the functions are {', '.join(usage)}"
+        yield SpecError(f"unknown function '{name}'", place, "write a^b" if name == "pow" else fix)
+    elif name not in ("min", "max") or len(node.args) != 2 or node.keywords:
+        takes_by = name in AGGREGATES or name == "lag"
+        count = len(usage[name].split()) if usage[name] != "()" else 0
+        if len(node.args) != count or node.named.keys() - ({"by"} if takes_by else set()):
+            fix = f"write {name}{usage[name]}" + (", with by=group if needed" if takes_by else "")
+            yield SpecError(f"{name} does not take these arguments", node.span, fix)
+        elif (by := node.named.get("by")) and not all(isinstance(key, tree.Name) for key in by_keys(node)):
+            yield SpecError("by= takes a column, or a list of columns", by.span, "write by=group")
+
+
+def by_keys(node: tree.Call) -> tuple[tree.Node, ...]:
+    by = node.named.get("by")
+    return () if by is None else by.items if isinstance(by, tree.ListOf) and by.items else (by,)

@@ -1,0 +1,77 @@
+"""Random draws from a law, with its truncation and zero inflation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.distributions import Law
+from hdsl.errors import SpecError
+from hdsl.expr import Tape, Var
+
+REJECTION_ROUNDS = 4
+BISECTIONS = 64
+LARGEST = 1e100
+
+
+def draw_from(law: Law, parts: Sequence[Floats], shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Draws given the values of `law.exprs`. Where an argument is missing or outside its domain, NaN."""
+    family = law.family
+    if family.draw is None:
+        raise SpecError(
+            "nothing can be drawn from an improper prior", fix="give it a proper prior, or fix it with --set"
+        )
+    args, extras = list(parts[: len(law.args)]), list(parts[len(law.args) :])
+    lower, upper, zeros = (extras.pop(0) if part else None for part in (law.lower, law.upper, law.zero_inflated))
+    invalid = np.zeros((), bool)
+    for position, domain in enumerate(family.params.values()):
+        low, high = domain.range
+        if (
+            position not in family.whole_vectors
+            and (outside := ~((args[position] >= low) & (args[position] <= high))).any()
+        ):
+            invalid, args[position] = invalid | outside, np.where(outside, 1.0, args[position])
+    with np.errstate(all="ignore"):
+        values = np.asarray(family.draw(rng, shape, *args), dtype=np.float64)
+        if law.truncated:
+            bounds = [np.asarray(-np.inf) if lower is None else lower, np.asarray(np.inf) if upper is None else upper]
+            _redraw_outside(law, values, [np.broadcast_to(part, shape) for part in (*args, *bounds)], rng)
+    if zeros is not None:
+        values[rng.random(shape) < zeros] = 0
+    return np.where(invalid, np.nan, values) if invalid.any() else values
+
+
+def _redraw_outside(law: Law, values: Floats, parts: list[Floats], rng: np.random.Generator) -> None:
+    assert law.family.draw
+    *args, lower, upper = parts
+    for _ in range(REJECTION_ROUNDS):
+        outside = (values < lower) | (values > upper)
+        values[outside] = law.family.draw(rng, (int(outside.sum()),), *(arg[outside] for arg in args))
+    if (outside := (values < lower) | (values > upper)).any():
+        values[outside] = _by_inversion(law, [part[outside] for part in parts], rng)
+
+
+def _by_inversion(law: Law, parts: list[Floats], rng: np.random.Generator) -> Floats:
+    """Bisection on the truncated law's own tail, which works however little mass the bounds keep."""
+    *args, lower, upper = parts
+    variables = tuple(Var(f"arg{position}") for position in range(len(args)))
+    x = Var("x", high=float(np.nanmax(args[0])) if law.family.ends and law.family.discrete else np.inf)
+    plain = Law(law.family, variables)
+    tape = Tape([plain.log_tail(x, above=False), plain.log_tail(x, above=True)])
+    inputs = {variable.name: arg for variable, arg in zip(variables, args, strict=True)}
+    discrete = law.family.discrete
+    low, high = np.maximum(lower - discrete, -LARGEST), np.minimum(upper, LARGEST)
+    (below_low, above_low), (below_high, above_high) = tape(inputs | {"x": low}), tape(inputs | {"x": high})
+    below_high, above_high = np.where(high < LARGEST, below_high, 0), np.where(high < LARGEST, above_high, -np.inf)
+    below_low, above_low = np.where(low > -LARGEST, below_low, -np.inf), np.where(low > -LARGEST, above_low, 0)
+    share, in_left_tail = rng.random(len(low)), below_high < above_low
+    ends = np.where(in_left_tail, [below_low, below_high], [above_low, above_high])
+    target = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
+    low, high = np.arcsinh(low), np.arcsinh(high)  # halving this scale finds any magnitude quickly
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        below, above = tape(inputs | {"x": np.floor(np.sinh(middle)) if discrete else np.sinh(middle)})
+        too_low = np.where(in_left_tail, below < target, above > target)
+        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
+    found: Floats = np.clip(np.round(np.sinh(high)) if discrete else np.sinh(high), lower, upper)
+    return found

@@ -1,0 +1,6 @@
+"""Text to syntax tree, and back."""
+
+from hdsl.syntax.parser import parse_question, parse_spec
+from hdsl.syntax.unparse import unparse
+
+__all__ = ["parse_question", "parse_spec", "unparse"]

@@ -1,0 +1,93 @@
+"""Turn a syntax error into a message, recognising the habits that people bring from other languages."""
+
+import re
+
+from lark import UnexpectedInput, UnexpectedToken
+
+from hdsl.errors import Source, Span, SpecError
+
+# Each is tried on the statement that failed, with its strings and comments blanked: (pattern, cause, fix).
+_HABITS = (
+    (r"[“”„‘’«»]", "this is a typographic quote", 'use plain quotes: "..."'),
+    (r"[−–—‐]", "this is a typographic dash, not a minus sign", "type a plain -"),
+    (r"[∼˜～]", "this only looks like a tilde", "type a plain ~"),
+    (r"[×·∗⋅]", "this is not the multiplication sign", "write *"),
+    (r"[≤≥≠]", "this comparison is written with two characters", "write <=, >= or !="),
+    (r"\bfor\s*\(?\s*\w+\s+in\b", "a spec has no loops", "drop the loop and index by a column: y ~ Normal(a[group], sigma)"),
+    (r"\(\s*[\w.+ ]+\|\|?\s*[\w.:/]+\s*\)", "(1|g) is a formula of lme4 or brms",
+     "name the effect and give it a line: y ~ Normal(b0 + a[g], sigma); a[g] ~ Normal(0, tau)"),
+    (r"<-", "definitions are written with =", "write = in place of <-"),
+    (r"(?<=\))\s*[TI]\s*[(\[]", "truncation is an argument", "write, for example, Normal(0, 1, lower=0)"),
+    (r"[{}]", "a spec has no blocks", "remove the braces, and write one statement per line"),
+    (r"//|/\*", "comments start with #", "write # here"),
+    (r"&&?", "there is no & operator", "write 'and'"),
+    (r"\|\|?", "there is no | operator", "write 'or'"),
+    (r"!(?!=)", "there is no ! operator", "write 'not'"),
+    (r"%in%", "there is no %in% operator", 'write x in ["a", "b"]'),
+    (r"^\s*data\s+[\w./]+\.\w+", "the file's name needs quotes", 'write data "table.csv"'),
+    (r"\bwhere\b[^=<>!]*=(?!=)", "a single = defines a name", "compare with =="),
+)  # fmt: skip
+_INERT = re.compile(r'"(\\"|[^"\n])*"|\'[^\'\n]*\'|`[^`\n]+`|#[^\n]*')
+_OPERANDS = ("NAME", "QUOTED_NAME", "NUMBER", "LPAR")
+
+
+def explain(source: Source, text: str, failure: UnexpectedInput) -> tuple[SpecError, int, int]:
+    """The error, and the stretch of text to skip so that parsing can go on."""
+    bare = _INERT.sub(lambda found: " " * len(found[0]) if found[0][0] == "#" else "_" * len(found[0]), text)
+    token = failure.token if isinstance(failure, UnexpectedToken) else None
+    at_end = token is not None and token.type == "$END"
+    at = max(0, len(bare.rstrip()) - 1) if at_end else failure.pos_in_stream or 0
+    start, unclosed = _statement_start(bare, at)
+    end = _statement_end(bare, at, len(unclosed))
+    for pattern, cause, fix in _HABITS:
+        if found := re.search(pattern, bare[start:end]):
+            return SpecError(cause, Span(source, start + found.start(), start + found.end()), fix), start, end
+    here = Span(source, at, at + (len(token) if token and not at_end else 1))
+    if unclosed and (
+        at_end or token in ("~", ";") or (token and "\n" in bare[unclosed[-1] : at] and token.type in _OPERANDS)
+    ):
+        here = Span(source, unclosed[-1], unclosed[-1] + 1)
+        cause, fix = f"this {here.text} is never closed", "add the closing bracket"
+        end = (bare + "\n").index("\n", unclosed[-1])
+    elif token is None and here.text in "\"'`":
+        cause, fix = "this quote is never closed", "close it on the same line"
+    elif token is None:
+        cause, fix = (
+            f"the character {here.text!r} has no meaning here",
+            "remove it, or put the column's name in `backticks`",
+        )
+    elif at_end or token.type == "_END":
+        cause, fix = "this is incomplete", "a statement is 'name ~ Distribution(...)' or 'name = expression'"
+    elif token.type == "COMPARE":
+        cause, fix = "comparisons cannot be chained", "write (a < x) and (x < b)"
+    elif token.type in _OPERANDS:
+        cause, fix = f"'{token}' follows with no operator", "write * to multiply; put a name with spaces in `backticks`"
+    else:
+        cause, fix = f"'{token}' cannot stand here", "check the brackets, commas and operators before it"
+    return SpecError(cause, here, fix), start, max(end, start + 1)
+
+
+def _statement_start(bare: str, at: int) -> tuple[int, list[int]]:
+    """Where the statement around a position starts, and the brackets that are open at that position."""
+    start = 0
+    unclosed: list[int] = []
+    for position, character in enumerate(bare[:at]):
+        if character in "([":
+            unclosed.append(position)
+        elif character in ")]" and unclosed:
+            unclosed.pop()
+        elif character in "\n;" and not unclosed and not bare[start:position].rstrip().endswith(tuple("+-*/^~=,<>")):
+            start = position + 1
+    return start, unclosed
+
+
+def _statement_end(bare: str, at: int, depth: int) -> int:
+    """The end of the line, or of a later one if the open brackets close before another statement begins."""
+    line_end = (bare + "\n").index("\n", at)
+    for position in range(at, len(bare)):
+        depth += (bare[position] in "([") - (bare[position] in ")]")
+        if bare[position] == "~" and position > line_end:
+            break
+        if bare[position] == "\n" and depth <= 0:
+            return position
+    return line_end if depth > 0 else len(bare)

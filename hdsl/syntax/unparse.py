@@ -1,0 +1,58 @@
+"""Print a syntax tree as text that parses to the same tree."""
+
+import re
+
+from hdsl.expr.printer import ATOM, COMPARE, SUM, Code, Printer
+from hdsl.syntax import tree
+
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
+_PRINTER = Printer()
+
+
+def unparse(node: tree.Node) -> str:
+    match node:
+        case tree.DataLine():
+            clauses = [f"by {_joined(node.by)}"] if node.by else []
+            clauses += [f"where {unparse(node.where)}"] if node.where else []
+            clauses += ["exact"] if node.exact else []
+            clauses += [f"missing [{', '.join(map(_quoted, node.missing))}]"] if node.missing is not None else []
+            return " ".join(["data", _quoted(node.path), *clauses])
+        case tree.StochasticLine():
+            return f"{'new ' * node.new}{_joined(node.left)} ~ {unparse(node.right)}"
+        case tree.DefinitionLine():
+            return f"{unparse(node.left)} = {unparse(node.right)}"
+    return _code(node).text
+
+
+def spelled(name: str) -> str:
+    """A name as a spec must write it."""
+    return name if _PLAIN_NAME.fullmatch(name) and name != "not" else f"`{name}`"
+
+
+def _quoted(text: str) -> str:
+    return f"'{text}'" if "\\" in text and "'" not in text else '"' + text.replace('"', '\\"') + '"'
+
+
+def _joined(nodes: tuple[tree.Node, ...]) -> str:
+    return ", ".join(map(unparse, nodes))
+
+
+def _code(node: tree.Node) -> Code:
+    match node:
+        case tree.Number():
+            return Code(node.text)
+        case tree.String():
+            return Code(_quoted(node.text))
+        case tree.Name():
+            return Code(spelled(node.text))
+        case tree.ListOf():
+            return Code(f"[{_joined(node.items)}]")
+        case tree.Subscript():
+            return Code(f"{_code(node.base).at_least(ATOM)}[{_joined(node.indices)}]")
+        case tree.Call():
+            named = [f"{unparse(name)}={unparse(value)}" for name, value in node.keywords]
+            return Code(f"{unparse(node.function)}({', '.join([*map(unparse, node.args), *named])})")
+        case tree.Operation(operator="in"):
+            return Code(" in ".join(_code(operand).at_least(SUM) for operand in node.operands), COMPARE)
+    assert isinstance(node, tree.Operation)
+    return _PRINTER.combine(node.operator, *map(_code, node.operands))
