@@ -15,6 +15,7 @@ from hdsl.tables.spelling import as_number, clean_label, text_of
 type Rows = Ints | slice
 type Coded = tuple[Ints, list[str]]
 EVERY_ROW = slice(None)
+_COMMA = re.compile("[,，]")
 
 
 class Cells(ABC):
@@ -42,14 +43,13 @@ class Cells(ABC):
         """Which cells have no value, or are one of the words."""
         return self._spread([clean_label(text) in words for text in self.coded[1]], True)
 
-    def matching(self, pattern: str) -> Bools:
-        """Which cells are text that holds the pattern."""
-        search = re.compile(pattern).search
-        return self._spread([search(text) is not None for text in self.coded[1]], False)
+    def matching(self, pattern: re.Pattern[str]) -> Bools:
+        """Which cells hold the pattern, which must be one that no plain number holds."""
+        return self._spread([pattern.search(text) is not None for text in self.coded[1]], False)
 
     @cached_property
     def has_comma(self) -> bool:
-        return bool(self.matching("[,，]").any())
+        return bool(self.matching(_COMMA).any())
 
     def _spread(self, per_text: list[bool] | list[float], otherwise: float) -> Array:
         return np.array([*per_text, otherwise])[self.coded[0]]
@@ -91,7 +91,7 @@ class NumberCells(Cells):
     def among(self, words: tuple[str, ...]) -> Bools:
         return np.isnan(self.reading("."))
 
-    def matching(self, pattern: str) -> Bools:
+    def matching(self, pattern: re.Pattern[str]) -> Bools:
         return np.zeros(len(self.values), dtype=bool)
 
     def _read(self, mark: str) -> Floats:

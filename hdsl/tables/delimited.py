@@ -57,8 +57,7 @@ def text_sheet(data: bytes, name: str, wanted: Collection[str], options: ReadOpt
     start = sum(map(len, islice(io.BytesIO(data), header_end)))
     if not _quotes_are_regular(data, start, head.separator):
         data, start = b"\n" * header_end + _requoted(data[start:], head.separator, name, header_end), header_end
-    lines, widths = _measure(data, start, head.separator)
-    lines += header_end
+    lines, widths = _measure(data, start, head.separator, header_end + 1)
     fields = max(width, min(int(widths.max(initial=0)), width + _MOST_EXTRA_FIELDS))
     body = pl.scan_csv(
         data,
@@ -143,18 +142,22 @@ def _requoted(body: bytes, separator: str, name: str, lines_above: int) -> bytes
     return written.getvalue().encode()
 
 
-def _measure(data: bytes, start: int, separator: str) -> tuple[Ints, Ints]:
-    """The line, from 1, on which each row after `start` begins, and its number of fields."""
+def _measure(data: bytes, start: int, separator: str, first_line: int) -> tuple[Ints, Ints]:
+    """The line on which each row after `start` begins, and its number of fields."""
     others = bytes(set(range(256)) - {_QUOTE, _NEWLINE, ord(separator)})
     skeleton = data.translate(None, others)[len(data[:start].translate(None, others)) :]
     if len(data) > start and not data.endswith(b"\n"):
         skeleton += b"\n"
-    marks = np.frombuffer(skeleton, dtype=np.uint8)
     lines = None
     if _QUOTE in skeleton:
+        marks = np.frombuffer(skeleton, dtype=np.uint8)
         is_quote = marks == _QUOTE
         outside = ~(np.logical_xor.accumulate(is_quote) | is_quote)
-        last_lines = np.flatnonzero(outside[marks == _NEWLINE]) + 1
-        lines, marks = np.concatenate([[0], last_lines[:-1]]) + 1, marks[outside]
-    ends = np.flatnonzero(marks == _NEWLINE)
-    return np.arange(1, len(ends) + 1) if lines is None else lines, np.diff(ends, prepend=-1)
+        last_lines = np.flatnonzero(outside[marks == _NEWLINE])
+        lines, skeleton = np.concatenate([[0], last_lines[:-1] + 1]) + first_line, marks[outside].tobytes()
+    first_row = skeleton[: skeleton.find(b"\n") + 1]
+    if first_row and skeleton == first_row * (count := len(skeleton) // len(first_row)):
+        widths = np.broadcast_to(len(first_row), count)
+    else:
+        widths = np.diff(np.flatnonzero(np.frombuffer(skeleton, dtype=np.uint8) == _NEWLINE), prepend=-1)
+    return np.arange(first_line, first_line + len(widths)) if lines is None else lines, widths

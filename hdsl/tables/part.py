@@ -95,6 +95,6 @@ class Part:
         elif is_number(text.strip("%$€£¥")) and not infinite:
             fix = "write the column as bare numbers, in the unit that the model expects"
         elif len(rows) == 1 and rows[0] == 0 and self.lines is not None:
-            fix = f"delete the row if it holds units; otherwise {fix}"
+            fix = f"{fix}; if the row holds units, delete it"
         cause = f"'{shown}' in column '{column}' is not a {'finite ' if infinite else ''}number{others}"
         return DataError(cause, self.place(rows[0]), fix)

@@ -1,5 +1,7 @@
 """Cells held by Polars, so that a long column never becomes Python strings."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -26,8 +28,8 @@ class SeriesCells(Cells):
             cell = cell.str.normalize("NFC")
         return self._select(cell.is_in(words).fill_null(True)).to_numpy()
 
-    def matching(self, pattern: str) -> Bools:
-        return self._select(pl.col("cell").str.contains(pattern).fill_null(False)).to_numpy()
+    def matching(self, pattern: re.Pattern[str]) -> Bools:
+        return self._select(pl.col("cell").str.contains(pattern.pattern).fill_null(False)).to_numpy()
 
     def _select(self, expression: pl.Expr) -> pl.Series:
         return self.series.to_frame().lazy().select(expression).collect().to_series()

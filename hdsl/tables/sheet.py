@@ -12,7 +12,8 @@ from hdsl.tables.cells import Cells
 from hdsl.tables.decimals import Convention, mark_shown
 from hdsl.tables.layout import Record, filled_cells, is_note
 from hdsl.tables.loaded import Loaded, wanted_positions
-from hdsl.tables.series import SeriesCells
+from hdsl.tables.options import DEFAULT_MISSING
+from hdsl.tables.scanned import scan
 from hdsl.tables.spelling import SPACES, clean_label, is_number
 from hdsl.tables.totals import names_total
 
@@ -54,13 +55,15 @@ def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
     header = sheet.header
     if not len(sheet.lines):
         return Loaded(header, 0, {})
-    positions = wanted_positions(header, wanted)
-    frame = sheet.body.select(pl.nth(positions or [0])).collect()
-    if frame.height != len(sheet.lines):
+    below = sheet.head[sheet.header_at + 1 :]
+    positions = wanted_positions(header, wanted) or [0]
+    height, scanned = scan(sheet.body, {at: _looks_numeric(below, at) for at in positions})
+    if height != len(sheet.lines):
         raise DataError("cannot tell where the rows end", name, "check the quotes, or save the file again as CSV")
-    blank, repeated = _blank_and_repeated(sheet, frame.to_series(), header[(positions or [0])[0]])
+    blank, repeated = _blank_and_repeated(sheet, scanned[positions[0]], header[positions[0]])
     is_data = ~(blank | repeated)
-    last_rows = np.flatnonzero(is_data)[-_FOOT_ROWS:]
+    foot_start = max(0, int(np.count_nonzero(is_data)) - _FOOT_ROWS)
+    last_rows = np.flatnonzero(is_data[foot_start:])[-_FOOT_ROWS:] + foot_start
     foot = sheet.records(last_rows)
     footnotes = last_rows[len(foot) - _count_footnotes(foot, last_rows, blank, len(header)) :]
     is_data[footnotes] = False
@@ -70,15 +73,14 @@ def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
         is_data[inside] |= blank[inside]
     _check_widths(sheet, is_data, name)
 
-    sample = [*sheet.head[sheet.header_at + 1 :], *foot[: len(foot) - len(footnotes)]]
+    sample = [*below, *foot[: len(foot) - len(footnotes)]]
     by_column = [{record[at] for record in sample if at < len(record)} for at in range(len(header))]
-    series = dict(zip(positions, frame, strict=False))
     if extra := _witnesses(by_column, sample, positions):
-        series.update(zip(extra, sheet.body.select(pl.nth(extra)).collect(), strict=True))
+        scanned |= scan(sheet.body, dict.fromkeys(extra, False))[1]
     lines = sheet.lines
+    columns: dict[int, Cells] = dict(scanned)
     if not is_data.all():
-        series, lines = {at: column.filter(is_data) for at, column in series.items()}, lines[is_data]
-    columns: dict[int, Cells] = {at: SeriesCells(column) for at, column in series.items()}
+        columns, lines = {at: cells.only(is_data) for at, cells in scanned.items()}, lines[is_data]
 
     notes = list(sheet.notes)
     if titles := sum(bool(filled_cells(record)) for record in sheet.head[: sheet.header_at]):
@@ -87,6 +89,12 @@ def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
         if len(rows):
             notes.append(f"{name}:{sheet.lines[rows[0]]}: skipped {_lines(len(rows))} {what}")
     return Loaded(header, len(lines), columns, lines, Convention(sheet.usual_mark, mark_shown(by_column)), notes)
+
+
+def _looks_numeric(sample: Sequence[Record], at: int) -> bool:
+    """Whether a column is likelier to be used as numbers: it starts with one, and is not a short list of codes."""
+    texts = [record[at] for record in sample if at < len(record) and record[at] not in DEFAULT_MISSING]
+    return bool(texts) and is_number(texts[0]) and len(set(texts)) > len(texts) // 2
 
 
 def _lines(count: int) -> str:
@@ -101,10 +109,10 @@ def _witnesses(by_column: list[set[str]], sample: list[Record], loaded: list[int
     return sorted(set(found).difference(loaded))
 
 
-def _blank_and_repeated(sheet: Sheet, column: pl.Series, title: str) -> tuple[Bools, Bools]:
+def _blank_and_repeated(sheet: Sheet, column: Cells, title: str) -> tuple[Bools, Bools]:
     """Which rows are empty, and which repeat the header. One column rules out most rows, so few are read whole."""
-    blank, repeated = np.zeros((2, len(column)), dtype=bool)
-    if len(rows := np.flatnonzero(SeriesCells(column).among(("", title)))):
+    blank, repeated = np.zeros((2, len(sheet.lines)), dtype=bool)
+    if len(rows := np.flatnonzero(column.among(("", title)))):
         cells = [pl.nth(at).fill_null("").str.strip_chars(SPACES) for at in range(len(sheet.body.collect_schema()))]
         same = (cell.str.normalize("NFC") == title for cell, title in zip(cells, sheet.header, strict=False))
         flags = sheet.whole_rows(rows).select(

@@ -12,12 +12,13 @@ from hdsl.tables.part import Part
 from hdsl.tables.spelling import clean_label, is_number
 
 # Sought in every row, so it is kept cheap. The wider list is tried only on the first row and the last few.
-_TOTAL_ANYWHERE = r"(?i)\b(?:sub)?totals?\b"
+_TOTAL_ANYWHERE = re.compile(r"(?i)\b(?:sub)?totals?\b")
 _TOTAL_NAME = re.compile(
     r"(?i)\W*(?:(?:grand |sub-?)?totals?|sum|summe|somme|suma|summa|totaal|totale|totalt|(?:ins)?gesamt\w*"
-    r"|razem|итого|всего|合計|合计|总计|總計|합계|all|overall|combined|average|mean)\W*"
+    r"|razem|итого|всего|合計|合计|总计|總計|합계|all|overall|combined|average|mean|all (?-i:[a-z]+))\W*"
 )
-_TOTAL_WORD = re.compile(rf"{_TOTAL_ANYWHERE}|^\W*(?:all|sum of)\s")
+_TOTAL_WORD = re.compile(rf"{_TOTAL_ANYWHERE.pattern}|^\W*(?:all|sum of)\s")
+_NEVER_A_GROUP = re.compile(r"(?i)\b(?:grand |sub-?)total")
 _LAST_ROWS = 3
 _ROUNDING = 1e-3
 
@@ -45,16 +46,16 @@ def find_totals(part: Part, witnesses: list[Cells]) -> Totals:
     if len(named) == part.size:
         return Totals({})
     rows = np.array(list(named))
-    columns = [pair for name in part.columns if (pair := _split(part, name, rows))]
+    columns = _split_all(part, rows)
     # Subtotals and a grand total together count every row twice.
     sums = [_is_sum(own.sum(), rest) or (len(own) > 1 and _is_sum(own.sum() / 2, rest)) for own, rest in columns]
-    if any(sums) or (part.options.totals == "drop" and len(named) == 1):
-        evidence = sum(int(np.count_nonzero(rest)) for _, rest in columns)
-        return Totals(named, certain=len(named) == 1 and all(sums) and evidence >= 3)
     lone = {row: name for row, name in named.items() if _stands_apart(row, name, named, part.size)}
-    if len(lone) == 1 < len(named) and len(named) > _LAST_ROWS:
-        columns = [pair for name in part.columns if (pair := _split(part, name, np.array(list(lone))))]
-    return Totals(lone if lone and (1 < len(lone) == len(named) or _may_summarise(columns)) else {})
+    if any(sums):
+        evidence = sum(int(np.count_nonzero(rest)) for _, rest in columns)
+        return Totals(named, certain=len(named) == len(lone) == 1 and all(sums) and evidence >= 3)
+    if any(map(_NEVER_A_GROUP.search, named.values())) or _summarise_blocks(named, columns):
+        return Totals(named)
+    return Totals({row: name for row, name in lone.items() if _may_summarise(name, _split_all(part, np.array([row])))})
 
 
 def refuse_suspects(part: Part, rows: Rows) -> None:
@@ -96,7 +97,7 @@ def _stands_apart(row: int, name: str, named: dict[int, str], size: int) -> bool
 
 def _unnamed_total(part: Part, texts: list[Cells]) -> Totals:
     """A last row that is the sum of the others in every column, under no name or under one such as a country's."""
-    last, matched, names = part.size - 1, 0, []
+    last, matched = part.size - 1, 0
     if part.size < 4:
         return Totals({})
     numeric = [name for name, cells in part.columns.items() if is_number(cells.text(last))]
@@ -110,6 +111,10 @@ def _unnamed_total(part: Part, texts: list[Cells]) -> Totals:
             return Totals({})
         matched += 1
     return Totals({last: next(filter(None, names), "")} if matched else {}, certain=blank and matched > 1)
+
+
+def _split_all(part: Part, rows: Ints) -> list[tuple[Floats, Floats]]:
+    return [pair for column in part.columns if (pair := _split(part, column, rows))]
 
 
 def _split(part: Part, column: str, rows: Ints) -> tuple[Floats, Floats] | None:
@@ -134,12 +139,26 @@ def _is_sum(total: float, rest: Floats, rounding: float = _ROUNDING) -> bool:
     return bool(gap == 0 or (rest % 1).any())
 
 
-def _may_summarise(columns: list[tuple[Floats, Floats]]) -> bool:
-    """Whether a named row could be a sum that takes in hidden rows, or a weighted mean."""
-    if not columns:
+def _summarise_blocks(named: dict[int, str], columns: list[tuple[Floats, Floats]]) -> bool:
+    """Whether, in some column, every named row is the sum of the rows since the last one, or lies amid them."""
+    ends = np.array(list(named)) - np.arange(len(named))
+    starts = np.concatenate([[0], ends[:-1]])
+    if (ends - starts < 2).any():
+        return False
+    repeated = len(named) > 1 and all(map(_TOTAL_NAME.fullmatch, set(named.values())))
+    for own, rest in columns:
+        if len(own) == len(named) and len(rest) >= ends[-1]:
+            sums, least, most = (how.reduceat(rest[: ends[-1]], starts) for how in (np.add, np.minimum, np.maximum))
+            if (own.all() and np.allclose(own, sums)) or (repeated and ((least < own) & (own < most)).all()):
+                return True
+    return False
+
+
+def _may_summarise(name: str, columns: list[tuple[Floats, Floats]]) -> bool:
+    """Whether a row could be a sum that takes in hidden rows or, if its name says no more than that, a mean."""
+    if any(own[0] > rest.max() and own[0] >= 0.75 * rest.sum() > 0 for own, rest in columns):
         return True
-    if any(own.max() > rest.max() and own.max() >= 0.75 * rest.sum() for own, rest in columns):
-        return True
-    counts = sum(not (own % 1).any() and not (rest % 1).any() for own, rest in columns)
-    central = all(abs(own[-1] - rest.mean()) <= rest.std() for own, rest in columns)
-    return central and counts < 2
+    if not _TOTAL_NAME.fullmatch(name):
+        return False
+    counts = sum(not own[0] % 1 and not (rest % 1).any() for own, rest in columns)
+    return counts < 2 and all(abs(own[0] - rest.mean()) <= rest.std() for own, rest in columns)

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from hdsl.errors import DataError
 from hdsl.tables import ReadOptions, check_distinct, labels_of_numbers, read_table, sorted_labels
 from hdsl.tables.cells import CodedCells
+from hdsl.tables.scanned import scan
 from hdsl.tables.series import SeriesCells
 
 
@@ -106,3 +107,19 @@ def test_long_identifiers_stay_distinct():
     names = ("9007199254740992", "9007199254740993")
     check_distinct(names, "id", "here")
     assert read_table({"id": np.array([int(name) for name in names])}, ["id"]).labels("id").names == names
+
+
+@pytest.mark.parametrize("numeric", [True, False])
+def test_the_form_in_which_a_column_is_scanned_changes_nothing(numeric):
+    texts = ["1.50", "007", " 2", "", "NA", "1,5", "inf", "-999", "Total", "1e3", "dropped", "1.50"]
+    kept = np.array([text != "dropped" for text in texts])
+    cells = scan(pl.LazyFrame({"cell": texts}), {0: numeric})[1][0].only(kept)
+    texts.remove("dropped")
+    plain = CodedCells.of(texts)
+    codes, distinct = cells.coded
+    assert [distinct[code] for code in codes] == [cells.text(row) for row in range(len(texts))] == texts
+    assert sorted(distinct) == sorted(set(texts))
+    for mark in ".,":
+        assert_array_equal(*(np.nan_to_num(each.reading(mark), nan=-1, posinf=-1) for each in (cells, plain)))
+    for words in ("", "NA"), ("-999", "2"):
+        assert_array_equal(cells.among(words), plain.among(words))
