@@ -59,5 +59,7 @@ def is_note(record: Record, width: int, after_blank: bool) -> bool:
         return len(record) != width or not any(map(is_number, cells)) or after_blank
     if width == 1:
         return False
+    if len(record) == 1:  # straight below the data, a word or two may be a row that was cut short
+        return after_blank or len(cells[0].split()) > 3
     prose = after_blank and " " in cells[0].strip()
-    return len(record) == 1 or (prose and (len(cells) == 1 or (len(record) != width and not is_number(cells[1]))))
+    return prose and (len(cells) == 1 or (len(record) != width and not is_number(cells[1])))

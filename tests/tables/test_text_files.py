@@ -60,6 +60,7 @@ def test_forms_of_one_table(read, text, line):
         ("g,y\n,\n\n", ["rows"]),
         ("g,y\na,1\nb,1,500\nc,2\n", ["data.csv:3", "3 fields", "500"]),
         ("g,y,x\na,1,2\nb,1\nc,2,3\n", ["data.csv:3", "2 fields"]),
+        ("g,y\na,1\nb", ["data.csv:3", "1 field"]),
         ("g,y\n1,a,1\n2,b,2\n", ["data.csv:2", "3 fields"]),
         ("y\n1,5\n2,5\n", ["data.csv:2", "--decimal comma"]),
         ('g,y\na,1\n"b,2\nc,3\n', ["data.csv:3", "quote"]),
