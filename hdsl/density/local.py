@@ -1,0 +1,40 @@
+"""The part of a log density that belongs to each element of an unknown, where the elements do not interact."""
+
+import numpy as np
+
+from hdsl.expr import Expr, Index, Reduce, Take, sum_by, sum_of, total, walk
+from hdsl.ir import Program, Unknown
+
+
+def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
+    """Whether each element of the term reads just one element of the unknown, and through which index."""
+    paths: dict[Expr, Index | None] = {}
+    for node in walk([term], lambda node: unknown.name in node.vars):
+        if unknown.name not in node.vars:
+            continue
+        found = [paths[child] for child in node.children if child in paths] or [None]
+        first = found[0]
+        same = all(p is first or (p and first and np.array_equal(p.values, first.values)) for p in found)
+        if isinstance(node, Reduce) or not same or (isinstance(node, Take) and node.dim is None):
+            return False, None
+        if isinstance(node, Take):
+            first = (
+                Index(node.index.name, first.values[node.index.values], node.dim, first.into) if first else node.index
+            )
+        paths[node] = first
+    return True, paths[term]
+
+
+def local_log_density(program: Program, unknown: Unknown) -> Expr | None:
+    """For each element, the terms that depend on it, its own law included. None if a term reads several elements."""
+    terms = [unknown.law.log_density(unknown.var)]
+    for statement in program.readers(unknown.name):
+        term = statement.log_density()
+        if unknown.dim is None:
+            terms.append(total(term, statement.dim))
+            continue
+        is_local, index = _path(term, unknown)
+        if not is_local:
+            return None
+        terms.append(sum_by(term, index) if index else term)
+    return sum_of(terms)

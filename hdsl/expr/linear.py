@@ -1,0 +1,114 @@
+"""Read an expression as a linear combination, or as a product of an unknown part and a known part."""
+
+from collections.abc import Set
+
+from hdsl.expr.build import ONE, ZERO, call, sum_by, take
+from hdsl.expr.nodes import Apply, Expr, Reduce, Take, Var, walk
+
+type Form = dict[Expr, Expr]  # atom -> coefficient; the atom ONE carries what is left over
+
+
+class NotLinearError(Exception):
+    """The expression is not linear in these unknowns."""
+
+    def __init__(self, names: Set[str]) -> None:
+        self.names = frozenset(names)
+
+
+def variable_of(atom: Expr) -> Var | None:
+    """The unknown that an atom is, or indexes."""
+    source = atom.source if isinstance(atom, Take) else atom
+    return source if isinstance(source, Var) else None
+
+
+def combined(a: Form, b: Form) -> Form:
+    return a | {atom: a.get(atom, ZERO) + coefficient for atom, coefficient in b.items()}
+
+
+def scaled(form: Form, factor: Expr) -> Form:
+    return {atom: factor * coefficient for atom, coefficient in form.items()}
+
+
+def linear_form(expr: Expr, names: Set[str]) -> Form:
+    """The expression as a sum of coefficients times atoms, where no coefficient holds a named unknown.
+
+    The named unknowns appear as atoms of their own. Other unknowns are kept in atoms too where that leaves the
+    coefficients known, since known coefficients can be summed once and for all.
+    """
+    forms: dict[Expr, Form] = {}
+    for node in walk([expr], lambda node: node.vars):
+        if not node.vars:
+            forms[node] = {ONE: node}
+        elif (form := _opened(node, [forms[child] for child in node.children], names)) is not None:
+            forms[node] = form
+        elif isinstance(node, Var) or node.vars.isdisjoint(names):
+            forms[node] = {node: ONE}
+        else:
+            raise NotLinearError(_culprits(node, names))
+    return forms[expr]
+
+
+def _opened(node: Expr, forms: list[Form], names: Set[str]) -> Form | None:
+    if isinstance(node, Take):
+        return {take(atom, node.index): take(coefficient, node.index) for atom, coefficient in forms[0].items()}
+    if isinstance(node, Reduce) and node.how == "sum" and not any(atom.dim for atom in forms[0]):
+        return {atom: sum_by(coefficient, node.index, node.source.dim) for atom, coefficient in forms[0].items()}
+    if not isinstance(node, Apply):
+        return None
+    first, last = node.children[0], node.children[-1]
+
+    def is_coefficient(part: Expr, other: Expr) -> bool:
+        return not part.vars or (part.vars.isdisjoint(names) and not other.vars.isdisjoint(names))
+
+    match node.function:
+        case "add":
+            return combined(*forms)
+        case "sub":
+            return combined(forms[0], scaled(forms[1], -ONE))
+        case "neg":
+            return scaled(forms[0], -ONE)
+        case "mul" if is_coefficient(first, last):
+            return scaled(forms[1], first)
+        case "mul" | "div" if is_coefficient(last, first):
+            return {atom: call(node.function, coefficient, last) for atom, coefficient in forms[0].items()}
+        case "if_else" if not first.vars:
+            return combined(scaled(forms[1], call("ne", first, 0)), scaled(forms[2], call("eq", first, 0)))
+    return None
+
+
+def _culprits(node: Expr, names: Set[str]) -> Set[str]:
+    """The unknowns to give up on. A product becomes linear without one side: the one with fewer elements."""
+    if isinstance(node, Apply) and node.function in ("mul", "div"):
+        sides = [[v for v in walk([child]) if isinstance(v, Var) and v.name in names] for child in node.children]
+        smaller = min(sides, key=lambda side: sum(v.dim.size if v.dim else 1 for v in side))
+        return {variable.name for variable in (smaller if node.function == "mul" else sides[1])}
+    return node.vars & names
+
+
+def factorise(expr: Expr) -> tuple[Expr, Expr]:
+    """An unknown part and a known part, whose product is the expression."""
+    if not expr.vars:
+        return ONE, expr
+    if isinstance(expr, Take):
+        unknown, known = factorise(expr.source)
+        return take(unknown, expr.index), take(known, expr.index)
+    if isinstance(expr, Apply) and expr.function in ("mul", "div", "square"):
+        unknowns, knowns = zip(*map(factorise, expr.children), strict=True)
+        return call(expr.function, *unknowns), call(expr.function, *knowns)
+    if isinstance(expr, Apply) and expr.function == "neg":
+        unknown, known = factorise(expr.children[0])
+        return unknown, -known
+    return expr, ONE
+
+
+def summands(expr: Expr) -> list[Expr]:
+    """Terms that add up to the expression."""
+    found, pending = [], [(expr, False)]
+    while pending:
+        node, negated = pending.pop()
+        if isinstance(node, Apply) and node.function in ("add", "sub", "neg"):
+            pending.append((node.children[-1], negated != (node.function != "add")))
+            pending += [(child, negated) for child in node.children[:-1]]
+        elif node is not ZERO:
+            found.append(-node if negated else node)
+    return found

@@ -1,0 +1,19 @@
+"""The rewrites: a program to a plan that is quicker to sample and has the same posterior."""
+
+from hdsl.ir import Capabilities, Plan, Program
+from hdsl.passes.conjugate import collapse_conjugates
+from hdsl.passes.indicators import sum_out_indicators
+from hdsl.passes.normals import collapse_normals
+from hdsl.passes.parameterise import parameterise
+from hdsl.passes.pool import pool_rows, pool_terms
+
+# Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
+# parameterising comes last because it hides each effect's law inside a factor.
+PASSES = (sum_out_indicators, collapse_conjugates, collapse_normals, pool_rows, pool_terms, parameterise)
+
+
+def rewrite(program: Program, capabilities: Capabilities) -> Plan:
+    plan = Plan(program)
+    for rewrite_pass in PASSES:
+        plan = plan.then(rewrite_pass(plan.program, capabilities))
+    return plan

@@ -1,0 +1,111 @@
+"""Integrate out Beta and Gamma effects, to be redrawn exactly afterwards.
+
+Each observation that reads the effect x must contribute x^hits (1 - x)^rest for a Beta, or x^hits exp(-rest x) for a
+Gamma. The conditional law of x then adds the sums of `hits` and `rest` to its two arguments.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from hdsl.distributions import Family, Law
+from hdsl.distributions.continuous import BETA, EXPONENTIAL, GAMMA
+from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
+from hdsl.distributions.maths import lgamma, log, log1p, log_choose, log_rising, xlogy
+from hdsl.expr import ONE, ZERO, Expr, Take, fold, range_of, sum_by, sum_of, total
+from hdsl.expr.linear import NotLinearError, linear_form, variable_of
+from hdsl.ir import Capabilities, Factor, Observation, Plan, Program, Unknown, shown
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    atom: Expr  # the effect, as the rows index it
+    hits: Expr
+    rest: Expr
+    other: Expr  # the terms of the log density that do not hold the effect
+
+
+def _multiple(expr: Expr, effect: Unknown) -> tuple[Expr, Expr] | None:
+    """The atom and the factor, if the expression is the effect times something else."""
+    try:
+        (atom, factor), *others = linear_form(expr, {effect.name}).items()
+    except NotLinearError:
+        return None
+    one_each = atom.dim is not None or effect.dim is None
+    return (atom, factor) if not others and one_each and variable_of(atom) is effect.var else None
+
+
+def _trials(rows: Observation, effect: Unknown) -> _Evidence | None:
+    n, p = rows.law.args if rows.law.family is BINOMIAL else (ONE, *rows.law.args)
+    found = _multiple(p, effect)
+    if not found or found[1] is not ONE or n.vars:
+        return None
+    return _Evidence(found[0], rows.value, n - rows.value, log_choose(n, rows.value))
+
+
+def _events(rows: Observation, effect: Unknown) -> _Evidence | None:
+    found = _multiple(rows.law.args[0], effect)
+    if not found or range_of(found[1]).low < 0:
+        return None
+    (atom, factor), y = found, rows.value
+    if rows.law.family is POISSON:
+        return _Evidence(atom, y, factor, xlogy(y, factor) - lgamma(y + 1))
+    return _Evidence(atom, ONE, factor * y, log(factor))
+
+
+def _beta_marginal(a: Expr, b: Expr, hits: Expr, rest: Expr) -> Expr:
+    return log_rising(a, hits) + log_rising(b, rest) - log_rising(a + b, fold(hits + rest, "trials"))
+
+
+def _gamma_marginal(a: Expr, b: Expr, hits: Expr, rest: Expr) -> Expr:
+    return log_rising(a, hits) - hits * log(b + rest) - a * log1p(rest / b)
+
+
+_PAIRS: dict[Family, tuple[tuple[Family, ...], Callable[..., _Evidence | None], Callable[..., Expr]]] = {
+    BETA: ((BINOMIAL, BERNOULLI), _trials, _beta_marginal),
+    GAMMA: ((POISSON, EXPONENTIAL), _events, _gamma_marginal),
+}
+
+
+def collapse_conjugates(program: Program, capabilities: Capabilities) -> Plan:
+    plan = Plan(program)
+    for effect in reversed(program.unknowns) if capabilities.collapse_rates else ():
+        if effect.law.family in _PAIRS:
+            outcome = _collapse(plan.program, effect)
+            if isinstance(outcome, Plan):
+                plan = plan.then(outcome)
+            elif effect.dim:
+                plan = replace(plan, declined=(*plan.declined, f"kept {shown(effect.name)}: {outcome}"))
+    return plan
+
+
+def _collapse(program: Program, effect: Unknown) -> Plan | str:
+    """The plan, or the reason to decline."""
+    likelihoods, read, marginal = _PAIRS[effect.law.family]
+    if not effect.law.plain:
+        return "it is truncated"
+    readers, hits, rest, others = program.readers(effect.name), [], [], []
+    for rows in readers:
+        if not isinstance(rows, Observation):
+            return f"it shapes {shown(rows.name)}, which is not an observed line"
+        if rows.censored or not rows.law.plain:
+            return f"{rows.name} is censored, truncated or zero-inflated"
+        if rows.law.family not in likelihoods or not (evidence := read(rows, effect)):
+            return f"it does not enter {rows.name} in a conjugate way"
+        for sums, part in ((hits, evidence.hits), (rest, evidence.rest)):
+            index = evidence.atom.index if isinstance(evidence.atom, Take) else None
+            sums.append(sum_by(part, index) if index else part if effect.dim else total(part, rows.dim))
+        others.append(Factor(rows.name, evidence.other, rows.dim))
+        pair = f"{effect.law.family.name}-{rows.law.family.name}"
+    if not readers:
+        return "nothing reads it"
+    name, (a, b) = shown(effect.name), effect.law.args
+    hit_sum, rest_sum = fold(sum_of(hits), f"{name}_hits"), fold(sum_of(rest), f"{name}_rest")
+    factors = [Factor(name, marginal(a, b, hit_sum, rest_sum), effect.dim), *(f for f in others if f.term is not ZERO)]
+    collapsed = Program(
+        tuple(unknown for unknown in program.unknowns if unknown is not effect),
+        tuple(rows for rows in program.observations if effect.name not in rows.vars),
+        (*program.factors, *factors),
+        program.names,
+    )
+    redraw = replace(effect, law=Law(effect.law.family, (a + hit_sum, b + rest_sum)))
+    return Plan(collapsed, (redraw,), (f"collapsed {name} ({pair}), to be redrawn exactly",))

@@ -1,0 +1,196 @@
+"""Sample each effect centred, non-centred or in between, by how much data it has.
+
+On its link scale, let an effect's law have centre m and spread t, and let the data give it precision w about the
+estimate e. Its conditional sd is then about s = t / sqrt(1 + w t^2), and we sample z, where
+
+    effect = m + s^2 w (e - m) + s z.
+
+That is non-centred where w t^2 is small and centred where it is large, level by level and for every t, so there is
+no funnel at either end. Where an intercept can absorb the effects' mean, the data say nothing about that mean: it
+is non-centred on its own, and the intercept is sampled with the mean added. Any w and e give the same posterior.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from graphlib import TopologicalSorter
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.density import Density, approximate
+from hdsl.density.normal_block import normal_block
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.distributions.maths import exp, log, softplus, sqrt
+from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, total
+from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.information import Information, measure
+
+RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
+POOR = 0.25  # and below which Gibbs samplers do better without conjugacy than with the funnel
+
+# For each link: to it, back from it, and the log of the slope on the way back.
+_LINKS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
+    "identity": (lambda x: x, lambda u: u, lambda u: ZERO),
+    "log": (log, exp, lambda u: u),
+    "logit": (partial(call, "logit"), partial(call, "inv_logit"), lambda u: u - 2 * softplus(u)),
+}
+
+
+def _is_effect(unknown: Unknown, capabilities: Capabilities) -> bool:
+    """Whether its spread is unknown too, which is what makes a funnel."""
+    family, law = unknown.law.family, unknown.law
+    if family.standard is None or family.discrete or not law.plain or unknown.ordered:
+        return False
+    spread = family.standard(*law.args)[1]
+    return bool(spread.vars) and (family.location is not None or (capabilities.gradients and unknown.dim is not None))
+
+
+def parameterise(program: Program, capabilities: Capabilities) -> Plan:
+    plan = Plan(program)
+    pending = [unknown.name for unknown in program.unknowns if _is_effect(unknown, capabilities)]
+    if not pending or (capabilities.crossed_normals and _is_normal_linear(program)):
+        return plan
+    density = Density(program)
+    rough = approximate(density, np.random.default_rng(0))
+    at = density.constrain(rough.centre[None])
+    steps = {name: rough.scale[part] for name, part in density.slices.items()}
+    while pending:
+        # Children go first, so that a parent is judged by what reaches it through them; then the larger effect.
+        effects = [unknown for unknown in plan.program.unknowns if unknown.name in pending]
+        parents = {name for effect in effects for name in effect.vars}
+        effect = max((effect for effect in effects if effect.name not in parents), key=lambda effect: effect.size)
+        pending.remove(effect.name)
+        step = _Effect(plan.program, effect, at, steps[effect.name]).rewritten(capabilities)
+        for name in (done.name for done in step.recovery if done.name in pending):
+            pending[pending.index(name)] = suffixed(name, "total")
+            steps[suffixed(name, "total")] = steps[name]
+        plan = plan.then(step)
+    return plan
+
+
+def _is_normal_linear(program: Program) -> bool:
+    block = {unknown.name for unknown in normal_block(program)[0]}
+    return all(unknown.name in block or not (unknown.dim or unknown.var.discrete) for unknown in program.unknowns)
+
+
+class _Effect:
+    """One effect and its evidence. `at` is the rough fit, and gains a value for each unknown that is introduced."""
+
+    def __init__(self, program: Program, effect: Unknown, at: dict[str, Floats], step: Floats) -> None:
+        family = effect.law.family
+        assert family.standard
+        self.program, self.effect, self.at = program, effect, at
+        self.name = shown(effect.name.partition("_`total")[0])
+        to_link, self.from_link, self.log_slope = _LINKS[family.link]
+        self.centre, self.spread = family.standard(*effect.law.args)
+        self.z = Var(suffixed(effect.name, "z"), effect.dim)
+        self.linked = at[self.z.name] = np.clip(evaluate(to_link(effect.var), at), -1e300, 1e300)
+        self.evidence: Information = measure(
+            program, effect, self.z, self.from_link(self.z), at, step, self._intercepts()
+        )
+        self.typical = np.broadcast_to(evaluate(self.spread, at), self.linked.shape)[0]
+        self.richness = self.evidence.precision * self.typical**2
+
+    def _intercepts(self) -> list[Unknown]:
+        if self.effect.dim is None or self.effect.law.family.location is None:
+            return []
+        upstream = set(self.effect.vars)
+        for unknown in reversed(self.program.unknowns):
+            upstream |= unknown.vars if unknown.name in upstream else set()
+        return [
+            unknown
+            for unknown in self.program.unknowns
+            if unknown is not self.effect and unknown.name not in upstream and unknown.law.plain and not unknown.ordered
+            and (unknown.law.family.location is not None or (unknown.law.family is FLAT and unknown.dim is None))
+        ]  # fmt: skip
+
+    def _partner(self) -> Unknown | None:
+        """The intercept with the most room, if it has more than the effects' mean needs."""
+
+        def room(unknown: Unknown) -> float:
+            standard = unknown.law.family.standard
+            spread = float(np.mean(evaluate(standard(*unknown.law.args)[1], self.at))) if standard else np.inf
+            return spread / math.sqrt(unknown.size) / abs(self.evidence.partners[unknown.name])
+
+        best = max((u for u in self.program.unknowns if self.evidence.partners.get(u.name)), key=room, default=None)
+        return best if best and room(best) > self.typical.mean() / np.sqrt(self.effect.size) else None
+
+    def rewritten(self, capabilities: Capabilities) -> Plan:
+        share = f"its data have {np.median(self.richness / (1 + self.richness)):.0%} of the say in a typical level"
+        if not capabilities.gradients:
+            if np.median(self.richness) < POOR:
+                return replace(self._non_centred(), notes=(f"non-centred {self.name}, since {share}",))
+            return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
+        partner = self._partner()
+        free_mean = partner is not None or (not self.evidence.sees_mean and self.effect.size > 1)
+        free_mean &= self.effect.law.family.location is not None
+        if self.richness.min() > RICH and not free_mean and not capabilities.compiles:
+            return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
+        note = f"put {self.name} between centred and non-centred, level by level, since {share}"
+        note += f"; its mean is sampled with {shown(partner.name.partition('_`total')[0])}" if partner else ""
+        return replace(self._between(partner, free_mean), notes=(note,))
+
+    def _standard_law(self, scale: Expr) -> Law:
+        law = self.effect.law
+        return Law(law.family, (*law.args[:-2], ZERO, scale))
+
+    def _non_centred(self) -> Plan:
+        self.at[self.z.name] = (self.linked - evaluate(self.centre, self.at)) / self.typical
+        return self._replaced(self._standard_law(ONE), self.centre + self.spread * self.z, log(self.spread), ZERO)
+
+    def _between(self, partner: Unknown | None, free_mean: bool) -> Plan:
+        dim, at, shape = self.effect.dim, self.at, self.effect.size if self.effect.dim else ()
+        w = Data(f"{self.name}_precision", self.evidence.precision.reshape(shape), dim)
+        estimate = Data(f"{self.name}_estimate", self.evidence.estimate.reshape(shape), dim)
+        sd = self.spread / sqrt(1 + w * self.spread**2)
+        shift = sd**2 * w * (estimate - self.centre)
+        deviation, log_jacobian, mean = shift + sd * self.z, log(sd), as_expr(0)
+        at[self.z.name] = (self.linked - evaluate(self.centre + shift, at)) / evaluate(sd, at)
+        if free_mean and dim:
+            stretch = total(self.spread, dim) / total(sd, dim)
+            mean = stretch * total(sd * self.z, dim) / dim.count
+            deviation = deviation + (mean - total(deviation, dim) / dim.count)
+            log_jacobian = log_jacobian + log(stretch) / dim.count
+            at[self.z.name] -= evaluate(total(sd * self.z, dim) / total(sd, dim), at)
+        linked, law = self.centre + deviation, self.effect.law
+        if law.family.location is None:
+            value = self.from_link(linked)
+            density, log_jacobian = law.log_density(value, inside=True), log_jacobian + self.log_slope(linked)
+        else:  # from the deviation itself, which keeps its digits however small the spread is
+            value, density = linked, self._standard_law(self.spread).log_density(deviation, inside=True)
+        plan = self._replaced(Law(FLAT), value, log_jacobian, density + log_jacobian)
+        return plan.then(self._absorbed(plan.program, partner.name, mean)) if partner else plan
+
+    def _replaced(self, law: Law, value: Expr, log_jacobian: Expr, term: Expr) -> Plan:
+        effect, program = self.effect, self.program
+        unknowns = tuple(Unknown(self.z, law) if unknown is effect else unknown for unknown in program.unknowns)
+        factors = (*program.factors, Factor(self.name, term, effect.dim)) if term is not ZERO else program.factors
+        changed = Program(unknowns, program.observations, factors, {**program.names, effect.var: self.name})
+        jacobian = Factor(self.name, log_jacobian, effect.dim)
+        return Plan(
+            _in_order(changed.substitute({effect.name: value})), (Assign(effect.var, value),), log_jacobian=(jacobian,)
+        )
+
+    def _absorbed(self, program: Program, name: str, mean: Expr) -> Plan:
+        """Sample the intercept plus the effects' mean in the intercept's place. It keeps its name's stem and its law."""
+        partner = next(unknown for unknown in program.unknowns if unknown.name == name)
+        offset, location = self.evidence.partners[name] * mean, partner.law.family.location
+        args = tuple(arg + offset if position == location else arg for position, arg in enumerate(partner.law.args))
+        moved = Unknown.of(suffixed(name, "total"), partner.dim, Law(partner.law.family, args))
+        self.at[moved.name] = self.at[name] + self.evidence.partners[name] * np.mean(
+            self.linked - evaluate(self.centre, self.at)
+        )
+        unknowns = tuple(moved if unknown is partner else unknown for unknown in program.unknowns)
+        changed = replace(program, unknowns=unknowns, names={**program.names, partner.var: shown(name)})
+        return Plan(
+            _in_order(changed.substitute({name: moved.var - offset})), (Assign(partner.var, moved.var - offset),)
+        )
+
+
+def _in_order(program: Program) -> Program:
+    by_name = {unknown.name: unknown for unknown in program.unknowns}
+    order = TopologicalSorter({name: sorted(unknown.vars) for name, unknown in by_name.items()}).static_order()
+    return replace(program, unknowns=tuple(by_name[name] for name in order))
