@@ -17,10 +17,12 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def written_whole(path: str | os.PathLike[str]) -> Iterator[Path]:
+def written_whole(path: str | os.PathLike[str], *, make_folder: bool = False) -> Iterator[Path]:
     """Yield a scratch path to write to. It replaces `path` only if the block ends well."""
     target = Path(path).resolve()
     try:
+        if make_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".hdsl-", dir=target.parent) as scratch:
             draft = Path(scratch, target.name)
             yield draft

@@ -23,7 +23,9 @@ _SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_
 
 
 class Lowering:
-    """Subclassed by `Unknowns`, which knows what the names of `~` lines stand for."""
+    """Enough for `where`. Its subclass `Unknowns` also knows what the names of `~` lines stand for."""
+
+    judges_labels = False  # a filter sees every row, since it may be what removes the doubtful ones
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         self.scope, self.frozen = scope, dict(frozen)

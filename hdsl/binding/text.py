@@ -12,7 +12,7 @@ from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, closest
 from hdsl.expr import evaluate
 from hdsl.syntax import tree
-from hdsl.tables import Labels, clean_label, labels_of_numbers, sorted_labels
+from hdsl.tables import Labels, check_distinct, clean_label, labels_of_numbers, sorted_labels
 
 if TYPE_CHECKING:
     from hdsl.binding.lowering import Lowering
@@ -56,7 +56,7 @@ def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
         if node.text in scope.unknowns:
             raise SpecError(f"'{node.text}' is an unknown, so it has no labels", node.span, "use a column here")
         if column := frame.column(node.text):
-            return table.labels(column)
+            return table.labels(column, checked=lowering.judges_labels)
         return labels_of_numbers(table.row_numbers * 1.0) if scope.is_row(node.text) else None
     if isinstance(node, tree.String):
         return Labels(np.zeros(table.size, np.intp), (clean_label(node.text),))
@@ -110,7 +110,11 @@ def matches(lowering: Lowering, node: tree.Operation, frame: Frame) -> Floats | 
     for other in right.items if isinstance(right, tree.ListOf) else [right]:
         if (label := literal_label(lowering, other)) is not None:
             everywhere = [found for f in lowering.scope.frames if (found := labels(lowering, left, f))]
-            find_label(label, tuple(name for found in everywhere for name in found.names), left.span.text, other)
+            known = (*(name for found in everywhere for name in found.names), *frame.table.left_out)
+            find_label(label, known, left.span.text, other)
+            if not frame.table.options.exact:  # else the filter would silently drop the other spelling's rows
+                twins = [name for name in subject.names if name.casefold() == label.casefold()]
+                check_distinct(twins, left.span.text, frame.table.name)
             same |= subject.codes == (subject.names.index(label) if label in subject.names else -2)
         elif (found := labels(lowering, other, frame)) is None:
             return None

@@ -24,6 +24,8 @@ CORRELATION = Domain("strictly between -1 and 1", Range(-1, 1), open=True)
 
 
 class Unknowns(Lowering):
+    judges_labels = True
+
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         super().__init__(scope, frozen)
         self.declared: list[Unknown] = []

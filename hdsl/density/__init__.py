@@ -1,6 +1,7 @@
-"""A program as a function on unconstrained space, with its gradient and a rough approximation of it."""
+"""A program as a function on unconstrained space, with its gradient, its modes and a rough approximation of it."""
 
-from hdsl.density.approximation import Approximation, approximate, starting_points
+from hdsl.density.approximation import Approximation, approximate
+from hdsl.density.modes import Mode, Survey, scattered, starting_points, survey
 from hdsl.density.unconstrained import Density
 
-__all__ = ["Approximation", "Density", "approximate", "starting_points"]
+__all__ = ["Approximation", "Density", "Mode", "Survey", "approximate", "scattered", "starting_points", "survey"]

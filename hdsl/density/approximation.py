@@ -12,7 +12,6 @@ import numpy as np
 from hdsl.arrays import Bools, Floats
 from hdsl.density.unconstrained import Density
 from hdsl.errors import SpecError
-from hdsl.ir import Program
 
 MAX_STEPS = 300
 MEMORY = 8
@@ -117,11 +116,3 @@ def _direction(slope: Floats, inverse: Floats, history: deque[tuple[Floats, Floa
     for (step, change), weight in zip(history, reversed(weights), strict=True):
         direction += step * (weight - np.vdot(change, direction) / np.vdot(step, change))
     return -direction
-
-
-def starting_points(program: Program, chains: int, seed: int) -> tuple[dict[str, Floats], dict[str, Floats]]:
-    """For each unknown: scattered valid values, shaped (chain, size); and its rough sd on unconstrained space."""
-    density, rng = Density(program), np.random.default_rng(seed)
-    rough = approximate(density, rng)
-    starts = density.constrain(rough.points(density, chains, rng, spread=1.5))
-    return starts, {name: rough.scale[part] for name, part in density.slices.items()}

@@ -71,6 +71,7 @@ class Density:
         (self.expr,) = stabilise([substitute(program.log_density() + sum_of(jacobians), self.values)])
         self._value = Tape([self.expr])
         self.cost = self._value.cost  # array elements computed for one point
+        self.calls = len(self._value)  # and NumPy calls, for any number of points
 
     @cached_property
     def slopes(self) -> list[Expr]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
@@ -100,6 +101,7 @@ class Program:
     observations: tuple[Observation, ...] = ()
     factors: tuple[Factor, ...] = ()
     names: Mapping[Expr, str] = field(default_factory=dict)  # what the spec calls some of the expressions
+    memo: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)  # costly facts about it
 
     @property
     def statements(self) -> tuple[Unknown | Observation | Factor, ...]:

@@ -1,0 +1,130 @@
+"""The general sampler: Hamiltonian Monte Carlo for many walkers in step, so that one NumPy call serves them all.
+
+The rewrites and a learnt metric leave a posterior that is close to standard Normal, so a jittered path of about a
+quarter turn does as well as NUTS would, and needs no branching. Walkers share their warm-up, which keeps it short.
+Each chain that is reported is several walkers' draws laid end to end.
+"""
+
+import math
+
+import numpy as np
+
+from hdsl.arrays import Bools, Floats
+from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.density import Density, Survey, scattered
+
+from .jumps import Jumps
+from .metric import Metric
+
+DIVERGENCE = 1000.0  # an error in energy above this
+ACCEPTANCE = (0.8, 0.93, 0.98)  # aimed for, at each level of caution
+WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up; the metric is learnt after all but the last
+MAX_LEAPS = 256
+MAX_WALKERS = 32
+CALL_COST = 400  # a NumPy call takes about as long as computing this many elements
+
+
+class Hamiltonian(Sampler):
+    efficiency = 0.36
+
+    def __init__(self, found: Survey, settings: Settings) -> None:
+        self.settings, self.rng = settings, np.random.default_rng(settings.seed)
+        whole, program = found.density, found.density.program
+        discrete = [unknown for unknown in program.unknowns if unknown.var.discrete]
+        self.density = Density(program, [unknown.name for unknown in discrete]) if discrete else whole
+        # More walkers share the cost of each call, but each needs its own warm-up.
+        walkers = min(MAX_WALKERS, 4 * math.sqrt(CALL_COST * whole.calls / whole.cost))
+        self.per_chain = max(1, round(walkers / settings.chains))
+        starts = scattered(found, self.per_chain * settings.chains, self.rng)
+        smooth = np.concatenate([np.full(unknown.size, not unknown.var.discrete) for unknown in whole.unknowns])
+        self.points, values = starts[:, smooth], whole.constrain(starts)
+        self.held = {unknown.name: values[unknown.name] for unknown in discrete}
+        self.jumps = [Jumps(self.density, unknown, self.held[unknown.name]) for unknown in discrete]
+        self.metric = Metric.diagonal(found.modes[0].scale[smooth])
+        self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
+        self.step, self.duration = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
+        self.history: list[tuple[Floats, dict[str, Floats], Bools]] = []
+        self._warm_up((120 if settings.warmup is None else settings.warmup) * 2**settings.caution)
+
+    def _transition(self) -> tuple[Floats, Bools]:
+        """Move every walker once. Returns each one's chance of acceptance, and whether it diverged."""
+        rng, metric, count = self.rng, self.metric, len(self.points)
+        for jump in self.jumps:
+            self.held = self.held | {jump.unknown.name: jump.update(self.points, self.held, rng)}
+        if self.jumps:
+            self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
+        leaps = min(MAX_LEAPS, max(1, int(self.duration / self.step * rng.uniform(0.7, 1.3) + rng.random())))
+        # Now and then a much shorter step, which is what gets a walker out of a narrow place.
+        steps = (self.step * rng.uniform(0.8, 1.2, count) * np.where(rng.random(count) < 0.04, 0.25, 1))[:, None]
+        momenta = rng.standard_normal(self.points.shape)
+        with np.errstate(all="ignore"):
+            energy = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - self.heights
+            momenta += 0.5 * steps * metric.force(self.slopes)
+            points = self.points + steps * metric.velocity(momenta)
+            for _ in range(leaps - 1):
+                momenta += steps * metric.force(self.density.gradient(points, self.held))
+                points += steps * metric.velocity(momenta)
+            heights, slopes = self.density.with_gradient(points, self.held)
+            momenta += 0.5 * steps * metric.force(slopes)
+            error = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - heights - energy
+            diverged = ~(error < DIVERGENCE)
+            chances = np.where(diverged, 0, np.exp(np.minimum(0, -error)))
+        accepted = rng.random(count) < chances
+        self.points = np.where(accepted[:, None], points, self.points)
+        self.slopes = np.where(accepted[:, None], slopes, self.slopes)
+        self.heights = np.where(accepted, heights, self.heights)
+        return chances, diverged
+
+    def _warm_up(self, length: int) -> None:
+        target, done = ACCEPTANCE[self.settings.caution], 0
+        for window, share in enumerate(WINDOWS):
+            points, slopes, log_steps, moved = [], [], [], np.zeros(len(self.points))
+            for iteration in range(round(share * length)):
+                chances, diverged = self._transition()
+                # A divergence counts for more than a rejection: one in a thousand already spoils the run.
+                miss = (chances.mean() - target) / math.sqrt(1 - target) - min(1.0, 8 * diverged.mean())
+                self.step = min(1.2, self.step * math.exp(miss * 0.7 / math.sqrt(1 + iteration)))
+                points.append(self.points)
+                slopes.append(self.slopes)
+                log_steps.append(math.log(self.step))
+                moved += chances
+                done += 1
+                self.settings.progress("warming up", done / length)
+            if len(points) < 4:
+                continue
+            self.step = math.exp(np.mean(log_steps[len(log_steps) // 2 :]))
+            if window < len(WINDOWS) - 1 and self.density.size:
+                lively = moved >= 0.2 * np.median(moved)
+                settled = slice(len(points) // 4, None)
+                self._learn(*(np.array(part[settled])[:, lively] for part in (points, slopes)))
+                self._replace(~lively)
+
+    def _learn(self, points: Floats, slopes: Floats) -> None:
+        points, slopes = (part.reshape(-1, self.density.size) for part in (points, slopes))
+        self.metric = self.metric.learnt(points, slopes)
+        sds = np.sort(self.metric.whitened(points - points.mean(axis=0)).std(axis=0))
+        # Among many unknowns the largest sd is mostly noise, so discount what chance alone would give.
+        chance = 1 + math.sqrt(math.log(len(sds)) / len(points))
+        self.duration = math.pi / 2 * min(10.0, max(1.0, float(sds[-1]) / chance))
+
+    def _replace(self, stuck: Bools) -> None:
+        """During warm-up only, restart walkers that are not moving from ones that are."""
+        source = np.arange(len(stuck))
+        source[stuck] = self.rng.choice(source[~stuck], stuck.sum())
+        self.points, self.slopes, self.heights = self.points[source], self.slopes[source], self.heights[source]
+        self.held = {name: values[source] for name, values in self.held.items()}
+
+    def draw(self, count: int) -> Draws:
+        length = math.ceil(count / self.per_chain)
+        while len(self.history) < length:
+            diverged = self._transition()[1]
+            self.history.append((self.points, self.held, diverged))
+            self.settings.progress("sampling", len(self.history) / length)
+
+        def by_chain(states: list[Floats] | list[Bools]) -> np.ndarray:
+            stacked = np.stack(states, axis=1)
+            return stacked.reshape(self.settings.chains, self.per_chain * length, *stacked.shape[2:])[:, :count]
+
+        held = {name: by_chain([state[1][name] for state in self.history]) for name in self.held}
+        values = self.density.constrain(by_chain([state[0] for state in self.history]), held)
+        return Draws(values, by_chain([state[2] for state in self.history]), "Hamiltonian Monte Carlo")

@@ -1,0 +1,64 @@
+"""A linear map under which the posterior looks standard Normal: a scale for each unknown, and a few directions.
+
+It is learnt from draws and gradients together. For a Normal posterior the geometric mean of the draws' covariance
+and the inverse of the gradients' is the true covariance, even from few draws that have not mixed. nutpie adapts
+in the same way.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.arrays import Floats
+
+MAX_SPAN = 48  # draws that span the search for directions, when the unknowns outnumber them
+STANDS_OUT = 2.0  # a direction is kept if its variance is off by this factor
+
+
+@dataclass(frozen=True)
+class Metric:
+    scale: Floats
+    directions: Floats  # (size, rank), orthonormal
+    stretches: Floats  # for each direction, its sd less 1
+
+    @classmethod
+    def diagonal(cls, scale: Floats) -> "Metric":
+        return cls(scale, np.empty((len(scale), 0)), np.empty(0))
+
+    def _mixed(self, rows: Floats, stretches: Floats) -> Floats:
+        return rows + ((rows @ self.directions) * stretches) @ self.directions.T if len(stretches) else rows
+
+    def velocity(self, momenta: Floats) -> Floats:
+        return self._mixed(momenta, self.stretches) * self.scale
+
+    def force(self, gradients: Floats) -> Floats:
+        return self._mixed(gradients * self.scale, self.stretches)
+
+    def whitened(self, points: Floats) -> Floats:
+        return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
+
+    def learnt(self, points: Floats, gradients: Floats) -> "Metric":
+        points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
+        with np.errstate(all="ignore"):
+            scale = np.sqrt(points.std(axis=0) / gradients.std(axis=0))
+        scale = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)
+        points, gradients = points / scale, gradients * scale
+        count, size = points.shape
+        if count >= 4 * size:
+            basis, threshold = np.eye(size), 1.0 if count >= 10 * size else 1.5
+        else:
+            chosen = np.linspace(0, count - 1, min(count, MAX_SPAN)).astype(int)
+            points, gradients, threshold = points[chosen], gradients[chosen], STANDS_OUT
+            basis = np.linalg.qr(np.concatenate([points, gradients]).T)[0]
+        ridge = (1e-5 if count >= 4 * size else 0.05) * np.eye(basis.shape[1])
+        spread, stiffness = (part.T @ part / len(part) + ridge for part in (points @ basis, gradients @ basis))
+        root, inverse_root = _power(stiffness, 0.5), _power(stiffness, -0.5)
+        variances, axes = np.linalg.eigh(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)
+        kept = (variances > 0) & ((variances >= threshold) | (variances <= 1 / threshold))
+        return Metric(scale, basis @ axes[:, kept], np.sqrt(variances[kept]) - 1)
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    powered: Floats = (vectors * np.maximum(values, 1e-12) ** exponent) @ vectors.T
+    return powered

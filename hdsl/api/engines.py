@@ -1,0 +1,100 @@
+"""Run a bound model on one backend, or on several to compare them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hdsl.analysis.agreement import Comparison, compare_runs
+from hdsl.binding import Binding
+from hdsl.codegen import Backend, backend_names, find_backend
+from hdsl.codegen.protocol import Progress
+from hdsl.density.propriety import require_proper
+from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
+from hdsl.ir import Plan, shown
+from hdsl.passes import rewrite
+from hdsl.reporting.progress import progress_bar
+from hdsl.results import Options, Posterior
+from hdsl.results.running import sample
+
+
+def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
+    program = binding.model.program
+    if program.improper:
+        # Probed on the best-behaved form of the model, whichever form is then sampled.
+        require_proper(
+            rewrite(program, find_backend("native").capabilities).program, {u.name for u in program.improper}
+        )
+    plan = rewrite(program, backend.capabilities) if rewritten else Plan(program)
+    require_supported(plan, backend)
+    return plan
+
+
+def require_supported(plan: Plan, backend: Backend) -> None:
+    discrete = [shown(unknown.name) for unknown in plan.program.unknowns if unknown.var.discrete]
+    if discrete and not backend.capabilities.discrete_unknowns:
+        able = [name for name in backend_names() if find_backend(name).capabilities.discrete_unknowns]
+        cause = f"{backend.name} cannot sample the discrete unknown {', '.join(discrete)}"
+        raise UnsupportedError(cause, fix=f"use a backend that can: {', '.join(able)}")
+
+
+def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:
+    backend.engine()
+    plan = plan_for(binding, backend, options.rewrite)
+    try:
+        return sample(binding, plan, backend, options, progress)
+    except UnsupportedError as error:
+        if "native" in str(error):
+            raise
+        raise UnsupportedError(error.problems[0].cause, fix="use --backend native, which runs every model") from error
+
+
+def compare(
+    binding: Binding, backends: Sequence[str | Backend] | None, options: Options, progress: Progress
+) -> Comparison:
+    """Each backend once, and one of them again without rewrites, since engines that share a faulty one would agree."""
+    chosen = list(dict.fromkeys(find_backend(backend) for backend in backends or backend_names()))
+    outcomes: dict[str, Posterior | str] = {}
+
+    def attempt(label: str, backend: Backend, rewritten: bool) -> None:
+        own = replace(options, seed=int(options.rng(2, len(outcomes)).integers(2**31)), rewrite=rewritten)
+        try:
+            outcomes[label] = run(
+                binding, backend, own, lambda activity, share: progress(f"{label}: {activity}", share)
+            )
+        except (UsageError, UnsupportedError, EngineError) as error:
+            kind = (
+                "failed"
+                if isinstance(error, EngineError)
+                else "refused"
+                if isinstance(error, UnsupportedError)
+                else "not run"
+            )
+            outcomes[label] = f"{kind}: {error.problems[0].cause}"
+
+    # Where the rewrites leave nothing to sample, the engines can only be tested without them.
+    exact = options.rewrite and not plan_for(binding, find_backend("native"), True).program.unknowns
+    for position, backend in enumerate(chosen):
+        rewritten = options.rewrite and not (exact and position)
+        attempt(backend.name + ("" if rewritten or not options.rewrite else " as written"), backend, rewritten)
+    finished = [backend for backend in chosen if isinstance(outcomes.get(backend.name), Posterior)]
+    if options.rewrite and not exact and finished:
+        # Gibbs sampling does not mind the funnels that the rewrites remove.
+        plain = min(finished, key=lambda backend: backend.capabilities.gradients)
+        attempt(f"{plain.name} as written", plain, False)
+    return compare_runs(outcomes)
+
+
+def available_backends() -> dict[str, tuple[bool, str]]:
+    """For each backend: whether it can run, and its engine or else how to get it."""
+    found = {}
+    for name in backend_names():
+        try:
+            found[name] = True, find_backend(name).engine()
+        except HdslError as error:
+            found[name] = False, f"{error.problems[0].cause}; {error.problems[0].fix}"
+    return found
+
+
+def install(backend: str, *, progress: bool | Progress = False) -> str:
+    """Fetch what a backend needs and pip cannot supply. Returns what was done."""
+    with progress_bar(progress) as report:
+        return find_backend(backend).install(report)

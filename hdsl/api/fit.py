@@ -1,0 +1,72 @@
+"""A fitted model, and the questions that it answers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hdsl.errors import printable
+from hdsl.reporting.formats import as_text, interval_titles
+from hdsl.results import Posterior, Verdict, labelled, storage
+from hdsl.results.summary import DEFAULT_INTERVAL, summarise
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    posterior: Posterior
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit can be trusted. `verdict` says why not."""
+        return self.posterior.verdict.trusted
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.posterior.verdict
+
+    @property
+    def backend(self) -> str:
+        return self.posterior.run.backend
+
+    @property
+    def engine(self) -> str:
+        return self.posterior.run.engine
+
+    @property
+    def seed(self) -> int:
+        return self.posterior.run.options.seed
+
+    @property
+    def readback(self) -> tuple[str, ...]:
+        return self.posterior.readback
+
+    def __getitem__(self, name: str) -> xr.DataArray:
+        """The draws of an unknown or a derived value, labelled by chain, draw and level."""
+        quantity = self.posterior.draws.quantity(name)
+        (values,) = labelled.dataset([(name, quantity.dim, self.posterior.draws.of(quantity))]).values()
+        return values
+
+    def summary(self, names: str | Sequence[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> Any:
+        """A pandas frame with a row for each value. A mean or sd that may not exist is NaN."""
+        return summarise(self.posterior.draws, interval, [names] if isinstance(names, str) else names).to_pandas()
+
+    def to_arviz(self) -> xr.DataTree:
+        import xarray as xr
+
+        return xr.DataTree.from_dict(labelled.groups(self.posterior))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        storage.save(self.posterior, path)
+
+    def __repr__(self) -> str:
+        table = as_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL))
+        return "\n".join([*map(printable, self.readback), "", table, "", str(self.verdict)])
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    return Fit(storage.load(path))

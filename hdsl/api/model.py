@@ -1,0 +1,158 @@
+"""A spec, and what can be done with it once it meets a table."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from hdsl.analysis.agreement import Comparison
+from hdsl.api import engines
+from hdsl.api.fit import Fit
+from hdsl.binding import Binding, bind, load_tables
+from hdsl.codegen import Backend, find_backend
+from hdsl.codegen.protocol import Progress
+from hdsl.errors import SpecError, UsageError
+from hdsl.files import written_whole
+from hdsl.ir import Plan
+from hdsl.reporting.progress import progress_bar
+from hdsl.results import Options
+from hdsl.semantics import Spec, check_spec
+from hdsl.syntax import parse_spec
+from hdsl.syntax.parser import MAX_CHARACTERS
+from hdsl.tables import ReadOptions, TableSource
+
+
+class Inputs(TypedDict, total=False):
+    """How a spec meets its tables."""
+
+    tables: Mapping[str, TableSource]  # replacements, by the file names in the spec's data lines
+    set: Mapping[str, float]  # overrides of constants
+    encoding: str
+    decimal: str | None
+    sheet: str | None
+    totals: str | None
+
+
+class Sampling(Inputs, total=False):
+    """`Inputs`, and how to sample."""
+
+    seed: int | None
+    chains: int
+    ess: int | None
+    draws: int | None
+    warmup: int | None
+    rewrite: bool
+
+
+def split_options(given: Mapping[str, Any]) -> tuple[Options, Inputs]:
+    for name in given.keys() - Sampling.__optional_keys__:
+        raise UsageError(
+            f"there is no option '{name}'", fix=f"the options are {', '.join(sorted(Sampling.__optional_keys__))}"
+        )
+    inputs: Any = {name: value for name, value in given.items() if name in Inputs.__optional_keys__}
+    return Options(**{name: value for name, value in given.items() if name not in inputs and value is not None}), inputs
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checked spec. In each method, `table` is a path, a frame or a dict of arrays; left out, it is the spec's own."""
+
+    spec: Spec
+    folder: Path = field(default_factory=Path)
+
+    def __repr__(self) -> str:
+        return self.spec.source.text.strip()
+
+    def bind(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> Binding:
+        reading: dict[str, Any] = {name: value for name, value in inputs.items() if name not in ("tables", "set")}
+        constants, options = dict(inputs.get("set") or {}), replace(ReadOptions(), **reading)
+        tables = load_tables(self.spec, self.folder, table, inputs.get("tables") or {}, constants, options)
+        return bind(self.spec, tables, constants)
+
+    def check(
+        self,
+        table: TableSource | None = None,
+        *,
+        backend: str | Backend = "native",
+        rewrite: bool = True,
+        **inputs: Unpack[Inputs],
+    ) -> list[str]:
+        """Check the spec against the data. Returns the read-back, and the rewrites with their reasons."""
+        binding = self.bind(table, **inputs)
+        plan = engines.plan_for(binding, find_backend(backend), rewrite)
+        rewrites = [*(f"Rewrite: {note}" for note in plan.notes), *(f"No rewrite: {note}" for note in plan.declined)]
+        return [
+            *binding.model.readback,
+            *rewrites,
+            f"To sample: {plan.program.size:,} of {binding.model.program.size:,} unknown values",
+        ]
+
+    def fit(
+        self,
+        table: TableSource | None = None,
+        *,
+        backend: str | Backend = "native",
+        progress: bool | Progress = False,
+        **sampling: Unpack[Sampling],
+    ) -> Fit:
+        """Sample the posterior. Check `fit.converged`: a fit that cannot be trusted is returned, not raised."""
+        (options, inputs), chosen = split_options(sampling), find_backend(backend)
+        with progress_bar(progress) as report:
+            return Fit(engines.run(self.bind(table, **inputs), chosen, options, report))
+
+    def compare(
+        self,
+        table: TableSource | None = None,
+        *,
+        backends: Sequence[str | Backend] | None = None,
+        progress: bool | Progress = False,
+        **sampling: Unpack[Sampling],
+    ) -> Comparison:
+        """Fit on every installed backend, or on those named, and say whether the posteriors agree."""
+        options, inputs = split_options(sampling)
+        with progress_bar(progress) as report:
+            return engines.compare(self.bind(table, **inputs), backends, options, report)
+
+    def compile(
+        self,
+        backend: str | Backend,
+        table: TableSource | None = None,
+        *,
+        rewritten: bool = False,
+        out: str | os.PathLike[str] | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> str:
+        """The model as a program of the backend. `out` names a folder for it, its data and a script to run it."""
+        binding, chosen = self.bind(table, **inputs), find_backend(backend)
+        if rewritten:
+            program = engines.plan_for(binding, chosen, True).program
+            if not program.unknowns:
+                raise UsageError(
+                    "the rewrites draw every unknown exactly, so no program is run", fix="leave out --rewritten"
+                )
+            export = chosen.export(program)
+        else:
+            engines.require_supported(Plan(binding.model.program), chosen)
+            export = chosen.export(binding.model.program, binding.model.reported, binding.model.predictions)
+        for name, text in export.files.items() if out else ():
+            with written_whole(Path(out or "", name), make_folder=True) as draft:
+                draft.write_text(text, encoding="utf-8")
+        return export.source
+
+
+def parse(text: str, name: str = "spec") -> Model:
+    """A model from the text of a spec. Its data files are relative to the working folder."""
+    return Model(check_spec(*parse_spec(text, name)))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """A model from a .hm file. Its data files are relative to that file."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", fix="give the path of a .hm file") from error
+    except UnicodeDecodeError as error:
+        raise SpecError("this is not UTF-8 text", str(path), "give a .hm file, saved as UTF-8") from error
+    return replace(parse(text, str(path)), folder=Path(path).parent)

@@ -1,0 +1,57 @@
+"""Arguments in; printed output and an exit status out."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from hdsl.cli import engines, fitting
+from hdsl.errors import HdslError
+
+INTERRUPTED = 130
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *args: object, **kwargs: object) -> None:
+        from importlib.metadata import version
+
+        print(f"hdsl {version('hdsl')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hdsl",
+        description="Bayesian hierarchical models from a .hm spec and a table.",
+        epilog="Exit status: 0 fine; 1 an engine or hdsl failed; 2 the spec, data or call is wrong; 3 not to be trusted.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (fitting, engines):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        status: int = arguments.command(arguments)
+        sys.stdout.flush()
+    except HdslError as error:
+        print(error, file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as with `| head`; this keeps Python's own last flush quiet
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (MemoryError, OSError) as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except Exception:
+        traceback.print_exc()
+        print("error: this is a fault in hdsl, not in your spec or data; please report it", file=sys.stderr)
+        return 1
+    return status

@@ -1,0 +1,75 @@
+"""Climb from many starts at once with Newton's method, on a real Hessian from finite differences.
+
+An optimiser's running estimate of the Hessian can be wrong by orders of magnitude, so it is no basis for a proposal.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hdsl.arrays import Bools, Floats
+
+MAX_ROUNDS = 60
+CURVE = 1e-3  # each difference step is sized to bend the log density by about this much
+LENGTHS = np.array([8, 3, 1.6, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
+SUMMIT = 1e-2  # a predicted gain below this is the top
+SAME_HILL = 1.0  # squared distance, in sds, within which two climbers are one
+
+
+def climb(log_density: Callable[[Floats], Floats], starts: Floats) -> list[tuple[Floats, Floats, float]]:
+    """Each distinct summit: its place, the inverse of its curvature, and its height."""
+    size = starts.shape[1]
+    axes, (rows, columns) = np.eye(size), np.triu_indices(size, 1)
+    forward = np.concatenate([axes, axes[rows] + axes[columns]])
+    stencil = np.concatenate([np.zeros((1, size)), forward, -forward])
+    points, steps = starts, np.full(starts.shape, 0.01)
+    summits: list[tuple[Floats, Floats, float]] = []
+    precisions: list[Floats] = []
+    with np.errstate(all="ignore"):
+        for _ in range(MAX_ROUNDS):
+            around = log_density((points[:, None] + stencil * steps[:, None]).reshape(-1, size)).reshape(
+                len(points), -1
+            )
+            height, ahead, behind = around[:, 0], around[:, 1 : len(forward) + 1], around[:, len(forward) + 1 :]
+            bends = 2 * height[:, None] - ahead - behind
+            usable = np.isfinite(bends).all(axis=1)
+            bends[~usable] = 1
+            slope = np.where(usable[:, None], (ahead - behind)[:, :size] / 2, 0)
+            curvature = bends[:, :size, None] * axes
+            curvature[:, rows, columns] = curvature[:, columns, rows] = (
+                bends[:, size:] - bends[:, rows] - bends[:, columns]
+            ) / 2
+            values, vectors = np.linalg.eigh(curvature)
+            inverse = (vectors / np.maximum(np.abs(values), 1e-6 * CURVE)[:, None]) @ vectors.transpose(0, 2, 1)
+            move = (inverse @ slope[..., None])[..., 0]
+            well_measured = usable & (np.abs(np.log(np.abs(bends[:, :size]) / CURVE)) < 5).all(axis=1)
+            on_top = well_measured & ((move * slope).sum(axis=1) < SUMMIT)
+            climbing = np.isfinite(height) & ~on_top
+            for at in np.flatnonzero(on_top & (values[:, 0] > 0)):
+                if not _near(points[at : at + 1], summits, precisions)[0]:
+                    outer = np.outer(steps[at], steps[at])
+                    summits.append((points[at] + move[at] * steps[at], inverse[at] * outer, float(height[at])))
+                    precisions.append(curvature[at] / outer)
+            climbing &= ~_near(points, summits, precisions)
+            if not climbing.any():
+                break
+            points, move, height = points[climbing], (move * steps)[climbing], height[climbing]
+            # Far from the top, rounding in a huge log density would swamp the usual bend.
+            wanted = np.maximum(CURVE, 1e-9 * np.abs(height))[:, None]
+            steps = steps[climbing] * np.clip(np.sqrt(wanted / np.abs(bends[climbing, :size])), 0.03, 10)
+            trials = points[:, None] + LENGTHS[:, None] * move[:, None]
+            heights = log_density(trials.reshape(-1, size)).reshape(len(points), -1)
+            better = heights.max(axis=1) > height
+            points = np.where(better[:, None], trials[np.arange(len(points)), heights.argmax(axis=1)], points)
+            stalled = ~better & well_measured[climbing]
+            points, steps = points[~stalled], steps[~stalled]
+            if not len(points):
+                break
+    return summits
+
+
+def _near(points: Floats, summits: list[tuple[Floats, Floats, float]], precisions: list[Floats]) -> Bools:
+    near = np.zeros(len(points), bool)
+    for (place, _, _), precision in zip(summits, precisions, strict=True):
+        near |= (((points - place) @ precision) * (points - place)).sum(axis=1) < SAME_HILL
+    return near

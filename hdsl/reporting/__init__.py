@@ -1,0 +1,1 @@
+"""Answers as text, CSV, JSON, figures and pages."""

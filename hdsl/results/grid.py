@@ -1,0 +1,46 @@
+"""A small table of results, which needs no data-frame library until one is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Array
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Columns of equal length. A withheld or undefined number is NaN."""
+
+    columns: Mapping[str, Sequence[Any] | Array]
+    keyed: bool = True  # the first column names the rows
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def rows(self, positions: Sequence[int] | Array) -> "Grid":
+        return Grid(
+            {
+                name: np.asarray(cells, dtype=getattr(cells, "dtype", object))[positions]
+                for name, cells in self.columns.items()
+            },
+            self.keyed,
+        )
+
+    def to_pandas(self) -> Any:
+        import pandas as pd
+
+        frame = pd.DataFrame(dict(self.columns))
+        return frame.set_index(frame.columns[0]) if self.keyed else frame
+
+    @staticmethod
+    def stacked(grids: Sequence["Grid"]) -> "Grid":
+        """Grids with the same columns, one below another."""
+        columns = {
+            name: np.concatenate([grid.columns[name] for grid in grids])
+            if isinstance(first, np.ndarray)
+            else [cell for grid in grids for cell in grid.columns[name]]
+            for name, first in grids[0].columns.items()
+        }
+        return Grid(columns, grids[0].keyed)

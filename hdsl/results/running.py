@@ -1,0 +1,84 @@
+"""Run a plan on a backend until the draws are enough, or a budget ends."""
+
+import math
+import time
+from contextlib import closing
+
+from hdsl.binding import Binding
+from hdsl.codegen import Backend, Draws, Sampler, Settings
+from hdsl.codegen.protocol import Progress
+from hdsl.density import survey
+from hdsl.errors import UsageError
+from hdsl.ir import Plan
+from hdsl.results.options import Options
+from hdsl.results.posterior import ModelDraws, Posterior, Run
+from hdsl.results.verdict import DIVERGENT_LIMIT, R_HAT_LIMIT, Verdict, divergent_share, judge
+from hdsl.simulation import run_forward
+
+MAX_VALUES = 500_000_000  # of all draws of all unknowns: 4 GB
+MAX_CAUTION = 2
+HOPELESS = 20  # stop early if the ESS would take this many times the budget
+
+
+class _NothingToSample(Sampler):
+    efficiency = 0.6
+    max_draws = 10**7
+
+    def draw(self, count: int) -> Draws:
+        return Draws({}, method="not needed, since every unknown was drawn exactly")
+
+
+def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, progress: Progress) -> Posterior:
+    started, engine = time.perf_counter(), backend.engine()
+    model = binding.model
+    width = model.program.size + sum(q.dim.size for q in model.reported if q.dim and q.expr.children)
+    affordable = MAX_VALUES // (options.chains * width)
+    if affordable < (least := options.draws or math.ceil(options.required_ess / options.chains)):
+        cause = f"{options.chains} x {least:,} draws of {width:,} values would take more than the limit of {MAX_VALUES * 8e-9:g} GB"
+        raise UsageError(cause, fix="ask for fewer draws or a lower ESS, or report fewer derived values")
+    for caution in range(MAX_CAUTION + 1):
+        seed = int(options.rng(0, caution).integers(2**31))
+        settings = Settings(options.chains, seed, options.warmup, options.required_ess, caution, progress)
+        progress("preparing", None)
+        with closing(backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()) as sampler:
+            budget = min(sampler.max_draws * max(1, options.required_ess // 2000), affordable)
+            count = options.draws or min(
+                budget, max(100, math.ceil(options.required_ess / sampler.efficiency / options.chains))
+            )
+            while True:
+                raw = sampler.draw(count)
+                # Any divergence earns one retry. A second is only for a run that would not be trusted.
+                if retry := caution < MAX_CAUTION and divergent_share(raw) > caution * DIVERGENT_LIMIT:
+                    break
+                progress("checking", None)
+                draws, verdict = _recovered(binding, plan, raw, options, count)
+                wanted = _more(count, verdict, options.required_ess)
+                if (
+                    options.draws
+                    or wanted == count
+                    or count >= budget
+                    or (wanted > HOPELESS * budget and count > budget / 10)
+                ):
+                    break
+                count = min(budget, wanted, 8 * count)
+        if not retry:
+            break
+    method = (raw.method or "its own sampler") + (", with safer settings after divergences" if caution else "")
+    run = Run(backend.name, engine, method, options, plan.notes, time.perf_counter() - started)
+    return Posterior(draws, run, verdict, raw.divergent)
+
+
+def _recovered(binding: Binding, plan: Plan, raw: Draws, options: Options, count: int) -> tuple[ModelDraws, Verdict]:
+    model, shape = binding.model, (options.chains, count)
+    values = run_forward((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1))
+    draws = ModelDraws(binding, {u.name: values[u.name] for u in (*model.program.unknowns, *model.predictions)}, shape)
+    unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
+    found = survey(plan.program) if plan.program.unknowns else None
+    return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, found)
+
+
+def _more(count: int, verdict: Verdict, ess: int) -> int:
+    """How many draws each chain seems to need. The same count means that more would not help."""
+    if verdict.least_ess >= ess and verdict.worst_r_hat < R_HAT_LIMIT:
+        return count
+    return math.ceil(count * max(1.25, 1.15 * ess / max(verdict.least_ess, 1)))

@@ -1,0 +1,112 @@
+"""Whether a run can be trusted, and if not, why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.codegen import Draws
+from hdsl.density import Survey
+from hdsl.diagnostics import Mixing
+from hdsl.ir import Program, Quantity, shown
+
+R_HAT_LIMIT = 1.01
+DIVERGENT_LIMIT = 0.001
+MODE_SHARE = 0.01  # a mode with less of the mass than this may go unvisited
+CROSSINGS = 10  # between two modes, in every chain
+
+
+@dataclass(frozen=True)
+class Verdict:
+    least_ess: float
+    worst_r_hat: float
+    divergences: int
+    doubts: tuple[str, ...] = ()  # each is a reason not to trust the fit
+    notes: tuple[str, ...] = ()
+
+    @property
+    def trusted(self) -> bool:
+        return not self.doubts
+
+    def __str__(self) -> str:
+        if self.doubts:
+            return "\n".join(["NOT TO BE TRUSTED:", *(f"  {line}" for line in (*self.doubts, *self.notes))])
+        diverged = (
+            f"; {self.divergences} divergence{'s' * (self.divergences > 1)}, too few to matter"
+            if self.divergences
+            else ""
+        )
+        head = f"Converged: every ESS is at least {self.least_ess:,.0f} and every R-hat at most {self.worst_r_hat:.3f}{diverged}."
+        return "\n".join([head, *(f"  {note}" for note in self.notes)])
+
+
+def element_name(quantity: Quantity, element: int) -> str:
+    return f"{quantity.name}[{quantity.dim.labels[element]}]" if quantity.dim else quantity.name
+
+
+def divergent_share(draws: Draws) -> float:
+    return 0.0 if draws.divergent is None else float(draws.divergent.mean())
+
+
+def judge(
+    program: Program,
+    draws: Draws,
+    unknowns: Sequence[Quantity],
+    mixings: Mapping[str, Mixing],
+    ess: int,
+    found: Survey | None,
+) -> Verdict:
+    """A constant, such as a reference level, has no ESS and counts for nothing. A sampled unknown must move."""
+    doubts, notes = list(draws.doubts), list(draws.notes)
+    least, least_name = _extreme(unknowns, {n: -np.fmin(m.ess_bulk, m.ess_tail) for n, m in mixings.items()}, -np.inf)
+    worst, worst_name = _extreme(unknowns, {name: mixing.r_hat for name, mixing in mixings.items()}, 1.0)
+    if -least < ess:
+        doubts.append(
+            f"{least_name} has an ESS of {-least:,.0f}, below {ess:,}; ask for more draws, or try another backend"
+        )
+    if worst >= R_HAT_LIMIT:
+        doubts.append(f"the chains disagree on {worst_name}: R-hat is {worst:.3f}, not below {R_HAT_LIMIT}")
+    for unknown in program.unknowns:
+        values = draws.values[unknown.name]
+        low, high = values.min(axis=1), values.max(axis=1)
+        if not np.isfinite(high - low).all():
+            doubts.append(f"some draws of {shown(unknown.name)} are not finite; give it a tighter prior")
+        elif not unknown.var.discrete and (low == high).any():
+            doubts.append(f"a chain never moved in {shown(unknown.name)}")
+    divergences = 0 if draws.divergent is None else int(draws.divergent.sum())
+    if divergent_share(draws) > DIVERGENT_LIMIT:
+        share = f"{divergent_share(draws):.1%}"
+        doubts.append(
+            f"{divergences:,} draws ({share}) diverged, even with safer settings; try tighter priors on the scales"
+        )
+    for description, mixed in _modes(found, draws) if found else ():
+        (notes if mixed else doubts).append(
+            f"{description}, and the chains {'move' if mixed else 'do not move'} between them"
+        )
+    return Verdict(-least, worst, divergences, tuple(doubts), tuple(notes))
+
+
+def _extreme(quantities: Sequence[Quantity], scores: Mapping[str, Floats], default: float) -> tuple[float, str]:
+    found = (default, "")
+    for quantity in quantities:
+        score = np.nan_to_num(scores[quantity.name], nan=-np.inf, posinf=np.inf)
+        if score.max() > found[0]:
+            found = (float(score.max()), element_name(quantity, int(score.argmax())))
+    return found
+
+
+def _modes(found: Survey, draws: Draws) -> Iterator[tuple[str, bool]]:
+    """Each further mode, named by the unknown that best tells it from the first, and whether the chains cross over."""
+    first, density = found.modes[0], found.density
+    for mode in found.modes[1:]:
+        if mode.log_mass - first.log_mass < np.log(MODE_SHARE):
+            continue
+        position = int((np.abs(mode.centre - first.centre) / (mode.scale + first.scale)).argmax())
+        name, part = next((name, part) for name, part in density.slices.items() if part.start <= position < part.stop)
+        one, between, other = density.constrain(np.linspace(first.centre, mode.centre, 3))[name][
+            :, position - part.start
+        ]
+        crossings = np.diff(draws.values[name][..., position - part.start] > between, axis=1).sum(axis=1)
+        mixed = crossings.min() >= 2 and crossings.mean() >= CROSSINGS
+        yield f"there are separate modes, with {shown(name)} near {one:.3g} and near {other:.3g}", bool(mixed)
