@@ -95,7 +95,8 @@ class Independence(Sampler):
         if grow and len(self.seen) > 1 and 2 * len(self.mixture.shares) <= MAX_COMPONENTS:
             self.mixture = self.mixture.split()
         rounds = 2 if len(self.mixture.shares) == 1 else 6
-        self.mixture = self.mixture.refitted(*map(np.concatenate, zip(*self.seen, strict=True)), rounds=rounds)
+        points, weights = map(np.concatenate, zip(*self.seen, strict=True))
+        self.mixture = self.mixture.refitted(points, weights, rounds)
 
     def draw(self, count: int) -> Draws:
         while self.general is None and self.kept.shape[1] < count:

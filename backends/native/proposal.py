@@ -25,7 +25,8 @@ class Mixture:
         )
         noise = rng.standard_normal((count, self.centres.shape[1])) * stretch[:, None]
         candidates = self.centres[:, None] + noise @ self.roots.transpose(0, 2, 1)
-        return candidates[components, np.arange(count)]
+        chosen: Floats = candidates[components, np.arange(count)]
+        return chosen
 
     def _parts(self, columns: Floats) -> tuple[Floats, Floats]:
         """For each component and point: the squared distance, and the log of the share over the volume."""

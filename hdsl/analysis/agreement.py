@@ -7,6 +7,7 @@ the Monte Carlo error of that share. All comparisons share one false-alarm budge
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -49,7 +50,7 @@ class Comparison:
 
     def __str__(self) -> str:
         if self.verdict == "agree":
-            return f"Verdict: agree. The largest gap is {self.largest:.1f} Monte Carlo errors; the limit is {self.limit:.1f}."
+            return f"Verdict: agree. Gaps reach {self.largest:.1f} Monte Carlo errors; the limit is {self.limit:.1f}."
         if self.verdict == "inconclusive":
             return "Verdict: inconclusive. Fewer than two engines gave a run that can be trusted."
         return "\n".join(["Verdict: disagree.", *(f"  {difference}" for difference in self.differences[:10])])
@@ -73,7 +74,7 @@ def compare_runs(outcomes: Mapping[str, Posterior | str]) -> Comparison:
     limit = float(-ndtri(FALSE_ALARMS / (2 * max(1, tests))))
     differences = tuple(sorted((gap for gap in gaps if gap.errors > limit), key=lambda gap: -gap.errors))
     engines = {finished[name].run.engine for name in trusted}
-    runs = {
+    runs: dict[str, Any] = {
         "run": list(outcomes),
         "engine": [finished[name].run.engine if name in finished else "" for name in outcomes],
         "seconds": np.array([finished[name].run.seconds if name in finished else np.nan for name in outcomes]),

@@ -56,7 +56,7 @@ def split_options(given: Mapping[str, Any]) -> tuple[Options, Inputs]:
 
 @dataclass(frozen=True)
 class Model:
-    """A checked spec. In each method, `table` is a path, a frame or a dict of arrays; left out, it is the spec's own."""
+    """A checked spec. A `table` is a path, a frame or a dict of arrays; left out, it is the spec's own."""
 
     spec: Spec
     folder: Path = field(default_factory=Path)

@@ -15,7 +15,7 @@ from hdsl.binding.sources import Tables
 from hdsl.binding.unknowns import Unknowns
 from hdsl.errors import HdslError, SpecError, raise_together
 from hdsl.expr import Data, Dim, Expr, Index, Take, evaluate, take, transform, walk
-from hdsl.ir import BoundModel, Program, Quantity, Response
+from hdsl.ir import BoundModel, Factor, Program, Quantity, Response
 from hdsl.semantics import Spec, check_expression
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
@@ -105,7 +105,7 @@ def _derived(lowering: Unknowns, name: tree.Name) -> list[Quantity]:
 
 def _without_gaps(program: Program) -> Program:
     """Put a harmless value in each missing cell that no term needs, since engines refuse them even there."""
-    exprs = [expr for statement in (*program.unknowns, *program.observations) for expr in statement.law.exprs]
+    exprs = [expr for s in program.statements if not isinstance(s, Factor) for expr in s.law.exprs]
     filled: dict[Expr, Expr] = {}
     for node in walk(exprs, lambda node: node.vars):
         if isinstance(node, Take) and node.index.values.min(initial=0) < 0:

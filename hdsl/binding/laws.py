@@ -1,6 +1,7 @@
 """Build the law of a `~` line, and check its arguments for the elements that need them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -108,9 +109,9 @@ def require_present(lowering: Lowering, node: tree.Node, expr: Expr, context: Di
 
 def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
     """Where a needed element lacks data, following the need through choices and indices."""
-    need: dict[Expr, Bools] = {root: needed}
+    need: dict[Expr, Any] = {root: needed}
 
-    def pass_on(child: Expr, mask: Bools) -> None:
+    def pass_on(child: Expr, mask: Any) -> None:
         need[child] = need.get(child, False) | (mask if child.dim else np.any(mask))
 
     for node in reversed(walk([root], lambda node: node.vars)):

@@ -183,7 +183,8 @@ class Levels:
                         frame.table.place(int(rows[at])) for at in ((positions == level).argmax(), differs.argmax())
                     ]
                     cause = f"{text} varies within {context.name} '{context.labels[level]}': see {' and '.join(places)}"
-                    fix = f"write {owner}[{text}, {listed(self.keys(context))}] for one per combination, or correct the table"
+                    both = f"{owner}[{text}, {listed(self.keys(context))}]"
+                    fix = f"write {both} for one per combination, or correct the table"
                     raise VariesError(cause, what.span, fix)
         if found is None:
             fix = f"put both in one table, or add a group-level table with 'by {context.name}'"

@@ -100,7 +100,10 @@ class Lowering:
             return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
         if isinstance(node, tree.Call) and is_aggregate(node):
             return self.dim_of(aggregates.keys_of(node))
-        return reduce(partial(self._finer, node), map(self.grain, node.children), None)
+        grain = None
+        for child in node.children:
+            grain = self._finer(node, grain, self.grain(child))
+        return grain
 
     def _name_grain(self, name: tree.Name) -> Dim | None:
         if name.text in self.scope.unknowns:
@@ -176,7 +179,7 @@ class Lowering:
 
     def _numbers(self, name: str, frame: Frame) -> Floats | None:
         if self.scope.is_row(name):
-            return frame.table.row_numbers * 1.0
+            return frame.table.row_numbers.astype(float)
         return frame.table.numbers(column) if (column := frame.column(name)) else None
 
     def _defined(self, name: tree.Name, definition: Definition, context: Dim | None) -> Expr:
@@ -235,9 +238,9 @@ class Lowering:
 
     def _missing(self, node: tree.Node, frame: Frame) -> Floats | None:
         if isinstance(node, tree.Name) and self.scope.is_column(node.text):
-            return frame.table.is_missing(column) * 1.0 if (column := frame.column(node.text)) else None
+            return frame.table.is_missing(column).astype(float) if (column := frame.column(node.text)) else None
         found = text.labels(self, node, frame)
-        return None if found is None else (found.codes < 0) * 1.0
+        return None if found is None else (found.codes < 0).astype(float)
 
     def _apply(self, function: str, args: list[Expr], node: tree.Node) -> Expr:
         """Tests on data are settled here, where a missing cell gives a missing answer unless the rest decides it."""

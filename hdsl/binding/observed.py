@@ -85,7 +85,7 @@ def cut_points(lowering: Unknowns, name: str) -> Dim | None:
     ]
     if not users:
         return None
-    ranges = []
+    ranges: list[float] = []
     for line in users:
         value, _ = _column(lowering, line)
         require_domain(lowering, _name(line), value, WHOLE, "an ordinal response", ~np.isnan(evaluate(value)))
@@ -171,7 +171,7 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
     require_domain(lowering, _name(line), value, link.domain, f"the column in {line.target.span.text}", needed)
     left = fold(link.forward(value), f"{link.prefix}_{name}")
     _require_support(lowering, line, left, law, needed, censored)
-    parts = []
+    parts: list[tuple[Observation, Index | None]] = []
     for chosen, is_censored in ((needed & ~censored, False), (censored, True)):
         if chosen.all():
             parts.append((Observation(name, left, law, dim, is_censored), None))
@@ -206,7 +206,8 @@ def _require_support(
                 at, arguments = int(bad.argmax()), {**line.distribution.args, **line.distribution.options}
                 source = arguments.get(side) or arguments.get("n")
                 limit = f"{limits[at]:.12g}" + (f" ({unparse(source)})" if source and end.dim else "")
-                cause = f"{node.text} is {'censored at ' * int(censored[at])}{values[at]:.12g}, but it cannot be {words} {limit}"
+                found = f"{'above ' * int(censored[at])}{values[at]:.12g}"
+                cause = f"{node.text} is {found}, but it cannot be {words} {limit}"
                 raise fail_at(
                     lowering, left.dim, at, node, cause, "correct the cell, or leave the row out with 'where'"
                 )

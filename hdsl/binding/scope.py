@@ -108,8 +108,8 @@ class Scope:
             if isinstance(part, tree.Subscript) and self.is_correlation(part.base)
             for index in part.indices
         }
-        for name in (name for line in spec.lines for name in names_in(line) if id(name) not in pair_labels):
-            yield from self.check_known(name)
+        for used in (name for line in spec.lines for name in names_in(line) if id(name) not in pair_labels):
+            yield from self.check_known(used)
         keys = {key.text for frame in self.frames for key in frame.by}
         for name, definition in spec.definitions.items():
             if name in self.headers and not (definition.members and name in keys):

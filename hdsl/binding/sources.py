@@ -48,9 +48,9 @@ def load_tables(
     main = next((line for line in spec.data_lines if not line.by), lines[0])
     tables = []
     for line in lines:
-        source = (
-            table if line is main and table is not None else line and replacements.get(line.path, folder / line.path)
-        )
+        source = table if line is main else None
+        if source is None and line:
+            source = replacements.get(line.path, folder / line.path)
         if source is None:
             raise UsageError("the spec names no table", spec.source.name, 'add a line data "file.csv", or pass --data')
         if isinstance(source, os.PathLike) and line and source == folder / line.path and not Path(source).exists():

@@ -57,7 +57,7 @@ def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
             raise SpecError(f"'{node.text}' is an unknown, so it has no labels", node.span, "use a column here")
         if column := frame.column(node.text):
             return table.labels(column, checked=lowering.judges_labels)
-        return labels_of_numbers(table.row_numbers * 1.0) if scope.is_row(node.text) else None
+        return labels_of_numbers(table.row_numbers.astype(float)) if scope.is_row(node.text) else None
     if isinstance(node, tree.String):
         return Labels(np.zeros(table.size, np.intp), (clean_label(node.text),))
     if not all(frame.column(name) for name in scope.columns_in(node)):

@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hdsl",
         description="Bayesian hierarchical models from a .hm spec and a table.",
-        epilog="Exit status: 0 fine; 1 an engine or hdsl failed; 2 the spec, data or call is wrong; 3 not to be trusted.",
+        epilog="Exit status: 0 fine; 1 an engine or hdsl failed; 2 the input is wrong; 3 not to be trusted.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -45,7 +45,7 @@ def survey(program: Program) -> Survey:
         ]
         # With few groups the density itself may have no top, or one in a narrow spike.
         if not modes or any(unknown.dim and unknown.vars for unknown in program.unknowns):
-            others = starts[np.isfinite(density.log_density(starts))][-3:] if density.cost < CHEAP else []
+            others = starts[np.isfinite(density.log_density(starts))][-3:] if density.cost < CHEAP else starts[:0]
             fits = [approximate(density, np.random.default_rng(0), start) for start in [None, *others]]
             modes = [Mode(fit.centre, fit.scale, fit.bound) for fit in fits]
         program.memo["survey"] = Survey(density, _separate(density, modes))

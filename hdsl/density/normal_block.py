@@ -24,7 +24,7 @@ def is_plain_normal(statement: Unknown | Observation | Factor) -> bool:
 
 
 def normal_block(program: Program, among: set[str] | None = None) -> tuple[list[Unknown], list[Residual]]:
-    """The largest set of Normal unknowns that enter only the means of Normal statements, linearly; and those statements."""
+    """The Normal unknowns that enter only the means of Normal statements, and linearly; and those statements."""
     names = {u.name for u in program.unknowns if is_plain_normal(u) and (among is None or u.name in among)}
     while True:
         try:

@@ -70,7 +70,7 @@ def _cut(cuts: Expr, position: Array, dim: Dim | None) -> Expr:
 
 
 def _ordered_logistic(x: Expr, eta: Expr, cuts: Expr, least: Expr) -> Expr:
-    """inv_logit(u) - inv_logit(v) = inv_logit(u) inv_logit(-v) (1 - exp(v - u)), which keeps its digits in the tails."""
+    """inv_logit(u) - inv_logit(v) = inv_logit(u) inv_logit(-v) (1 - exp(v - u)), which is accurate in the tails."""
     assert cuts.dim
     position = np.nan_to_num(evaluate(x - least))
     above, below = _cut(cuts, position, x.dim), _cut(cuts, position - 1, x.dim)

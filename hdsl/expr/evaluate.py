@@ -30,7 +30,7 @@ def _extreme(how: str, index: Index | None, values: Array) -> Any:
     if index is None:
         return pick.reduce(values, axis=-1, keepdims=True)
     found = np.full((*values.shape[:-1], index.into.size), np.inf if how == "min" else -np.inf)
-    pick.at(found, (..., index.values), values)
+    pick.at(found.T, index.values, values.T)
     return found
 
 

@@ -57,7 +57,7 @@ class Index:
         return Data(f"n_per_{self.into.name}", np.bincount(self.values.ravel(), minlength=self.into.size), self.into)
 
 
-_INTERNED: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_INTERNED: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 _NO_VARS: frozenset[str] = frozenset()
 
 

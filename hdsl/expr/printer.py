@@ -84,7 +84,7 @@ class Printer:
         if function in self.functions:
             return self.call(self.functions[function], *args)
         if function in _INFIX:
-            return self.infix(function, *args)
+            return self.infix(function, args[0], args[1])
         if function == "neg":
             return Code(f"-{args[0].at_least(POWER)}", UNARY)
         if function == "square":

@@ -1,4 +1,4 @@
-"""Rewrite a log density so that it keeps its digits: log(exp(x)) is x, and log(1 - inv_logit(x)) never rounds to -inf."""
+"""Rewrite a log density to keep its digits: log(exp(x)) is x, and log(1 - inv_logit(x)) never rounds to -inf."""
 
 from collections.abc import Iterable
 

@@ -55,15 +55,19 @@ def _coded(values: Array) -> tuple[Ints, int]:
     return codes, len(distinct)
 
 
+def _looks_continuous(values: Array) -> bool:
+    """Whether a sample of a long column has no repeats, which spares sorting all of it."""
+    return len(values) > 50 * SAMPLE and len(np.unique(values[:: len(values) // SAMPLE][:SAMPLE])) == SAMPLE
+
+
 def cells_of(exprs: Iterable[Expr], dim: Dim, name: str, at_most: float = 1.0) -> Cells | None:
     """The cells, in an order that the order of rows does not affect. None unless they shrink the dim to `at_most`."""
     if (keys := keys_of(exprs)) is None:
         return None
     codes, size = np.zeros(dim.size, np.intp), 1
     for key in keys:
-        if at_most < 1 and not isinstance(key, Index) and len(key) > 50 * SAMPLE:
-            if len(np.unique(key[:: len(key) // SAMPLE][:SAMPLE])) == SAMPLE:  # continuous, so spare a full sort
-                return None
+        if at_most < 1 and not isinstance(key, Index) and _looks_continuous(key):
+            return None
         part, count = (key.values, key.into.size) if isinstance(key, Index) else _coded(key)
         codes, size = _compact(codes * count + part if size > 1 else part, size * count)
     if size > at_most * dim.size:

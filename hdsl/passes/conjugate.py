@@ -83,7 +83,9 @@ def _collapse(program: Program, effect: Unknown) -> Plan | str:
     likelihoods, read, marginal = _PAIRS[effect.law.family]
     if not effect.law.plain:
         return "it is truncated"
-    readers, hits, rest, others = program.readers(effect.name), [], [], []
+    readers, others = program.readers(effect.name), []
+    hits: list[Expr] = []
+    rest: list[Expr] = []
     for rows in readers:
         if not isinstance(rows, Observation):
             return f"it shapes {shown(rows.name)}, which is not an observed line"

@@ -51,7 +51,7 @@ def measure(
     partners, ours = {}, own.sum(axis=1)
     for other, slope in zip(others, slopes[1:], strict=True):
         theirs = np.broadcast_to(slope, (len(points), other.size)).sum(axis=1)
-        ratio = float(ours @ theirs / max(theirs @ theirs, 1e-300))
+        ratio = float(ours @ theirs / (theirs @ theirs + 1e-300))
         if np.abs(ours - ratio * theirs).max() < 1e-7 * np.abs(ours).max():
             partners[other.name] = float(f"{ratio:.6g}")
     sees_mean = bool(np.abs(ours).max() > 1e-9 * np.abs(own).sum(axis=1).max())

@@ -175,7 +175,7 @@ class _Effect:
         )
 
     def _absorbed(self, program: Program, name: str, mean: Expr) -> Plan:
-        """Sample the intercept plus the effects' mean in the intercept's place. It keeps its name's stem and its law."""
+        """Sample the intercept plus the effects' mean in the intercept's place, under the same law shifted."""
         partner = next(unknown for unknown in program.unknowns if unknown.name == name)
         offset, location = self.evidence.partners[name] * mean, partner.law.family.location
         args = tuple(arg + offset if position == location else arg for position, arg in enumerate(partner.law.args))

@@ -34,7 +34,7 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
     width = model.program.size + sum(q.dim.size for q in model.reported if q.dim and q.expr.children)
     affordable = MAX_VALUES // (options.chains * width)
     if affordable < (least := options.draws or math.ceil(options.required_ess / options.chains)):
-        cause = f"{options.chains} x {least:,} draws of {width:,} values would take more than the limit of {MAX_VALUES * 8e-9:g} GB"
+        cause = f"{options.chains} x {least:,} draws of {width:,} values pass the limit of {MAX_VALUES * 8e-9:g} GB"
         raise UsageError(cause, fix="ask for fewer draws or a lower ESS, or report fewer derived values")
     for caution in range(MAX_CAUTION + 1):
         seed = int(options.rng(0, caution).integers(2**31))

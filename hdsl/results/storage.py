@@ -125,9 +125,10 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
     unknowns = (*binding.model.program.unknowns, *binding.model.predictions)
     values = {u.name: array(record["unknowns"][u.name]).reshape(*shape, u.size) for u in unknowns}
-    run, verdict = (
-        {k: tuple(v) if isinstance(v, list) else v for k, v in record[part].items()} for part in ("run", "verdict")
-    )
-    run["options"] = Options(**run["options"])
+    run = Run(**_with_tuples(record["run"] | {"options": Options(**record["run"]["options"])}))
     divergent = np.asarray(tree["sample_stats"]["diverging"]) if "sample_stats" in tree.children else None
-    return Posterior(ModelDraws(binding, values, shape), Run(**run), Verdict(**verdict), divergent)
+    return Posterior(ModelDraws(binding, values, shape), run, Verdict(**_with_tuples(record["verdict"])), divergent)
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

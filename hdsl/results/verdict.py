@@ -37,7 +37,8 @@ class Verdict:
             if self.divergences
             else ""
         )
-        head = f"Converged: every ESS is at least {self.least_ess:,.0f} and every R-hat at most {self.worst_r_hat:.3f}{diverged}."
+        figures = f"every ESS is at least {self.least_ess:,.0f} and every R-hat at most {self.worst_r_hat:.3f}"
+        head = f"Converged: {figures}{diverged}."
         return "\n".join([head, *(f"  {note}" for note in self.notes)])
 
 

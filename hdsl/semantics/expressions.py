@@ -30,11 +30,11 @@ def reads_as_recorded(node: tree.Node) -> bool:
 def check_expression(root: tree.Node, *, question: bool = False) -> Iterator[SpecError]:
     usage = _USAGE | _QUESTIONS if question else _USAGE
     for node in root.descendants():
-        if isinstance(node, tree.Call):
-            yield from _check_call(node, usage)
-        elif isinstance(node, tree.Operation) and node.operator == "in":
-            if not isinstance(node.operands[1], tree.ListOf):
-                yield SpecError("'in' needs a list", node.operands[1].span, 'write x in ["a", "b"]')
+        match node:
+            case tree.Call():
+                yield from _check_call(node, usage)
+            case tree.Operation(operator="in", operands=(_, choices)) if not isinstance(choices, tree.ListOf):
+                yield SpecError("'in' needs a list", choices.span, 'write x in ["a", "b"]')
 
 
 def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
