@@ -1,0 +1,88 @@
+"""Run a Stan program through CmdStan, compiling it only if no earlier run has."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from hdsl.codegen.protocol import Progress
+from hdsl.errors import UsageError
+from hdsl.files import cache_folder, written_whole
+
+from .emit import StanProgram
+from .runner import Leg, Runner, Trace
+from .toolchain import CmdStan, Workshop
+
+ALL_DIGITS = 17
+
+
+class CmdStanRunner(Runner):
+    name = "CmdStan"
+
+    def __init__(self, program: StanProgram, cmdstan: CmdStan, progress: Progress) -> None:
+        self.program, self.cmdstan, self.progress = program, cmdstan, progress
+        self._workshop: Workshop | None = None
+
+    @property
+    def workshop(self) -> Workshop:
+        self._workshop = self._workshop or Workshop(self.cmdstan)
+        return self._workshop
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        executable, data = self.workshop.folder / "sampler", self.workshop.folder / "data.json"
+        executable.write_bytes(self._machine_code())
+        executable.chmod(0o700)
+        data.write_text(json.dumps(self.program.data), encoding="utf-8")
+        return {"executable": str(executable), "data": str(data)}
+
+    def _machine_code(self) -> bytes:
+        key = hashlib.sha256(repr((self.program.source, self.cmdstan)).encode()).hexdigest()
+        path = cache_folder() / "stan" / key
+        if cached := _read_intact(path):
+            return cached
+        self.progress("compiling with CmdStan", None)
+        built: bytes = self.workshop.ask("build", source=self.program.source, precompile_headers=False)
+        with suppress(OSError, UsageError):  # a cache that cannot be written only costs time
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with written_whole(path) as draft:
+                draft.write_bytes(hashlib.sha256(built).digest() + built)
+        return built
+
+    def run(self, leg: Leg) -> Trace:
+        # With no window, CmdStan keeps the metric that it is given.
+        tuning = {"adapt_delta": leg.acceptance, "adapt_init_phase": 0, "adapt_metric_window": 0, "adapt_step_size": 0}
+        reply = self.workshop.ask(
+            "sample",
+            **self._files,
+            chains=len(leg.starts),
+            parallel_chains=min(len(leg.starts), os.cpu_count() or 1),
+            inits=list(leg.starts),
+            seed=leg.seed,
+            iter_warmup=leg.tuning,
+            iter_sampling=leg.draws,
+            save_warmup=leg.tuning > 0,
+            adapt_engaged=leg.tuning > 0,
+            **(tuning if leg.tuning else {}),
+            metric=leg.metric,
+            inv_metric=leg.inverse_metric,
+            step_size=leg.step_size,
+            max_treedepth=leg.max_depth,
+            sig_figs=ALL_DIGITS,
+        )
+        return Trace(*reply)
+
+    def close(self) -> None:
+        if self._workshop:
+            self._workshop.close()
+
+
+def _read_intact(path: Path) -> bytes | None:
+    """A cache file's contents, if they match the digest that leads them."""
+    with suppress(OSError):
+        stored, length = path.read_bytes(), hashlib.sha256().digest_size
+        if hashlib.sha256(stored[length:]).digest() == stored[:length]:
+            return stored[length:]
+    return None

@@ -1,0 +1,104 @@
+"""Warm up Stan's NUTS and then continue its chains for as long as hdsl asks."""
+
+import math
+import re
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.density import starting_points
+from hdsl.errors import EngineError
+from hdsl.ir import Program, shown
+
+from .emit import StanProgram
+from .parameters import Parameters
+from .runner import LONGEST_TUNING, Leg, Runner, StanFailure, Trace
+from .tuning import learnt_metric, metric_change
+
+# By level of caution.
+ACCEPTANCE = (0.8, 0.95, 0.99)
+MAX_DEPTH = (10, 11, 12)
+WARMUP = (200, 400, 600)
+
+SHARES = (0.3, 0.45)  # of warm-up, for the windows that learn the metric; the rest tunes only the step size
+SHORTEST_WINDOW = 15
+UNSETTLED = 12  # a metric that changes by more than this factor earns another window
+MAX_WINDOWS = 8
+WORK_PER_LEG = 5e6  # numbers in the model times draws, between reports of progress
+
+
+class StanSampler(Sampler):
+    efficiency = 0.5
+    max_draws = 10_000
+
+    def __init__(self, program: Program, stan: StanProgram, runner: Runner, settings: Settings) -> None:
+        self.stan, self.runner, self.settings = stan, runner, settings
+        self.parameters = Parameters(program, stan.names)
+        starts, scales = starting_points(program, settings.chains, settings.seed)
+        self.position = self.parameters.joined(starts)
+        self.inverse_metric = self.parameters.joined(scales) ** 2
+        self.step_size = 0.5
+        self.seeds = np.random.default_rng(settings.seed)
+        self.warmed = 0
+        self.kept: list[Trace] = []
+        numbers = program.size + sum(len(values) for values in stan.data.values() if isinstance(values, list))
+        self.longest_leg = max(200, int(WORK_PER_LEG / numbers))
+
+    def draw(self, count: int) -> Draws:
+        if not self.kept:
+            self._warm_up()
+        while (done := sum(trace.values.shape[1] for trace in self.kept)) < count:
+            self.settings.progress("sampling", done / count)
+            self.kept.append(self._run(0, min(count - done, self.longest_leg)))
+        values = np.concatenate([trace.values for trace in self.kept], axis=1)[:, :count]
+        divergent = np.concatenate([trace.divergent for trace in self.kept], axis=1)[:, :count] > 0
+        return Draws(self.parameters.split(values), divergent, f"NUTS in {self.runner.name}")
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _warm_up(self) -> None:
+        given = self.settings.warmup
+        total = WARMUP[self.settings.caution] * math.ceil(4 / self.settings.chains) if given is None else given
+        windows = [round(share * total) for share in SHARES if SHARES[0] * total >= SHORTEST_WINDOW]
+        last = total - sum(windows)
+        for number, length in enumerate(windows):
+            # The first iterations are still on their way to the posterior.
+            rows = self._tune(length, total)[:, 0 if number else length // 3 :]
+            old = self.inverse_metric
+            self.inverse_metric = learnt_metric(self.parameters.unconstrained(rows), old)
+            if given is None and 0 < number < MAX_WINDOWS - 1 and metric_change(old, self.inverse_metric) > UNSETTLED:
+                windows.append(length)
+                total += length
+        if last:
+            self._tune(last, total)
+
+    def _tune(self, length: int, total: int) -> Floats:
+        """Adapt the step size, and give the points that were visited."""
+        visited = []
+        for part in np.array_split(range(length), math.ceil(length / LONGEST_TUNING)):
+            self.settings.progress("warming up", self.warmed / total)
+            trace = self._run(len(part), 1)  # the one draw shows the step size that was settled on
+            self.step_size = trace.last_step_size
+            self.warmed += len(part)
+            visited.append(trace.values)
+        return np.concatenate(visited, axis=1)
+
+    def _run(self, tuning: int, draws: int) -> Trace:
+        starts, seed = self.parameters.starts(self.position), int(self.seeds.integers(2**31 - 1))
+        care = ACCEPTANCE[self.settings.caution], MAX_DEPTH[self.settings.caution]
+        try:
+            trace = self.runner.run(Leg(starts, seed, tuning, draws, self.inverse_metric, self.step_size, *care))
+        except (StanFailure, OSError) as error:
+            raise EngineError(f"Stan failed: {self._in_spec_names(str(error))}", fix="try another --backend") from error
+        self.position = trace.values[:, -1]
+        return trace
+
+    def _in_spec_names(self, message: str) -> str:
+        """The lines that matter, without commands and scratch paths."""
+        lines = [line.strip() for line in message.partition("Command and output files")[0].splitlines()]
+        telling = [line for line in lines if re.search(r"error\b|exception|not found|no such", line, re.I)]
+        text = " ".join(list(dict.fromkeys(telling or filter(None, lines)))[:4])
+        text = re.sub(r" \(in '[^']*', line [^)]*\)", "", text)
+        return re.sub(r"\w+", lambda word: shown(self.stan.meanings.get(word[0], word[0])), text)

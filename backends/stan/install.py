@@ -1,0 +1,60 @@
+"""Install conda-forge's CmdStan and its compiler for this user."""
+
+import asyncio
+import shutil
+from contextlib import closing
+
+from filelock import FileLock
+
+from hdsl.codegen import require_packages
+from hdsl.codegen.protocol import Progress
+from hdsl.errors import EngineError, UsageError
+
+from .runner import StanFailure
+from .toolchain import OLDEST, SUPPORTED_SYSTEM, CmdStan, Workshop, finished_mark, own_cmdstan, own_folder, own_prefix
+
+TRIAL = "parameters { real x; } model { x ~ std_normal(); }"
+MEANWHILE = "until then, --backend stan runs through stanli"
+
+
+def install_cmdstan(progress: Progress) -> str:
+    if not SUPPORTED_SYSTEM:
+        raise UsageError("hdsl runs CmdStan only on Linux and macOS", fix="use --backend stanli")
+    require_packages("stan", "cmdstanpy")
+    prefix = own_prefix()
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(prefix.with_suffix(".lock")):
+            if found := own_cmdstan():
+                return f"{found.name} is already installed in {prefix}"
+            # The packages record their own path, so they cannot be built elsewhere and moved in.
+            shutil.rmtree(prefix, ignore_errors=True)
+            progress("downloading CmdStan and its compiler", None)
+            asyncio.run(_fetch())
+            cmdstan = CmdStan.at(own_folder())
+            assert cmdstan
+            progress("precompiling Stan's headers", None)
+            with closing(Workshop(cmdstan)) as workshop:
+                workshop.ask("build", source=TRIAL, precompile_headers=True)
+            finished_mark().touch()
+    except OSError as error:
+        raise UsageError(f"cannot install into {prefix}: {error}", fix="it must be writable, with 3 GB free") from error
+    except StanFailure as error:
+        raise EngineError(f"CmdStan cannot compile here: {str(error)[-600:]}", fix="use --backend stanli") from error
+    return f"installed {cmdstan.name} in {prefix}"
+
+
+async def _fetch() -> None:
+    try:
+        import rattler
+    except ImportError as error:
+        raise UsageError(
+            "installing CmdStan needs py-rattler", fix='pip install ".[stan]" in a clone of hdsl'
+        ) from error
+    try:
+        wanted = "cmdstan >={}.{}".format(*OLDEST)
+        records = await rattler.solve(["conda-forge"], [wanted], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, own_prefix(), show_progress=False)
+    except Exception as error:  # rattler's errors share no narrower base
+        fix = f"check the network and the free space, and try again; {MEANWHILE}"
+        raise EngineError(f"cannot fetch CmdStan from conda-forge: {error}", fix=fix) from error

@@ -1,0 +1,133 @@
+"""How Stan spells hdsl's distributions, where its own form is exact and stable."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from hdsl.distributions import Law
+from hdsl.expr import ONE, ZERO, Apply, Expr, Take, Var, sum_of, walk
+from hdsl.expr.build import argument_of
+from hdsl.ir import Program
+
+_SAME_ARGUMENTS = {
+    "Normal": "normal",
+    "LogNormal": "lognormal",
+    "StudentT": "student_t",
+    "Cauchy": "cauchy",
+    "Logistic": "logistic",
+    "Laplace": "double_exponential",
+    "Uniform": "uniform",
+    "Gamma": "gamma",
+    "Exponential": "exponential",
+    "InvGamma": "inv_gamma",
+    "Weibull": "weibull",
+    "Beta": "beta",
+    "Bernoulli": "bernoulli",
+    "Binomial": "binomial",
+    "BetaBinomial": "beta_binomial",
+    "Poisson": "poisson",
+    "NegBinomial": "neg_binomial_2",
+    "OrderedLogistic": "ordered_logistic",
+}
+HALVES = {"HalfNormal": "normal", "HalfCauchy": "cauchy", "HalfStudentT": "student_t"}
+# The position of the argument that has a link-scale form, the inverse link, and the suffix of that form.
+_LINKS = {
+    "bernoulli": (0, "inv_logit", "logit"),
+    "binomial": (1, "inv_logit", "logit"),
+    "poisson": (0, "exp", "log"),
+    "neg_binomial_2": (0, "exp", "log"),
+}
+_GLMS = frozenset({"normal", "bernoulli_logit", "poisson_log"})
+_LIGHT_TAILS = frozenset({"Gamma", "Exponential", "Uniform", "Normal", "HalfNormal"})
+
+
+@dataclass(frozen=True)
+class Native:
+    """One of Stan's distributions. A `_glm` form also has `slopes`: pairs of a coefficient and a known vector."""
+
+    name: str
+    args: tuple[Expr, ...]
+    slopes: tuple[tuple[Expr, Expr], ...] = ()
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.args, *(part for slope in self.slopes for part in slope))
+
+    @property
+    def trials(self) -> tuple[Expr, ...]:
+        """The arguments that must be ints."""
+        return self.args[:1] if self.name in ("binomial", "binomial_logit", "beta_binomial") else ()
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Native":
+        return Native(self.name, tuple(map(change, self.args)), tuple((change(b), change(x)) for b, x in self.slopes))
+
+
+def spelled(law: Law) -> Native:
+    """The law's family and arguments, without truncation or zero inflation. A half is spelled as its whole."""
+    family = law.family.name
+    if family in HALVES:
+        return Native(HALVES[family], (*law.args[:-1], ZERO, law.args[-1]))
+    return Native(_SAME_ARGUMENTS[family], law.args[: len(law.family.params)])
+
+
+def density_form(law: Law, program: Program) -> Native | None:
+    """What follows `~`, or None if the log density must be written out."""
+    if law.zero_inflated or law.family.name == "Flat":
+        return None
+    native = spelled(law)
+    if native.name in _LINKS:
+        at, inverse, suffix = _LINKS[native.name]
+        if linear := argument_of(inverse, native.args[at]):
+            return Native(f"{native.name}_{suffix}", (*native.args[:at], linear, *native.args[at + 1 :]))
+    if native.name == "normal" and native.args == (ZERO, ONE):
+        return Native("std_normal", ())
+    return native if _is_safe(native, program) else None
+
+
+def _is_safe(native: Native, program: Program) -> bool:
+    match native.name:
+        case "beta_binomial":  # its differences of log-gammas round to noise, which makes false modes
+            return False
+        case "student_t":  # the same, if the degrees of freedom can become huge
+            laws = [unknown.law for unknown in program.unknowns if unknown.name in native.args[0].vars]
+            linear = all(node.function == "add" for node in walk(native.args[:1]) if isinstance(node, Apply))
+            return not laws or (linear and all(law.family.name in _LIGHT_TAILS for law in laws))
+        case "bernoulli" | "binomial":  # under probit and cloglog, 1 - p rounds to 0 early
+            return not (argument_of("inv_probit", native.args[-1]) or argument_of("neg", native.args[-1]))
+        case "neg_binomial_2":  # it refuses a mean of 0, which an exposure can give
+            return all(isinstance(node, Var | Take) for node in walk(native.args[:1]))
+    return True
+
+
+def as_glm(native: Native) -> Native:
+    """The `_glm` form, whose gradient is much quicker, if the first argument has slopes on known vectors."""
+    if native.name not in _GLMS or any(arg.dim for arg in native.args[1:]):
+        return native
+    slopes, others = [], []
+    for term in terms_of(native.args[0]):
+        if slope := _slope(term):
+            slopes.append(slope)
+        else:
+            others.append(term)
+    name = "normal_id_glm" if native.name == "normal" else f"{native.name}_glm"
+    return Native(name, (sum_of(others), *native.args[1:]), tuple(slopes)) if slopes else native
+
+
+def _slope(term: Expr) -> tuple[Expr, Expr] | None:
+    if isinstance(term, Apply) and term.function == "mul":
+        for coefficient, column in (term.children, term.children[::-1]):
+            if coefficient.vars and not coefficient.dim and column.dim and not column.vars:
+                return coefficient, column
+    return None
+
+
+def terms_of(expr: Expr) -> Iterator[Expr]:
+    """The signed terms of a sum. One that is met again stays whole, so shared sums cannot multiply the work."""
+    stack, opened = [(expr, False)], set()
+    while stack:
+        node, negative = stack.pop()
+        if isinstance(node, Apply) and node.vars and node.function in ("add", "sub", "neg") and node not in opened:
+            opened.add(node)
+            stack.append((node.children[-1], negative != (node.function != "add")))
+            stack.extend((child, negative) for child in node.children[:-1])
+        else:
+            yield -node if negative else node

@@ -1,0 +1,123 @@
+"""Find CmdStan, and work with it in a separate process."""
+
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from hdsl.errors import UsageError
+
+from .runner import StanFailure
+
+OLDEST = (2, 37)  # that cmdstanpy accepts
+SUPPORTED_SYSTEM = os.name == "posix"
+
+
+def own_prefix() -> Path:
+    """Where `hdsl install stan` puts CmdStan and its compiler."""
+    return platformdirs.user_data_path("hdsl") / "cmdstan"
+
+
+def own_folder() -> Path:
+    return own_prefix() / "bin" / "cmdstan"
+
+
+def finished_mark() -> Path:
+    """Written last, so that an interrupted installation is never used."""
+    return own_prefix() / "installed"
+
+
+@dataclass(frozen=True)
+class CmdStan:
+    folder: Path
+    version: tuple[int, ...]
+
+    @classmethod
+    def at(cls, folder: Path) -> "CmdStan | None":
+        """The installation in a folder, if there is one and it is recent enough."""
+        with suppress(OSError):
+            if found := re.search(
+                rb"^CMDSTAN_VERSION := (\d+)\.(\d+)\.(\d+)", (folder / "makefile").read_bytes(), re.M
+            ):
+                version = tuple(map(int, found.groups()))
+                return cls(folder.resolve(), version) if version >= OLDEST else None
+        return None
+
+    @property
+    def name(self) -> str:
+        return "cmdstan {}.{}".format(*self.version)
+
+    def environment(self) -> dict[str, str]:
+        environment = {**os.environ, "CMDSTAN": str(self.folder)}
+        if self.folder == own_folder().resolve():
+            tools = own_prefix() / "bin"
+            environment["PATH"] = os.pathsep.join([str(tools), *os.get_exec_path()])
+            environment["CXXFLAGS_TBB"] = "-I ../../include"  # make would split the whole path at any space
+            for compiler in [*tools.glob("*-conda-*-c++"), *tools.glob("*-apple-*-clang++")]:
+                environment["CXX"] = compiler.name
+        return environment
+
+
+def own_cmdstan() -> CmdStan | None:
+    return CmdStan.at(own_folder()) if finished_mark().exists() else None
+
+
+def find_cmdstan() -> CmdStan | None:
+    """The one that CMDSTAN names, else hdsl's own, else the newest that cmdstanpy installed."""
+    if not SUPPORTED_SYSTEM or find_spec("cmdstanpy") is None:
+        return None
+    if named := os.environ.get("CMDSTAN"):
+        if found := CmdStan.at(Path(named)):
+            return found
+        cause = "CMDSTAN is {}, which does not hold CmdStan {}.{} or newer".format(named, *OLDEST)
+        raise UsageError(cause, fix="correct or unset CMDSTAN")
+    usual = filter(None, map(CmdStan.at, Path.home().glob(".cmdstan/cmdstan-*")))
+    return own_cmdstan() or max(usual, key=lambda found: found.version, default=None)
+
+
+class Workshop:
+    """A scratch folder, and a process that runs cmdstanpy in it."""
+
+    def __init__(self, cmdstan: CmdStan) -> None:
+        # CmdStan's makefiles put paths into shell commands unquoted.
+        plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.ASCII)
+        self.folder = Path(tempfile.mkdtemp(prefix="hdsl-stan-", dir=None if plain else "/tmp"))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+            cwd=self.folder,
+            env=cmdstan.environment() | {"TMPDIR": str(self.folder)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def ask(self, verb: str, **arguments: Any) -> Any:
+        """Call a function of worker.py."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump((verb, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            result, failure = pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
+            raise StanFailure("its process ended unexpectedly") from error
+        if failure is not None:
+            raise StanFailure(failure)
+        return result
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            with suppress(OSError), self._process:
+                os.killpg(self._process.pid, signal.SIGKILL)
+        shutil.rmtree(self.folder, ignore_errors=True)
