@@ -93,7 +93,8 @@ class _Blocks:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
         order = ("transformed data", "parameters", "transformed parameters", "model", "generated quantities")
-        self.lines = {"data": [f"{kind} {name};" for kind, name, _ in variables.inputs]} | {name: [] for name in order}
+        self.lines = {"data": [f"{kind} {name};" for kind, name, _ in variables.inputs]}
+        self.lines.update((name, []) for name in order)
 
     def add(self, block: str, lines: list[str]) -> None:
         self.lines[block] += lines

@@ -29,5 +29,11 @@ def prediction_lines(prediction: Unknown, variables: Variables) -> list[str]:
         body = [*body, f"while ({' || '.join(outside)}) {{", *indented(body), "}"]
     if law.zero_inflated:
         body += [f"if (bernoulli_rng({printer.text(law.zero_inflated)})) {{", f"  {target} = 0;", "}"]
-    declaration = f"{variables.type_of(prediction.dim)} {variables.names[prediction.var]};"
-    return [*variables.compute(law.exprs), declaration, *variables.each(prediction.dim, body)]
+    if prediction.dim:
+        body = [
+            f"{variables.type_of(prediction.dim)} {variables.names[prediction.var]};",
+            *variables.each(prediction.dim, body),
+        ]
+    else:
+        body[0] = f"real {body[0]}"
+    return [*variables.compute(law.exprs), *body]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.errors import UnsupportedError
-from hdsl.expr import Data, Expr, Var, call, evaluate, total, transform
-from hdsl.expr.nodes import Apply
+from hdsl.expr import Apply, Data, Dim, Expr, Var, call, evaluate, total, transform
+from hdsl.expr.build import argument_of
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown
 
@@ -53,10 +53,16 @@ def model_statements(program: Program) -> list[Tilde | Increment]:
     statements: list[Tilde | Increment] = []
     for statement in program.statements:
         tilde, rest = (None, statement.term) if isinstance(statement, Factor) else _split(statement, program)
-        terms = [total(term, statement.dim) for term in terms_of(*stabilised([rest])) if term.vars]
+        terms = [_summed(term, statement.dim) for term in terms_of(*stabilised([rest])) if term.vars]
         statements += [tilde] if tilde else []
         statements += [Increment(tuple(terms))] if terms else []
     return statements
+
+
+def _summed(term: Expr, dim: Dim | None) -> Expr:
+    """The sum over a dim, with any minus sign in front."""
+    negated = argument_of("neg", term)
+    return -total(negated, dim) if negated else total(term, dim)
 
 
 def _split(statement: Unknown | Observation, program: Program) -> tuple[Tilde | None, Expr]:

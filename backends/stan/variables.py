@@ -8,7 +8,7 @@ import numpy as np
 
 from hdsl.codegen import Layout
 from hdsl.errors import UnsupportedError
-from hdsl.expr import Apply, Data, Dim, Expr, Index, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.printer import SUM
 
 from .dialect import HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
@@ -16,7 +16,8 @@ from .dialect import HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
 
 def _held_apart(roots: Sequence[Expr]) -> set[Expr]:
     """What must have a name in Stan: vectors that take a loop, and work that should be done only once."""
-    nodes, looped = walk(roots), set()
+    nodes = walk(roots)
+    looped: set[Expr] = set()
     for node in nodes:
         if isinstance(node, Apply) and (needs_loop(node) or not looped.isdisjoint(node.children)):
             looped.add(node)
