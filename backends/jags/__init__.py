@@ -1,0 +1,31 @@
+"""JAGS, through pyjags."""
+
+from collections.abc import Sequence
+
+from hdsl.codegen import Backend, Export, Sampler, Settings, require_packages
+from hdsl.ir import Capabilities, Program, Quantity, Unknown
+
+from .driver import JagsSampler
+from .export import export
+from .pool import engine_version
+
+
+class Jags(Backend):
+    name = "jags"
+    capabilities = Capabilities(discrete_unknowns=True, gradients=False)
+
+    def engine(self) -> str:
+        require_packages("jags", "pyjags")
+        return f"jags {engine_version()}"
+
+    def start(self, program: Program, settings: Settings) -> Sampler:
+        require_packages("jags", "pyjags")
+        return JagsSampler(program, settings)
+
+    def export(
+        self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()
+    ) -> Export:
+        return export(program, quantities, predictions)
+
+
+BACKEND = Jags()

@@ -1,0 +1,59 @@
+"""A folder that runs without hdsl: the model, its data, initial values, labels and a script."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.codegen import Export, render
+from hdsl.density import starting_points
+from hdsl.expr import Expr, Var
+from hdsl.ir import Program, Quantity, Unknown, shown, suffixed
+
+from .emit import emit
+from .graph import CHECK_LIMIT, Graph, Relation, glm_is_exact
+
+CHAINS = 4
+APPROXIMATE_GLM = "# Keep the glm module's samplers off: for counts like these, they draw from an approximation.\n"
+
+
+def export(program: Program, quantities: Sequence[Quantity], predictions: Sequence[Unknown]) -> Export:
+    whole = replace(program, unknowns=(*program.unknowns, *predictions))
+    graph = Graph(whole, starting_points(whole, CHAINS, seed=1)[0], idiomatic=True)
+    quantities = quantities or [Quantity(shown(u.name), u.var, u.dim, "unknown") for u in program.unknowns]
+    reported = {quantity.name: quantity for quantity in quantities if quantity.reported}
+    nodes: dict[str, Expr] = {}
+    for name, quantity in reported.items():
+        expr = quantity.expr
+        if expr.vars and expr.dim is quantity.dim and expr not in nodes.values():
+            nodes[name] = expr
+        else:  # known, or the same as another: it needs a line of its own
+            nodes[name] = Var(suffixed(name, ""), quantity.dim)
+            graph.relations.append(Relation(nodes[name], None, (expr,)))
+    source = emit(graph, {node: name for name, node in nodes.items()}, readable=True)
+    labels = {
+        name: {"node": source.names[nodes[name]], "labels": quantity.dim and quantity.dim.labels}
+        for name, quantity in reported.items()
+    }
+    inits = [{name: _plain(starts[chain]) for name, starts in source.inits.items()} for chain in range(CHAINS)]
+    exact = glm_is_exact(whole)
+    checks = [source.names[check.relation.left] for check in graph.checks]
+    files = {
+        "model.bug": source.text if exact else APPROXIMATE_GLM + source.text,
+        "data.json": _by_lines({name: _plain(values) for name, values in source.data.items()}),
+        "inits.json": json.dumps(inits) + "\n",
+        "labels.json": _by_lines(labels),
+        "run.py": render(__package__, "run.py.jinja", glm_is_exact=exact, checks=json.dumps(checks), limit=CHECK_LIMIT),
+    }
+    return Export("model.bug", files)
+
+
+def _plain(values: Floats) -> object:
+    is_whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+    return (values.astype(np.int64) if is_whole else values).tolist()
+
+
+def _by_lines(entries: Mapping[str, object]) -> str:
+    return "{\n" + ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()) + "\n}\n"

@@ -1,0 +1,194 @@
+"""A program as the relations of a JAGS model.
+
+JAGS has neither factors nor flat priors. A factor becomes an observed 0 with a Poisson mean of `ceiling - term`,
+and a flat prior a Normal so wide that float64 cannot tell them apart. Both are exact within limits that `Check`s watch.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
+from hdsl.distributions.discrete import BINOMIAL, ORDERED_LOGISTIC, POISSON
+from hdsl.distributions.maths import log
+from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
+from hdsl.expr.stabilise import stabilise
+from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
+
+from .dialect import FRAGILE, SPELLINGS, Native
+from .powers import power
+
+FLAT_PRECISION = 1e-200
+FLAT_REACH = 1e90  # this far out, the stand-in's log density has fallen by less than 1e-20
+HEADROOM, HEADROOM_PER_UNIT = 1e4, 100  # a ceiling must clear its term by far, and yet leave it digits
+CHECK_LIMIT = 0.5
+EXACT_TRIALS = 19  # for more, and for Poisson counts, the glm module samples from an approximation
+
+
+@dataclass(frozen=True)
+class Relation:
+    """`left ~ distribution(args) T(lower, upper)`; with no distribution, `left <- args[0]`."""
+
+    left: Expr
+    distribution: str | None
+    args: tuple[Expr, ...]
+    lower: Expr | None = None
+    upper: Expr | None = None
+    comment: str = ""
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.left, *self.args, *(end for end in (self.lower, self.upper) if end))
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Relation":
+        lower, upper = (end and change(end) for end in (self.lower, self.upper))
+        return replace(self, args=tuple(map(change, self.args)), lower=lower, upper=upper)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A node that stays below CHECK_LIMIT for as long as a stand-in is exact."""
+
+    relation: Relation
+    doubt: str
+
+
+def glm_is_exact(program: Program) -> bool:
+    """Whether the glm module would sample from the posterior itself. On overdispersed counts it is many sds off."""
+    laws = [statement.law for statement in (*program.unknowns, *program.observations) if statement.law.vars]
+    return not any(
+        (law.family is POISSON and law.plain) or (law.family is BINOMIAL and range_of(law.args[0]).high > EXACT_TRIALS)
+        for law in laws
+    )
+
+
+class Graph:
+    """`starts` gives each unknown's values, shaped (chain, size). `idiomatic` puts the usual spelling before speed."""
+
+    def __init__(self, program: Program, starts: Mapping[str, Floats], *, idiomatic: bool) -> None:
+        self.relations: list[Relation] = []
+        self.checks: list[Check] = []
+        self.inits: dict[Expr, Floats] = {}  # for each node that JAGS samples
+        self.hints = dict(program.names)
+        self._starts, self._idiomatic = starts, idiomatic
+        self._factors = list(program.factors)
+        self._inverses: dict[Expr, Expr] = {}
+        priors = []
+        for unknown in program.unknowns:
+            if unknown.size:
+                priors.append(self._unknown(unknown))
+        for observation in program.observations:
+            if observation.dim is None or observation.dim.size:
+                self._observation(observation)
+        for factor in self._factors if idiomatic else _merged(self._factors):
+            self._zeros(factor, "A term that JAGS has no distribution for")
+        self.relations += [relation for relations in reversed(priors) for relation in relations]
+
+    def _native(self, left: Expr, name: str, law: Law) -> Relation | None:
+        """The statement in one of JAGS's own distributions, if there is one that is exact."""
+        spell = SPELLINGS.get(law.family.name)
+        fragile = law.family.name in FRAGILE and law.vars and not self._idiomatic
+        if spell is None or fragile or law.zero_inflated or (law.truncated and law.family.ends):
+            return None
+        native: Native = spell(lambda expr, exponent: power(expr, exponent, self._inverses), *law.args)
+        if native.hides_sign:
+            self._factors.append(Factor(name, law.walls(), left.dim))
+        lower = law.ends()[0] if native.halved or law.lower else None
+        return Relation(left, native.name, native.args, lower, law.upper and law.ends()[1])
+
+    def _observation(self, observation: Observation) -> None:
+        law, dim, name = observation.law, observation.dim, observation.name
+        if law.family is ORDERED_LOGISTIC and not observation.censored:
+            eta, cuts, least = law.args
+            category = _known(name, observation.value - least + 1, dim)
+            self.relations.append(Relation(category, "dordered.logit", (eta, cuts)))
+        elif observation.censored:
+            factor = Factor(f"{name}_censored", observation.log_density(), dim)
+            self._zeros(factor, "The chance of a value above the recorded one", is_chance=True)
+        elif relation := self._native(_known(self._name_of(observation), observation.value, dim), name, law):
+            self.relations.append(relation)
+        else:
+            words = f"The {'zero-inflated ' if law.zero_inflated else ''}{law.family.name} log likelihood"
+            self._zeros(Factor(name, observation.log_density(), dim), words, is_chance=law.family.discrete)
+
+    def _name_of(self, observation: Observation) -> str:
+        value = observation.value
+        return f"{observation.name}_transformed" if value.children and value not in self.hints else observation.name
+
+    def _unknown(self, unknown: Unknown) -> list[Relation]:
+        var, law, start = unknown.var, unknown.law, self._starts[unknown.name]
+        if unknown.ordered:
+            raw = Unknown.of(suffixed(var.name, "unsorted"), var.dim, law)
+            self._starts = {**self._starts, raw.name: start}
+            return [*self._unknown(raw), Relation(var, None, (call("sort", raw.var),))]
+        if law.family is INV_GAMMA and law.plain:
+            inverse = Unknown.of(suffixed(var.name, "inverse"), var.dim, Law(GAMMA, law.args))
+            self._starts, self._inverses[var] = {**self._starts, inverse.name: 1 / start}, 1 / inverse.var
+            return [*self._unknown(inverse), Relation(var, None, (1 / inverse.var,))]
+        if relation := self._native(var, var.name, law):
+            self.inits[var] = start
+            return [relation]
+        self._factors.append(Factor(var.name, unknown.log_density(), var.dim))
+        low, high = law.ends()
+        if not law.family.discrete:
+            self.inits[var] = start
+            return [self._flat(var, low, high, "Flat" if law.family is FLAT else "Flat; its density is added above")]
+        if law.zero_inflated and low:
+            is_possible = call("or", call("eq", var, 0), call("ge", var, low))
+            self._factors.append(Factor(var.name, call("log_indicator", is_possible), var.dim))
+            low = ZERO
+        real = Var(suffixed(var.name, "unrounded"), var.dim)
+        self.inits[real] = start
+        flat = self._flat(real, low and low - 0.5, high and high + 0.5, "Flat; its probability is added above")
+        return [flat, Relation(var, None, (call("round", real),))]
+
+    def _flat(self, var: Var, low: Expr | None, high: Expr | None, comment: str) -> Relation:
+        if low and high:
+            self._factors.append(Factor(var.name, log(high - low), var.dim))  # takes back the Uniform's constant
+            return Relation(var, "dunif", (low, high), comment=comment)
+        doubt = f"{shown(var.name)} went so far out that JAGS's stand-in for a flat prior is no longer flat"
+        self._check(var.name, _largest(call("abs", var)) / FLAT_REACH, doubt)
+        return Relation(var, "dnorm", (ZERO, Const(FLAT_PRECISION)), low, high, comment)
+
+    def _zeros(self, factor: Factor, words: str, *, is_chance: bool = False) -> None:
+        """The log of a chance is never above 0, so its ceiling needs no check."""
+        if not factor.vars or (factor.dim and not factor.dim.size):
+            return
+        (term,) = stabilise([factor.term if factor.term.dim else total(factor.term, factor.dim)])
+        ceiling: Expr = ONE
+        if not is_chance:
+            sizes = np.abs(evaluate(term, self._starts))
+            highest = float(HEADROOM + HEADROOM_PER_UNIT * np.max(sizes, initial=0, where=np.isfinite(sizes)))
+            ceiling = Data(f"{factor.name}_ceiling", float(f"{highest:.1g}"), None)
+            doubt = f"the term for {shown(factor.name)} neared the ceiling that JAGS needs, which may cut the posterior"
+            self._check(factor.name, _largest(term) / ceiling, doubt)
+        if term.children:
+            self.hints.setdefault(term, f"{factor.name}_log_density")
+        zero = _known(f"{factor.name}_zero", ZERO, term.dim)
+        self.relations.append(Relation(zero, "dpois", (ceiling - term,), comment=f"{words}, by the zeros trick"))
+
+    def _check(self, name: str, share: Expr, doubt: str) -> None:
+        node = Var(suffixed(name, f"check_{len(self.checks) + 1}"))
+        self.checks.append(Check(Relation(node, None, (share,)), doubt))
+
+
+def _known(name: str, value: Expr, dim: Dim | None) -> Data:
+    """A node of its own for an observed left side, since a column may be a predictor too."""
+    return Data(name, np.broadcast_to(evaluate(value), dim.size if dim else ()), dim)
+
+
+def _largest(expr: Expr) -> Expr:
+    return Reduce("max", expr) if expr.dim else expr
+
+
+def _merged(factors: list[Factor]) -> list[Factor]:
+    """Factors over the same scalars become one sum. The others stay apart, so that an element's update reads few."""
+    apart: list[Factor] = []
+    shared: dict[frozenset[str], list[Factor]] = {}
+    for factor in factors:
+        reads_vector = any(isinstance(node, Var) and node.dim for node in walk([factor.term]))
+        (apart if reads_vector else shared.setdefault(factor.vars, [])).append(factor)
+    return apart + [Factor(same[0].name, sum_of(total(f.term, f.dim) for f in same), None) for same in shared.values()]

@@ -1,0 +1,87 @@
+"""Sample a few correlated unknowns along axes on which they are nearly independent.
+
+Where JAGS has neither a conjugate nor a block sampler, it moves one element at a time on the scale as written, and
+crawls along ridges and heavy tails. Any invertible linear map of unconstrained space leaves the posterior as it is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from hdsl.arrays import Floats, Ints
+from hdsl.density import Density, approximate
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.expr import Data, Expr, Var, substitute, sum_of
+from hdsl.ir import Factor, Program, Unknown, shown, suffixed
+
+MOST_AXES = 16  # each costs an update that reads all that any of the unknowns touches
+LEAST_CURVATURE = 1e-6  # along any direction, as a share of the curvature along one element
+
+
+@dataclass(frozen=True)
+class Rotated:
+    program: Program
+    starts: Mapping[str, Floats]  # for each unknown of `program`, shaped (chain, size)
+    values: Mapping[str, Expr]  # the unknowns that were replaced, in terms of those of `program`
+
+
+def _chosen(program: Program, has_blocks: bool) -> list[Unknown]:
+    continuous = [unknown for unknown in program.unknowns if not unknown.var.discrete and unknown.size]
+    in_factors = frozenset().union(*(factor.vars for factor in program.factors))
+    if in_factors and program.size <= MOST_AXES:
+        return continuous
+    # Roots that only a slice sampler would take: what a factor reads, and the coefficients of a regression.
+    in_means = frozenset() if has_blocks else frozenset().union(*(rows.vars for rows in program.observations))
+    chosen: list[Unknown] = []
+    for unknown in sorted(continuous, key=lambda unknown: unknown.size):
+        wanted = unknown.name in in_factors or (unknown.name in in_means and unknown.law.ends() == (None, None))
+        if wanted and not unknown.vars and unknown.size + sum(other.size for other in chosen) <= MOST_AXES:
+            chosen.append(unknown)
+    return [unknown for unknown in continuous if unknown in chosen]
+
+
+def _axes(density: Density, centre: Floats, scale: Floats, positions: Ints) -> Floats:
+    """A lower triangular root of the covariance that the curvature implies, or just the scales if it implies none."""
+    steps = np.zeros((len(positions), density.size))
+    steps[np.arange(len(positions)), positions] = scale[positions]
+    with np.errstate(all="ignore"):
+        change = density.gradient(centre - steps) - density.gradient(centre + steps)
+    curvature = change[:, positions] * scale[positions] / 2
+    curvature = (curvature + curvature.T) / 2
+    if not np.isfinite(curvature).all() or linalg.eigvalsh(curvature)[0] < LEAST_CURVATURE:
+        return np.diag(scale[positions])
+    return np.asarray(scale[positions, None] * linalg.cholesky(linalg.inv(curvature), lower=True))
+
+
+def rotate(program: Program, chains: int, seed: int, *, has_blocks: bool) -> Rotated:
+    """`has_blocks` says that the glm module will take the coefficients."""
+    density, rng = Density(program), np.random.default_rng(seed)
+    rough = approximate(density, rng)
+    points = rough.points(density, chains, rng, spread=1.5)
+    starts = density.constrain(points)
+    chosen = _chosen(program, has_blocks)
+    if not chosen:
+        return Rotated(program, starts, {})
+    positions = np.concatenate([np.arange(density.size)[density.slices[unknown.name]] for unknown in chosen])
+    centre, axes = rough.centre[positions], _axes(density, rough.centre, rough.scale, positions)
+    stems = [(unknown.name, element + 1) for unknown in chosen for element in range(unknown.size)]
+    moves = [Var(suffixed(name, f"axis_{element}")) for name, element in stems]
+    along = linalg.solve_triangular(axes, (points[:, positions] - centre).T, lower=True)
+    starts |= {move.name: values[:, None] for move, values in zip(moves, along, strict=True)}
+
+    priors = Density(Program(tuple(chosen)))
+    free = {}
+    for unknown, var in zip(chosen, priors.free, strict=True):
+        part, shape = priors.slices[unknown.name], unknown.size if unknown.dim else ()
+        loadings = zip(axes[part].T, moves, strict=True)
+        terms = (Data("loading", row.reshape(shape), var.dim) * move for row, move in loadings if row.any())
+        free[var.name] = Data("centre", centre[part].reshape(shape), var.dim) + sum_of(terms)
+    values = {name: substitute(value, free) for name, value in priors.values.items()}
+    prior = Factor(", ".join(shown(unknown.name) for unknown in chosen), substitute(priors.expr, free), None)
+    others = (unknown for unknown in program.unknowns if unknown not in chosen)
+    unknowns = (*(Unknown(move, Law(FLAT)) for move in moves), *others)
+    rotated = replace(program, unknowns=unknowns, factors=(*program.factors, prior))
+    return Rotated(rotated.substitute(values), starts, values)
