@@ -1,8 +1,7 @@
-"""The general sampler: Hamiltonian Monte Carlo for many walkers in step, so that one NumPy call serves them all.
+"""The general sampler: Hamiltonian Monte Carlo.
 
 The rewrites and a learnt metric leave a posterior that is close to standard Normal, so a jittered path of about a
 quarter turn does as well as NUTS would, and needs no branching. Walkers share their warm-up, which keeps it short.
-Each chain that is reported is several walkers' draws laid end to end.
 """
 
 import math
@@ -10,32 +9,28 @@ import math
 import numpy as np
 
 from hdsl.arrays import Bools, Floats
-from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.codegen import Draws, Settings
 from hdsl.density import Density, Survey, scattered
 
 from .jumps import Jumps
 from .metric import Metric
+from .walkers import State, Walkers
 
 DIVERGENCE = 1000.0  # an error in energy above this
 ACCEPTANCE = (0.8, 0.93, 0.98)  # aimed for, at each level of caution
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up; the metric is learnt after all but the last
 MAX_LEAPS = 256
-MAX_WALKERS = 32
-CALL_COST = 400  # a NumPy call takes about as long as computing this many elements
 
 
-class Hamiltonian(Sampler):
+class Hamiltonian(Walkers):
     efficiency = 0.36
 
     def __init__(self, found: Survey, settings: Settings) -> None:
-        self.settings, self.rng = settings, np.random.default_rng(settings.seed)
         whole, program = found.density, found.density.program
         discrete = [unknown for unknown in program.unknowns if unknown.var.discrete]
         self.density = Density(program, [unknown.name for unknown in discrete]) if discrete else whole
-        # More walkers share the cost of each call, but each needs its own warm-up.
-        walkers = min(MAX_WALKERS, 4 * math.sqrt(CALL_COST * whole.calls / whole.cost))
-        self.per_chain = max(1, round(walkers / settings.chains))
-        starts = scattered(found, self.per_chain * settings.chains, self.rng)
+        super().__init__(settings, whole.calls, whole.cost)
+        starts = scattered(found, self.count, self.rng)
         smooth = np.concatenate([np.full(unknown.size, not unknown.var.discrete) for unknown in whole.unknowns])
         self.points, values = starts[:, smooth], whole.constrain(starts)
         self.held = {unknown.name: values[unknown.name] for unknown in discrete}
@@ -43,7 +38,6 @@ class Hamiltonian(Sampler):
         self.metric = Metric.diagonal(found.modes[0].scale[smooth])
         self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
         self.step, self.duration = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
-        self.history: list[tuple[Floats, dict[str, Floats], Bools]] = []
         self._warm_up((120 if settings.warmup is None else settings.warmup) * 2**settings.caution)
 
     def _transition(self) -> tuple[Floats, Bools]:
@@ -114,17 +108,11 @@ class Hamiltonian(Sampler):
         self.points, self.slopes, self.heights = self.points[source], self.slopes[source], self.heights[source]
         self.held = {name: values[source] for name, values in self.held.items()}
 
+    def advance(self) -> State:
+        diverged = self._transition()[1]
+        return self.held | {"`points": self.points, "`diverged": diverged}
+
     def draw(self, count: int) -> Draws:
-        length = math.ceil(count / self.per_chain)
-        while len(self.history) < length:
-            diverged = self._transition()[1]
-            self.history.append((self.points, self.held, diverged))
-            self.settings.progress("sampling", len(self.history) / length)
-
-        def by_chain(states: list[Floats] | list[Bools]) -> np.ndarray:
-            stacked = np.stack(states, axis=1)
-            return stacked.reshape(self.settings.chains, self.per_chain * length, *stacked.shape[2:])[:, :count]
-
-        held = {name: by_chain([state[1][name] for state in self.history]) for name in self.held}
-        values = self.density.constrain(by_chain([state[0] for state in self.history]), held)
-        return Draws(values, by_chain([state[2] for state in self.history]), "Hamiltonian Monte Carlo")
+        held = self.chains(count)
+        points, diverged = held.pop("`points"), held.pop("`diverged")
+        return Draws(self.density.constrain(points, held), diverged, "Hamiltonian Monte Carlo")

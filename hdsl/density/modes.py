@@ -13,7 +13,7 @@ from hdsl.ir import Program
 
 FEW = 8  # up to this many unknowns, the whole curvature is measured
 STARTS = 16
-CHEAP = 2e4  # the cost of a density that can afford several variational fits
+SMALL = 3000  # rows and levels, up to which a model can afford several variational fits
 NEGLIGIBLE = 9.0  # a mode with this much less log mass than the best is dropped
 VALLEY = 2.0  # how far the log density must dip between two modes for them to be separate
 
@@ -32,6 +32,12 @@ class Survey:
     modes: tuple[Mode, ...]  # the weightiest first
 
 
+def can_find_modes(program: Program) -> bool:
+    """A large model is surveyed from one start only, so its survey never shows a second mode."""
+    elements = sum(statement.dim.size for statement in program.statements if statement.dim)
+    return 0 < program.size and (program.size <= FEW or elements <= SMALL)
+
+
 def survey(program: Program) -> Survey:
     """The program's density and modes. They depend on no seed, so they are found once for all who ask."""
     if "survey" not in program.memo:
@@ -45,7 +51,7 @@ def survey(program: Program) -> Survey:
         ]
         # With few groups the density itself may have no top, or one in a narrow spike.
         if not modes or any(unknown.dim and unknown.vars for unknown in program.unknowns):
-            others = starts[np.isfinite(density.log_density(starts))][-3:] if density.cost < CHEAP else starts[:0]
+            others = starts[np.isfinite(density.log_density(starts))][-3:] if can_find_modes(program) else starts[:0]
             fits = [approximate(density, np.random.default_rng(0), start) for start in [None, *others]]
             modes = [Mode(fit.centre, fit.scale, fit.bound) for fit in fits]
         program.memo["survey"] = Survey(density, _separate(density, modes))
@@ -55,7 +61,7 @@ def survey(program: Program) -> Survey:
 
 def _starts(density: Density, rng: np.random.Generator) -> Floats:
     """Some points near 0, and some spread as the priors are."""
-    near = feasible_points(density, STARTS // 2 if density.cost < CHEAP or density.size <= FEW else 1, rng)
+    near = feasible_points(density, STARTS // 2 if can_find_modes(density.program) else 1, rng)
     wide = near.copy()
     for unknown in density.unknowns:
         law, part = unknown.law, density.slices[unknown.name]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from hdsl.distributions.continuous import NORMAL
-from hdsl.expr import Expr
-from hdsl.expr.linear import Form, NotLinearError, linear_form
+from hdsl.expr import Dim, Expr, Index, Take
+from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown
 
 
@@ -48,3 +48,26 @@ def _residual(statement: Unknown | Observation | Factor, names: set[str]) -> Res
         raise NotLinearError(sd.vars & names)
     value = statement.var if isinstance(statement, Unknown) else statement.value
     return Residual(statement, linear_form(value - mean, names), sd)
+
+
+def linear_model(program: Program) -> tuple[list[Unknown], list[Residual]] | None:
+    """The Normal block, if every effect is in it and the other unknowns only scale whole statements or atoms.
+
+    Then sums of products of the design, made once, stand in for the rows.
+    """
+    block, residuals = normal_block(program)
+    names = {unknown.name for unknown in block}
+    if not block or any(u.name not in names and (u.dim or u.var.discrete) for u in program.unknowns):
+        return None
+    for residual in residuals:
+        if any(factorise(part)[0].dim for part in (residual.sd, *residual.form.values())):
+            return None
+        paths: dict[Dim | None, Index | None] = {}
+        for atom in residual.form:
+            variable, index = variable_of(atom), atom.index if isinstance(atom, Take) else None
+            if atom.vars & names and variable and variable.dim:
+                if atom.dim is None or paths.setdefault(variable.dim, index) is not index:
+                    return None  # two levels of one grouping meet in a row
+            elif atom.dim:
+                return None
+    return block, residuals

@@ -29,7 +29,7 @@ class CrossedError(Exception):
 class Elimination:
     def __init__(self, program: Program, block: list[Unknown], residuals: list[Residual], fixed_shape: bool) -> None:
         self.program, self.fixed_shape = program, fixed_shape
-        self.order = sorted(block[::-1], key=lambda unknown: (unknown.dim is None, -unknown.size))
+        self.order = sorted(block, key=lambda unknown: (unknown.dim is not None, unknown.size))[::-1]
         self.pending = {unknown.name for unknown in block}
         self.residuals = residuals
         self.factors: list[Factor] = []

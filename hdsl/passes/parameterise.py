@@ -20,12 +20,12 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density import Density, approximate
-from hdsl.density.normal_block import normal_block
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
 from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, total
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.deviations import as_deviations
 from hdsl.passes.information import Information, measure
 
 RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
@@ -51,8 +51,10 @@ def _is_effect(unknown: Unknown, capabilities: Capabilities) -> bool:
 def parameterise(program: Program, capabilities: Capabilities) -> Plan:
     plan = Plan(program)
     pending = [unknown.name for unknown in program.unknowns if _is_effect(unknown, capabilities)]
-    if not pending or (capabilities.crossed_normals and _is_normal_linear(program)):
+    if not pending:
         return plan
+    if capabilities.crossed_normals and (linear := as_deviations(program)):
+        return linear
     density = Density(program)
     rough = approximate(density, np.random.default_rng(0))
     at = density.constrain(rough.centre[None])
@@ -69,11 +71,6 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
             steps[suffixed(name, "total")] = steps[name]
         plan = plan.then(step)
     return plan
-
-
-def _is_normal_linear(program: Program) -> bool:
-    block = {unknown.name for unknown in normal_block(program)[0]}
-    return all(unknown.name in block or not (unknown.dim or unknown.var.discrete) for unknown in program.unknowns)
 
 
 class _Effect:

@@ -7,7 +7,7 @@ from contextlib import closing
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, Draws, Sampler, Settings
 from hdsl.codegen.protocol import Progress
-from hdsl.density import survey
+from hdsl.density.modes import can_find_modes, survey
 from hdsl.errors import UsageError
 from hdsl.ir import Plan
 from hdsl.results.options import Options
@@ -73,7 +73,7 @@ def _recovered(binding: Binding, plan: Plan, raw: Draws, options: Options, count
     values = run_forward((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1))
     draws = ModelDraws(binding, {u.name: values[u.name] for u in (*model.program.unknowns, *model.predictions)}, shape)
     unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
-    found = survey(plan.program) if plan.program.unknowns else None
+    found = survey(plan.program) if can_find_modes(plan.program) else None
     return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, found)
 
 
