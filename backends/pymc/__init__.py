@@ -1,0 +1,7 @@
+"""The PyMC backend: a program is rendered as Python source, and that source is what runs."""
+
+from .driver import PyMCBackend
+
+BACKEND = PyMCBackend()
+
+__all__ = ["BACKEND"]

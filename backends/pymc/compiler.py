@@ -1,0 +1,86 @@
+"""Compile a model's log density and gradient into the two C functions that nutpie calls.
+
+`nutpie.compile_pymc_model` also compiles functions for starting points, shapes and transforms, and fixes every size.
+Here sizes and data arrive through one table, so the machine code serves any data and can be kept on disk.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from numba.core import serialize
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from pytensor.compile.mode import get_mode
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import graph_inputs
+
+from hdsl.codegen import render
+
+from .emit import PACKAGE, Emitted
+from .kernel import Compiled
+
+_REALS, _WORDS = numba.types.CPointer(numba.float64), numba.types.CPointer(numba.int64)
+_LOG_DENSITY = numba.int64(numba.uint64, _REALS, _REALS, _REALS, _WORDS)
+_EXPAND = numba.int64(numba.uint64, numba.uint64, _REALS, _REALS, _WORDS)
+# Multiplying out brackets is the slowest rewrite, and can cost digits.
+_SKIPPED = ("local_greedy_distributor",)
+
+
+def compile_log_density(emitted: Emitted) -> Compiled:
+    model = emitted.build()
+    free = [model.rvs_to_values[model[name]] for name in emitted.sampled.values()]
+    checks = "local_check_parameter_to_ninf_switch" if model.check_bounds else "local_remove_check_parameter"
+    # Stabilising comes before differentiating, so that the gradient is that of the stable form.
+    value = rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks], exclude=_SKIPPED)
+    outputs = [value, *pt.grad(value, free, disconnected_inputs="ignore")]
+
+    known = [variable for variable in _leaves(outputs) if variable not in free]
+    inputs = {variable: _argument(variable) for variable in (*free, *known)}
+    tensors = {old: pt.as_tensor(new).astype(old.dtype) for old, new in inputs.items()}
+    outputs = [
+        output if output.ndim else pt.scalar_from_tensor(output)
+        for output in graph_replace(outputs, tensors, strict=False)
+    ]
+    # The sizes agree by construction, so PyTensor's assertions about them would only lengthen the compile.
+    mode = get_mode("NUMBA").including("local_remove_all_assert").excluding(*_SKIPPED)
+    function = pytensor.function(list(inputs.values()), outputs, mode=mode, on_unused_input="ignore")
+
+    whole = [variable.dtype.startswith("int") for variable in known]
+    source = render(
+        PACKAGE,
+        "kernel.py.jinja",
+        free=[variable.ndim for variable in free],
+        known=[
+            ("words" if is_whole else "reals", variable.ndim) for variable, is_whole in zip(known, whole, strict=True)
+        ],
+    )
+    scope: dict[str, Any] = {"__name__": PACKAGE, "np": np, "numba": numba, "graph": function.vm.jit_fn}
+    exec(source, scope)
+    return Compiled(
+        [variable.name for variable in known],
+        [_machine_code(scope["log_density"], _LOG_DENSITY), _machine_code(scope["expand"], _EXPAND)],
+    )
+
+
+def _leaves(outputs: list[Any]) -> list[Any]:
+    return [variable for variable in graph_inputs(outputs) if not isinstance(variable, Constant)]
+
+
+def _argument(variable: Any) -> Any:
+    """Scalars are passed as numbers, since Numba would allocate an array for each."""
+    dtype = "int64" if variable.dtype.startswith("int") else "float64"
+    return pt.tensor(dtype=dtype, shape=variable.type.shape) if variable.ndim else ps.get_scalar_type(dtype)()
+
+
+def _machine_code(function: Any, signature: Any) -> bytes:
+    """The compiled function, in the form that Numba's own cache keeps."""
+    callback = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    with global_compiler_lock:
+        saved: bytes = serialize.dumps(callback._compile_uncached()._reduce())
+    return saved

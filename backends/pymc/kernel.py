@@ -1,0 +1,111 @@
+"""A model's compiled log density: found in this process or on disk, or else compiled by a worker."""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Array, Floats, Ints
+from hdsl.codegen.protocol import Progress
+from hdsl.errors import UsageError
+from hdsl.files import cache_folder, written_whole
+
+from .emit import PACKAGE, Emitted
+from .process import Worker
+
+DIGEST_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Compiled:
+    reads: Sequence[str]  # the data and dims that it takes, in order
+    functions: Sequence[bytes]  # machine code for the log density, and for nutpie's `expand`
+
+
+class Kernel:
+    """Machine code that is loaded into this process."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        from numba.core.compiler import CompileResult
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.registry import cpu_target
+
+        self.reads = compiled.reads
+        with global_compiler_lock:
+            context: Any = cpu_target.target_context
+            context.refresh()
+            self._loaded = [CompileResult._rebuild(context, *pickle.loads(code)) for code in compiled.functions]
+            self.log_density, self.expand = (
+                int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
+                for result in self._loaded
+            )
+
+    def table(self, emitted: Emitted, sizes: Iterable[int], centre: Floats, scale: Floats) -> Ints:
+        """All that the code reads, as 8-byte words. It takes points on the scale of (x - centre) / scale."""
+        known = {name: np.array(dim.size) for name, dim in emitted.dims.items()} | dict(emitted.data)
+        parts = [
+            _words(part) for part in (centre, scale, np.cumsum([0, *sizes]), *(known[name] for name in self.reads))
+        ]
+        starts = np.cumsum([len(parts) + 2, *map(len, parts)])
+        return np.concatenate([starts[-1:], starts, *parts])
+
+
+def _words(values: Array) -> Any:
+    return np.ravel(values).astype(np.float64 if values.dtype.kind == "f" else np.int64).view(np.int64)
+
+
+_KERNELS: dict[str, Kernel] = {}
+
+
+def find_kernel(emitted: Emitted, progress: Progress) -> Kernel:
+    ranks = [values.ndim for values in emitted.data.values()]
+    key = hashlib.sha256(repr((_toolchain(), emitted.source, [*emitted.sampled.values()], ranks)).encode()).hexdigest()
+    if key not in _KERNELS:
+        path = cache_folder() / "pymc" / f"{key}.bin"
+        if (compiled := _read(path)) is None:
+            progress("compiling the model", None)
+            _write(path, compiled := _compile(emitted))
+        _KERNELS[key] = Kernel(compiled)
+    return _KERNELS[key]
+
+
+@cache
+def _toolchain() -> tuple[str, ...]:
+    """Everything but the model that decides the machine code."""
+    from llvmlite import binding
+
+    versions = map(metadata.version, ("pymc", "pytensor", "numba", "llvmlite", "numpy", "scipy"))
+    own = ("compiler.py", "kernel.py", "templates/kernel.py.jinja")
+    recipes = (resources.files(PACKAGE).joinpath(name).read_text(encoding="utf-8") for name in own)
+    return sys.version, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), *versions, *recipes
+
+
+def _compile(emitted: Emitted) -> Compiled:
+    with closing(Worker("compile", emitted)) as worker:
+        import nutpie  # noqa: F401  (the sampler needs it next, and this process would only be waiting)
+
+        compiled: Compiled = worker.first_reply()
+    return compiled
+
+
+def _read(path: Path) -> Compiled | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[DIGEST_SIZE:]).digest() == content[:DIGEST_SIZE]:
+            compiled: Compiled = pickle.loads(content[DIGEST_SIZE:])
+            return compiled
+    return None
+
+
+def _write(path: Path, compiled: Compiled) -> None:
+    content = pickle.dumps(compiled)
+    with suppress(UsageError), written_whole(path) as draft:
+        draft.write_bytes(hashlib.sha256(content).digest() + content)

@@ -1,0 +1,150 @@
+"""Sample a continuous program with nutpie.
+
+Each chain is a nutpie run of its own, on its own thread. It is paused once it has drawn enough and resumed when more
+is asked for, so that it warms up only once. Whatever it drew before the pause took hold is kept for the next request.
+"""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Bools, Floats
+from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.density import Density, approximate
+from hdsl.errors import EngineError
+from hdsl.ir import Program, shown
+
+from .emit import emit
+from .kernel import find_kernel
+
+# By level of caution.
+TARGET_ACCEPT = (0.8, 0.95, 0.99)
+WARMUP = (250, 600, 1000)
+MAX_DEPTH = (10, 11, 12)
+
+REPORT_MS = 4  # how often a chain reports, and so how far it runs past its goal
+HEADROOM = 32  # nutpie reserves room for a whole run, so it is started for this many times the first request
+LOW_RANK_SIZE = 0
+
+
+class NutsSampler(Sampler):
+    efficiency = 0.55
+
+    def __init__(self, program: Program, settings: Settings) -> None:
+        emitted = emit(program)
+        self.kernel = find_kernel(emitted, settings.progress)
+        self.settings, self.density = settings, Density(program)
+        self.warmup = WARMUP[settings.caution] if settings.warmup is None else max(1, settings.warmup)
+        rng = np.random.default_rng(settings.seed)
+        self.rough = rough = approximate(self.density, rng)
+        # nutpie works on a standardised scale, so that it starts with a fair guess at each unknown's spread.
+        self.starts = (rough.points(self.density, settings.chains, rng, spread=1.5) - rough.centre) / rough.scale
+        self.seeds = rng.integers(2**63, size=settings.chains).tolist()
+        self.table = self.kernel.table(emitted, (u.size for u in program.unknowns), rough.centre, rough.scale)
+        self.chains: list[_Chain] = []
+        self.reported = threading.Event()
+        self.capacity = 0
+
+    def draw(self, count: int) -> Draws:
+        try:
+            if count > self.capacity:  # starting again with the same seeds repeats the earlier draws
+                self.close()
+                self.capacity = count * HEADROOM
+                for chain in range(self.settings.chains):
+                    self.chains.append(_Chain(self._model(self.starts[chain]), self._options(chain), self.reported))
+            self._advance(self.warmup + count)
+            points, divergent = zip(*(chain.trace(self.warmup, count) for chain in self.chains), strict=True)
+        except RuntimeError as error:
+            names = ", ".join(shown(name) for name in self.density.slices)
+            cause = f"nutpie failed while sampling {names}: {' '.join(str(error).split())}"
+            raise EngineError(cause, fix="try another backend, such as --backend native") from error
+        values = self.density.constrain(self.rough.centre + self.rough.scale * np.stack(points))
+        return Draws(values, np.stack(divergent), "NUTS, by nutpie")
+
+    def close(self) -> None:
+        while self.chains:
+            self.chains.pop().stop()
+
+    def _model(self, start: Floats) -> Any:
+        nutpie, size, address, alive = _bindings(), len(start), self.table.ctypes.data, (self.kernel, self.table)
+        return nutpie.PyMcModel(
+            nutpie.LogpFunc(self.kernel.log_density, address, alive),
+            nutpie.ExpandFunc(size, size, self.kernel.expand, address, alive),
+            nutpie.PyVariable.new_variables(["point"], ["float64"], [(size,)], {"size": size}, {"point": ["size"]}),
+            size,
+            {"size": size},
+            {},
+            lambda seed: start.copy(),
+            None,
+        )
+
+    def _options(self, chain: int) -> Any:
+        kinds, caution = _bindings().PyNutsSettings, self.settings.caution
+        options = (kinds.LowRank if self.density.size <= LOW_RANK_SIZE else kinds.Diag)(self.seeds[chain])
+        lengths = {"num_chains": 1, "num_tune": self.warmup, "num_draws": self.capacity}
+        options.update(lengths | {"target_accept": TARGET_ACCEPT[caution], "maxdepth": MAX_DEPTH[caution]})
+        return options
+
+    def _advance(self, goal: int) -> None:
+        running = [chain for chain in self.chains if chain.done < goal]
+        for chain in running:
+            chain.run.resume()
+        while running := [chain for chain in running if not chain.stops_at(goal)]:
+            done = [min(chain.done, goal) for chain in self.chains]
+            self.settings.progress("warming up" if min(done) < self.warmup else "sampling", float(np.mean(done)) / goal)
+            self.reported.wait(0.1)
+            self.reported.clear()
+
+
+def _bindings() -> Any:
+    """The layer under `nutpie.sample`, which takes compiled functions as they are and returns plain arrays."""
+    return import_module("nutpie._lib")
+
+
+class _Chain:
+    """A nutpie run, which starts at once."""
+
+    def __init__(self, model: Any, options: Any, reported: threading.Event) -> None:
+        self._done = done = [0]  # the callback must not hold the chain, or the two could never be freed
+        self._results: Any = None
+
+        def report(progress: Sequence[Any]) -> None:
+            done[0] = progress[0].finished_draws
+            reported.set()
+
+        nutpie = _bindings()
+        silent, storage = nutpie.ProgressType.none(), nutpie.PyStorage.arrow()
+        self.run = nutpie.PySampler.from_pymc(options, 1, model, silent, report, REPORT_MS, storage)
+        # A thread that outlived the interpreter would be running machine code that has been freed.
+        self.stop = weakref.finalize(self, _abort, self.run)
+
+    @property
+    def done(self) -> int:
+        return self._done[0]
+
+    def stops_at(self, goal: int) -> bool:
+        """Whether it has reached the goal, and so is paused. If it has failed, nutpie's error."""
+        if self.done >= goal:
+            self.run.pause()
+            return True
+        with suppress(TimeoutError):
+            self.run.wait(0)
+        return False
+
+    def trace(self, skip: int, count: int) -> tuple[Floats, Bools]:
+        import pyarrow
+
+        batches = self.run.inspect().get_arrow_trace()
+        draws, statistics = (pyarrow.record_batch(batch).slice(skip, count) for (batch,) in batches)
+        points = draws["point"].flatten().to_numpy().reshape(count, -1)
+        return points, statistics["diverging"].to_numpy(zero_copy_only=False)
+
+
+def _abort(run: Any) -> None:
+    with suppress(RuntimeError, ValueError):  # it has failed already, and that was reported
+        run.abort()
