@@ -45,7 +45,7 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
             raise SpecError(cause, node.args[0].span, "give it a column, or something with levels")
         source = lowering.as_recorded(node.args[0], grain) if node.args else ONE
         index = lowering.levels.index(keys, grain, into) if into else None
-        present = np.ones(grain.size, bool) if source.vars else np.broadcast_to(~np.isnan(evaluate(source)), grain.size)
+        present = lowering.counted(source, grain)
         present = present & (index.values >= 0) if index else present
         if not present.any():
             raise SpecError(f"{written} has no values to run over", node.span, "check that column's cells")

@@ -6,7 +6,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Bools, Floats
 from hdsl.binding import aggregates, subscripts, text
 from hdsl.binding.aggregates import Frozen
 from hdsl.binding.levels import Keys, Levels, Reader, VariesError
@@ -43,6 +43,10 @@ class Lowering:
     def completed(self, name: str) -> Expr | None:
         """A column with unknowns in its missing cells, if the model has them."""
         return None
+
+    def counted(self, source: Expr, grain: Dim) -> Bools:
+        """The elements that an aggregate runs over."""
+        return np.broadcast_to(bool(source.vars) or ~np.isnan(evaluate(source)), grain.size)
 
     @property
     def owner(self) -> str:

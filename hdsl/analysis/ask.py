@@ -1,0 +1,73 @@
+"""Probabilities and summaries of any expression over a fit's names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hdsl.analysis.blocks import Reader
+from hdsl.arrays import Floats
+from hdsl.diagnostics import ess_of_mean
+from hdsl.errors import SpecError
+from hdsl.expr import Apply, Dim, Expr
+from hdsl.expr.functions import COMPARISONS
+from hdsl.results import Grid, ModelDraws
+from hdsl.results.summary import DEFAULT_INTERVAL, element_names, summary_rows
+from hdsl.syntax import parse_question, tree
+
+
+def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) -> Grid:
+    """One row for each element: `probability` and `mcse` for `P(condition)`, and otherwise a summary."""
+    node = parse_question(question)
+    condition = _condition(node)
+    expr, dim = draws.binding.expression(condition or node)
+    names, reader = names_of(question, node, dim), Reader(draws)
+    if condition:
+        _require_defined(reader, expr, dim, condition)
+    grids = []
+    for run, values in reader.runs(expr, dim):
+        if condition is None:
+            _refuse_undefined(values, node)
+            grids.append(summary_rows(names[run], reader.by_chain(values), interval))
+        elif ((values == 0) | (values == 1)).all():
+            grids.append(Grid({"name": names[run], **probability(reader.by_chain(values))}))
+        else:
+            fix = f"compare it with something, as in P({condition.span.text} > 0)"
+            raise SpecError("P() needs a condition, which is true or false", condition.span, fix)
+    return Grid.stacked(grids)
+
+
+def names_of(question: str, node: tree.Node, dim: Dim | None) -> list[str]:
+    return element_names(f"({question})" if dim and isinstance(node, tree.Operation) else question, dim)
+
+
+def probability(happened: Floats) -> dict[str, Floats]:
+    """Each column's share of ones, and its Monte Carlo error: never less than one effective draw's worth."""
+    share, ess = happened.mean(axis=(0, 1)), ess_of_mean(happened)
+    return {"probability": share, "mcse": np.sqrt(np.maximum(share * (1 - share), 1 / ess) / ess)}
+
+
+def side_by_side(answers: Sequence[Grid]) -> Grid:
+    """Answers of both kinds in one grid, with NaN in the columns of the other kind."""
+    names = dict.fromkeys(name for grid in answers for name in grid.columns)
+    return Grid.stacked(
+        [Grid({name: grid.columns.get(name, np.full(len(grid), np.nan)) for name in names}) for grid in answers]
+    )
+
+
+def _condition(node: tree.Node) -> tree.Node | None:
+    asks = isinstance(node, tree.Call) and node.function.text == "P" and len(node.args) == 1 and not node.keywords
+    return node.children[0] if asks else None
+
+
+def _require_defined(reader: Reader, condition: Expr, dim: Dim | None, node: tree.Node) -> None:
+    """A comparison with something undefined would count as false."""
+    if isinstance(condition, Apply) and condition.function in COMPARISONS:
+        for side in condition.children:
+            for _, values in reader.runs(side, dim if side.dim else None):
+                _refuse_undefined(values, node)
+
+
+def _refuse_undefined(values: Floats, node: tree.Node) -> None:
+    if (share := np.isnan(values).mean(axis=0).max()) > 0:
+        fix = "keep the arguments of log, sqrt and the like in range, with if_else or max"
+        raise SpecError(f"this is not a number in {100 * share:.3g}% of the draws", node.span, fix)

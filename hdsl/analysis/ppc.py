@@ -1,0 +1,202 @@
+"""Predictive checks: statistics of the data, beside the same statistics of data replicated by the model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdsl.analysis.ask import names_of
+from hdsl.analysis.blocks import Block, Reader, slices, spaced
+from hdsl.analysis.responses import Replicator, beyond_censoring, chosen_responses, scored
+from hdsl.arrays import Bools, Floats
+from hdsl.binding import Binding
+from hdsl.binding.statistics import Statistics
+from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
+from hdsl.errors import SpecError, UsageError, raise_together
+from hdsl.expr import Tape, Var, evaluate, walk
+from hdsl.ir import Response, prefixed
+from hdsl.results import Grid, ModelDraws
+from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.semantics import check_expression
+from hdsl.semantics.expressions import is_aggregate
+from hdsl.semantics.spec import names_in
+from hdsl.syntax import parse_question, tree
+from hdsl.syntax.unparse import spelled
+
+REPLICATES = 1000
+EXAMPLES = 30
+SURPRISING = 0.005  # in either tail
+
+type Statistic = str | Callable[[Floats], float]
+type Columns = Mapping[str, Floats]  # each response, shaped (replicate, element); NaN where an element gives no term
+type Measure = Callable[[Columns, slice], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A response at the elements that give a term, and a few replicates of it, shaped (replicate, element)."""
+
+    name: str
+    discrete: bool
+    observed: Floats
+    censored: Bools
+    replicated: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PredictiveCheck:
+    """table: `statistic`, `observed`, the replicates' `median`, `lower` and `upper`, `p_below` and `p_above`.
+
+    The last two are the chances that a replicate's statistic is at most, and at least, the data's.
+    replicated: shaped (replicate, statistic).
+    """
+
+    table: Grid
+    replicated: Floats
+    examples: tuple[Example, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def surprising(self) -> list[str]:
+        names, below, above = (self.table.columns[key] for key in ("statistic", "p_below", "p_above"))
+        return [name for name, tail in zip(names, np.minimum(below, above), strict=True) if tail < SURPRISING]
+
+
+def ppc(
+    draws: ModelDraws,
+    rng: np.random.Generator,
+    statistics: Sequence[Statistic] = (),
+    *,
+    by: str | None = None,
+    response: str | None = None,
+    interval: float = DEFAULT_INTERVAL,
+) -> PredictiveCheck:
+    """`draws` come from the posterior or from the prior. With no `statistics`, the standard ones."""
+    binding, reader, tail = draws.binding, Reader(draws, REPLICATES), (1 - check_interval(interval)) / 2
+    responses = [line for line in chosen_responses(binding, response) if line.parts]
+    masks = {line.name: scored(line) for line in responses}
+    wanted = statistics or [text for line in responses for text in _standard(line, grouped=by is not None)]
+    measures = [_measure(statistic, binding, reader, responses, by) for statistic in wanted]
+    names = [name for own, _ in measures for name in own]
+    sources = [(line, Replicator(line, np.flatnonzero(masks[line.name])), beyond_censoring(line)) for line in responses]
+    observed, replicated = np.empty((2, reader.count, len(names)))
+    shown_draws, kept = spaced(reader.count, EXAMPLES), {line.name: list[Floats]() for line in responses}
+    for among in slices(reader.count, sum(line.dim.size for line in responses)):
+        data, copies, count = {}, {}, among.stop - among.start
+        for line, fresh, completion in sources:
+            mask = masks[line.name]
+            data[line.name] = np.where(mask, evaluate(line.value), np.nan)[None].repeat(count if completion else 1, 0)
+            if completion:
+                data[line.name][:, scored(line, censored=True)] = completion.draw(reader, rng, among)
+            copies[line.name] = np.full((count, len(mask)), np.nan)
+            copies[line.name][:, mask] = values = fresh.draw(reader, rng, among)
+            kept[line.name].append(values[np.isin(np.arange(among.start, among.stop), shown_draws)])
+        for found, columns in ((observed, data), (replicated, copies)):
+            parts = [np.broadcast_to(measure(columns, among), (count, len(own))) for own, measure in measures]
+            found[among] = np.concatenate(parts, axis=1)
+    examples = tuple(
+        Example(
+            line.name,
+            line.law.family.discrete,
+            evaluate(line.value)[masks[line.name]],
+            scored(line, censored=True)[masks[line.name]],
+            np.concatenate(kept[line.name]),
+        )
+        for line in responses
+    )
+    defined = np.isfinite(observed).any(axis=0)  # a group of one row has no sd
+    table = _table(names, observed, replicated, tail).rows(np.flatnonzero(defined))
+    undefined = np.isnan(replicated[:, defined]).any(axis=1).mean()
+    notes = [f"{undefined:.1%} of the replicates overflow or are undefined, and are left out."] if undefined else []
+    if any(completion for _, _, completion in sources):
+        notes.append("Censored rows are completed from the model in each replicate, so `observed` is a median.")
+    return PredictiveCheck(table, replicated[:, defined], examples, tuple(notes))
+
+
+def _table(names: list[str], observed: Floats, replicated: Floats, tail: float) -> Grid:
+    valid = ~np.isnan(observed) & ~np.isnan(replicated)
+    counts = valid.sum(axis=0)
+
+    def quantile(values: Floats, share: float) -> Floats:
+        ordered = np.sort(np.where(valid, values, np.nan), axis=0)
+        return ordered[(share * np.maximum(counts - 1, 0)).round().astype(int), np.arange(len(names))]
+
+    with np.errstate(all="ignore"):
+        equal = np.isclose(replicated, observed, rtol=1e-13, atol=0)  # sums of the same counts differ by rounding
+        below, above = ((side | equal).sum(axis=0) / counts for side in (replicated < observed, replicated > observed))
+    shares = {"median": 0.5, "lower": tail, "upper": 1 - tail}
+    columns = {"observed": quantile(observed, 0.5), **{key: quantile(replicated, at) for key, at in shares.items()}}
+    return Grid({"statistic": names, **columns, "p_below": below, "p_above": above})
+
+
+def _standard(response: Response, *, grouped: bool) -> list[str]:
+    name, family = spelled(response.name), response.law.family
+    if family is BERNOULLI:
+        return [f"mean({name})"]
+    zeros = [f"mean({name} == 0)"] if family.discrete and family is not ORDERED_LOGISTIC and not grouped else []
+    return [*(f"{how}({name})" for how in ("mean", "sd", "min", "max")[: 2 if grouped else 4]), *zeros]
+
+
+def _measure(
+    statistic: Statistic, binding: Binding, reader: Reader, responses: list[Response], by: str | None
+) -> tuple[list[str], Measure]:
+    """The names of a statistic's values, and how to compute them."""
+    if not isinstance(statistic, str):
+        return _of_function(statistic, binding, responses, by)
+    node, scope = parse_question(statistic), binding.lowering.scope
+    key = grouping_key(binding, by) if by else None
+    unknown_names = [error for name in names_in(node) for error in scope.check_known(name)]
+    raise_together([*check_expression(node), *unknown_names])
+    variables = {line.name: Var(prefixed("replicate", line.name), line.dim) for line in responses}
+    lowering = Statistics(binding, {line.name: (variables[line.name], scored(line)) for line in responses})
+    grouped = _grouped(node, key, set(variables)) if key else node
+    dim = lowering.grain(grouped)
+    expr = lowering.lower(grouped, dim)
+    if expr.vars.isdisjoint(var.name for var in variables.values()) or (dim and dim.is_rows):
+        example = f"max({spelled(responses[0].name)})"
+        raise SpecError("a statistic must sum up an observed column", node.span, f"write one such as {example}")
+    tape = Tape([expr])
+    read = [var for var in walk([expr]) if isinstance(var, Var) and var not in variables.values()]
+    unknowns = Block(read, None)
+
+    def measure(columns: Columns, among: slice) -> Floats:
+        values = dict(zip((var.name for var in read), unknowns.tape(reader.inputs(unknowns, among)), strict=True))
+        return tape(values | {var.name: columns[name] for name, var in variables.items()})[0]
+
+    return names_of(statistic, node, dim), measure
+
+
+def grouping_key(binding: Binding, name: str) -> tree.Name:
+    key = parse_question(spelled(name))
+    assert isinstance(key, tree.Name)
+    raise_together(binding.lowering.scope.check_known(key))
+    return key
+
+
+def _grouped(node: tree.Node, key: tree.Name, responses: set[str]) -> tree.Node:
+    """The statistic within each level: every aggregate of a response gains `by=`."""
+    if isinstance(node, tree.Operation):
+        return replace(node, operands=tuple(_grouped(part, key, responses) for part in node.operands))
+    if not isinstance(node, tree.Call) or responses.isdisjoint(name.text for name in names_in(node)):
+        return node
+    by = ((tree.Name(node.span, "by"), key),) if is_aggregate(node) and not node.keywords else node.keywords
+    return replace(node, args=tuple(_grouped(part, key, responses) for part in node.args), keywords=by)
+
+
+def _of_function(
+    function: Callable[[Floats], float], binding: Binding, responses: list[Response], by: str | None
+) -> tuple[list[str], Measure]:
+    if len(responses) > 1:
+        raise UsageError("a function checks one response", fix=f"choose it, as in response='{responses[0].name}'")
+    (line,), title = responses, getattr(function, "__name__", "statistic")
+    groups = {f"{title}({line.name})": np.flatnonzero(scored(line))}
+    if by:
+        keys, levels = (grouping_key(binding, by),), binding.lowering.levels
+        dim, ((name, rows),) = levels.dim(keys), groups.items()
+        codes = levels.index(keys, line.dim, dim).values[rows]
+        groups = {f"{name}[{dim.labels[code]}]": rows[codes == code] for code in np.unique(codes[codes >= 0])}
+
+    def measure(columns: Columns, among: slice) -> Floats:
+        return np.array([[function(values[rows]) for rows in groups.values()] for values in columns[line.name]], float)
+
+    return list(groups), measure

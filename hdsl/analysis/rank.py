@@ -1,0 +1,88 @@
+"""League tables: where each level stands, and how sure that is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.analysis.blocks import Reader, slices
+from hdsl.arrays import Array, Floats
+from hdsl.diagnostics import spread
+from hdsl.errors import SpecError, UsageError
+from hdsl.results import Grid, ModelDraws
+from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.syntax import parse_question
+
+MOST_SQUARED = 5000  # levels, for a table that has a column for each
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Levels in order of their mean rank. Rank 1 is the smallest value.
+
+    table: the level, `median`, `lower`, `upper`, `mean_rank`, `rank`, `rank_lower`, `rank_upper`, `p_lowest` and
+        `p_highest`.
+    values, ranks: shaped (draw, level), in the table's order.
+    """
+
+    name: str
+    grouping: str
+    labels: tuple[str, ...]
+    table: Grid
+    values: Floats
+    ranks: Array
+
+    def distribution(self) -> Floats:
+        """For each level, its chance of each rank."""
+        size = self._few_enough()
+        return np.array([np.bincount(ranks - 1, minlength=size) for ranks in self.ranks.T]) / len(self.ranks)
+
+    def pairwise(self) -> Floats:
+        """The chance that the row's level is above the column's."""
+        self._few_enough()
+        return np.array([(column[:, None] > self.values).mean(axis=0) for column in self.values.T])
+
+    def distribution_grid(self) -> Grid:
+        return self._grid([str(rank + 1) for rank in range(len(self.labels))], self.distribution())
+
+    def pairwise_grid(self) -> Grid:
+        return self._grid([f"> {label}" for label in self.labels], self.pairwise())
+
+    def _grid(self, titles: list[str], chances: Floats) -> Grid:
+        return Grid({"level": self.labels, **dict(zip(titles, chances.T, strict=True))})
+
+    def _few_enough(self) -> int:
+        if (size := len(self.labels)) > MOST_SQUARED:
+            fix = f'ask about some of them, as in P(rank({self.name})["{self.labels[0]}"] <= 10)'
+            raise UsageError(f"a table of {size:,} by {size:,} levels is too large", fix=fix)
+        return size
+
+
+def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ranking:
+    """`name` is anything with levels, an expression included. Levels that tie in a draw share its ranks evenly."""
+    node = parse_question(name)
+    expr, dim = draws.binding.expression(node)
+    if dim is None or not expr.vars:
+        known = [quantity.name for quantity in draws.binding.model.reported if quantity.dim]
+        fix = f"rank one of {', '.join(known)}" if known else "this model has no group effects"
+        raise SpecError("only an estimate with levels can be ranked", node.span, fix)
+    reader, rng = Reader(draws), np.random.default_rng(0)
+    values, ranks = np.empty((reader.count, dim.size)), np.empty((reader.count, dim.size), np.int32)
+    for run, part in reader.runs(expr, dim):
+        values[:, run] = part
+    for run in slices(reader.count, dim.size):
+        if np.isnan(values[run]).any():
+            raise SpecError("this is not a number in some draws", node.span, "rank something that is always defined")
+        ascending = np.lexsort((rng.random(values[run].shape), values[run]))
+        np.put_along_axis(ranks[run], ascending, np.arange(1, dim.size + 1, dtype=np.int32), axis=1)
+    order = np.argsort(ranks.mean(axis=0), kind="stable")
+    for run in slices(reader.count, dim.size):
+        values[run], ranks[run] = values[run][:, order], ranks[run][:, order]
+    labels = tuple(dim.labels[level] for level in order)
+    found, tail = spread(reader.by_chain(values), check_interval(interval)), (1 - interval) / 2
+    middle, lower, upper = np.quantile(ranks, [0.5, tail, 1 - tail], axis=0, method="inverted_cdf")
+    columns = {
+        **{"median": found.median, "lower": found.lower, "upper": found.upper},
+        **{"mean_rank": ranks.mean(axis=0), "rank": middle, "rank_lower": lower, "rank_upper": upper},
+        **{"p_lowest": (ranks == 1).mean(axis=0), "p_highest": (ranks == dim.size).mean(axis=0)},
+    }
+    return Ranking(name, dim.name, labels, Grid({"level": labels, **columns}), values, ranks)

@@ -1,0 +1,91 @@
+"""The observed lines: which of their elements count, their log-likelihoods, and replicates of them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hdsl.analysis.blocks import Block, Reader, slices
+from hdsl.arrays import Bools, Floats, Ints
+from hdsl.binding import Binding
+from hdsl.distributions import Law
+from hdsl.errors import UsageError, closest
+from hdsl.expr import Data, Dim, Expr, Index, Var, call, evaluate, restrict
+from hdsl.ir import Observation, Response
+from hdsl.simulation import draw_from
+
+
+def chosen_responses(binding: Binding, name: str | None) -> list[Response]:
+    """The one of this name, or all of them."""
+    known = {response.name: response for response in binding.model.responses}
+    if name is not None and name not in known:
+        guess = closest(name, known)
+        fix = f"did you mean '{guess}'?" if guess else f"the observed columns are {', '.join(known)}"
+        raise UsageError(f"'{name}' is not observed in {binding.spec.source.name}", fix=fix)
+    return [known[name]] if name else list(known.values())
+
+
+def positions_of(response: Response, rows: Index | None) -> Ints:
+    return rows.values if rows else np.arange(response.dim.size)
+
+
+def scored(response: Response, *, censored: bool | None = None) -> Bools:
+    """The elements that give a term, or only those that are or are not censored."""
+    found = np.zeros(response.dim.size, bool)
+    for part, rows in response.parts:
+        found[positions_of(response, rows)] = censored in (None, part.censored)
+    return found
+
+
+def subset(dim: Dim, positions: Ints) -> Dim:
+    """Some of the elements, with their labels."""
+    keys = dim.keys[positions] if isinstance(dim.keys, np.ndarray) else [dim.labels[at] for at in positions]
+    return Dim(dim.name, len(positions), keys, dim.is_rows)
+
+
+def on_column_scale(term: Expr, response: Response, part: Observation, rows: Index | None) -> Expr:
+    """A log density of the left side as one of the column. A censored row's is a probability, on any scale."""
+    return term if part.censored else term + (restrict(response.log_jacobian, rows) if rows else response.log_jacobian)
+
+
+def log_likelihoods(reader: Reader, response: Response) -> Iterator[tuple[Ints, Floats]]:
+    """Some elements at a time, with their normalised log-likelihood in every draw."""
+    for part, rows in response.parts:
+        for run, values in reader.runs(on_column_scale(part.log_density(), response, part, rows), part.dim):
+            yield positions_of(response, rows)[run], values
+
+
+def to_column(response: Response, values: Floats) -> Floats:
+    return evaluate(response.to_column(Var("left")), {"left": values})
+
+
+class Replicator:
+    """New values of a response at some elements, on its column's scale."""
+
+    def __init__(self, response: Response, positions: Ints, law: Law | None = None) -> None:
+        self.response, self.law = response, law or response.law
+        self.block = Block(self.law.exprs, response.dim, positions)
+
+    def draw(self, reader: Reader, rng: np.random.Generator, among: slice = slice(None)) -> Floats:
+        shape = (len(range(reader.count)[among]), self.block.size)
+        parts = self.block.tape(reader.inputs(self.block, among))
+        return to_column(self.response, draw_from(self.law, parts, shape, rng))
+
+
+def replicates(reader: Reader, response: Response, positions: Ints, rng: np.random.Generator) -> Floats:
+    found = np.empty((reader.count, len(positions)))
+    for run in slices(len(positions), reader.count):
+        found[:, run] = Replicator(response, positions[run]).draw(reader, rng)
+    return found
+
+
+def beyond_censoring(response: Response) -> Replicator | None:
+    """A source of the true values of the censored elements, given that they lie above the recorded ones."""
+    for part, rows in response.parts:
+        if part.censored:
+            positions, recorded = positions_of(response, rows), np.zeros(response.dim.size)
+            recorded[positions] = evaluate(part.value) + response.law.family.discrete
+            least: Expr = Data("recorded", recorded, response.dim)
+            lower = call("max", least, response.law.lower) if response.law.lower else least
+            return Replicator(response, positions, replace(response.law, lower=lower, zero_inflated=None))
+    return None
