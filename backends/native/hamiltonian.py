@@ -1,7 +1,8 @@
 """The general sampler: Hamiltonian Monte Carlo.
 
 The rewrites and a learnt metric leave a posterior that is close to standard Normal, so a jittered path of about a
-quarter turn does as well as NUTS would, and needs no branching. Walkers share their warm-up, which keeps it short.
+quarter turn does as well as NUTS would, and needs no branching. The standard Normal part of each leap is an exact
+rotation, so only the departure from it limits the step. Walkers share their warm-up, which keeps it short.
 """
 
 import math
@@ -19,7 +20,7 @@ from .walkers import State, Walkers
 DIVERGENCE = 1000.0  # an error in energy above this
 ACCEPTANCE = (0.8, 0.93, 0.98)  # aimed for, at each level of caution
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up; the metric is learnt after all but the last
-MAX_LEAPS = 256
+MAX_STEP, MAX_LEAPS = 0.8, 256
 
 
 class Hamiltonian(Walkers):
@@ -35,7 +36,7 @@ class Hamiltonian(Walkers):
         self.points, values = starts[:, smooth], whole.constrain(starts)
         self.held = {unknown.name: values[unknown.name] for unknown in discrete}
         self.jumps = [Jumps(self.density, unknown, self.held[unknown.name]) for unknown in discrete]
-        self.metric = Metric.diagonal(found.modes[0].scale[smooth])
+        self.metric, self.centre = Metric.diagonal(found.modes[0].scale[smooth]), found.modes[0].centre[smooth]
         self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
         self.step, self.duration = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
         self._warm_up((120 if settings.warmup is None else settings.warmup) * 2**settings.caution)
@@ -53,13 +54,15 @@ class Hamiltonian(Walkers):
         momenta = rng.standard_normal(self.points.shape)
         with np.errstate(all="ignore"):
             energy = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - self.heights
-            momenta += 0.5 * steps * metric.force(self.slopes)
-            points = self.points + steps * metric.velocity(momenta)
-            for _ in range(leaps - 1):
-                momenta += steps * metric.force(self.density.gradient(points, self.held))
-                points += steps * metric.velocity(momenta)
+            place, cos, sin = metric.whitened(self.points - self.centre), np.cos(steps), np.sin(steps)
+            momenta += 0.5 * steps * (metric.force(self.slopes) + place)
+            for leap in range(leaps, 0, -1):
+                place, momenta = cos * place + sin * momenta, cos * momenta - sin * place
+                points = self.centre + metric.velocity(place)
+                if leap > 1:
+                    momenta += steps * (metric.force(self.density.gradient(points, self.held)) + place)
             heights, slopes = self.density.with_gradient(points, self.held)
-            momenta += 0.5 * steps * metric.force(slopes)
+            momenta += 0.5 * steps * (metric.force(slopes) + place)
             error = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - heights - energy
             diverged = ~(error < DIVERGENCE)
             chances = np.where(diverged, 0, np.exp(np.minimum(0, -error)))
@@ -77,7 +80,7 @@ class Hamiltonian(Walkers):
                 chances, diverged = self._transition()
                 # A divergence counts for more than a rejection: one in a thousand already spoils the run.
                 miss = (chances.mean() - target) / math.sqrt(1 - target) - min(1.0, 8 * diverged.mean())
-                self.step = min(1.2, self.step * math.exp(miss * 0.7 / math.sqrt(1 + iteration)))
+                self.step = min(MAX_STEP, self.step * math.exp(miss * 0.7 / math.sqrt(1 + iteration)))
                 points.append(self.points)
                 slopes.append(self.slopes)
                 log_steps.append(math.log(self.step))
@@ -96,6 +99,8 @@ class Hamiltonian(Walkers):
     def _learn(self, points: Floats, slopes: Floats) -> None:
         points, slopes = (part.reshape(-1, self.density.size) for part in (points, slopes))
         self.metric = self.metric.learnt(points, slopes)
+        # The mean gradient says how far the mean of these few draws is from the true one.
+        self.centre = points.mean(axis=0) + self.metric.velocity(self.metric.force(slopes.mean(axis=0)))
         sds = np.sort(self.metric.whitened(points - points.mean(axis=0)).std(axis=0))
         # Among many unknowns the largest sd is mostly noise, so discount what chance alone would give.
         chance = 1 + math.sqrt(math.log(len(sds)) / len(points))

@@ -21,7 +21,7 @@ from .proposal import Mixture
 ROUNDS = 12
 GOOD, POOR = 0.7, 0.15  # effective sample size of the weights, per proposal
 MAX_COMPONENTS = 8
-MODEST_WEIGHT = 12.0  # times the mean; below it the weights count as bounded
+MODEST_SHARE = 0.006  # of the total weight; if no point has more, the weights count as bounded
 HEAVY_TAIL = 0.5  # the Pareto shape from which the weights have no variance
 LONGEST_STAY = 150
 BURN_IN = 25
@@ -38,7 +38,7 @@ def _efficiency(log_weights: Floats) -> float:
 
 def _has_light_tail(log_weights: Floats) -> bool:
     tail = np.sort(_weights(log_weights))[-int(3 * math.sqrt(len(log_weights))) - 1 :]
-    return bool(tail[-1] < MODEST_WEIGHT or pareto_shape(tail[1:] - tail[0]) < HEAVY_TAIL)
+    return bool(tail[-1] < max(10, MODEST_SHARE * len(log_weights)) or pareto_shape(tail[1:] - tail[0]) < HEAVY_TAIL)
 
 
 class Independence(Sampler):

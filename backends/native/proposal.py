@@ -8,8 +8,8 @@ import numpy as np
 from hdsl.arrays import Floats
 
 DEGREES = 6.0
-WIDE_SHARE = 0.04  # of the draws come from a copy of the mixture that is several times as wide
-WIDENING = 3.0
+WIDE_SHARE = 0.12  # of the draws come from a copy of the mixture that is several times as wide
+WIDENING = 3.5
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ class Scales:
                 np.concatenate([points, np.zeros((len(points), len(extra)))], axis=1)[None], sums[:1]
             )[0]
 
-        for place, _, height in climb(unstretched, self.points[:1]) if size else ():
+        for place, _, height in climb(unstretched, self.points[:1], self.density.strides) if size else ():
             if height > unstretched(self.points[:1])[0] + 50:
                 self.points = np.repeat(place[None], len(self.points), axis=0)
         if not len(self.lines):

@@ -9,7 +9,7 @@ from hdsl.arrays import Array
 from hdsl.codegen import Sampler, Settings
 
 MAX_WALKERS = 32
-CALL_COST = 400  # a NumPy call takes about as long as computing this many elements
+CALL_COST = 1000  # a NumPy call takes about as long as computing this many elements
 
 type State = dict[str, Array]  # arrays with one row for each walker
 

@@ -44,7 +44,7 @@ def survey(program: Program) -> Survey:
         density, rng = Density(program), np.random.default_rng(0)
         starts = _starts(density, rng)
         smooth = not any(unknown.var.discrete for unknown in program.unknowns)
-        summits = climb(density.log_density, starts) if smooth and density.size <= FEW else []
+        summits = climb(density.log_density, starts, density.strides) if smooth and density.size <= FEW else []
         modes = [
             Mode(place, np.sqrt(np.diag(spread)), height + np.linalg.slogdet(spread)[1] / 2, spread)
             for place, spread, height in summits

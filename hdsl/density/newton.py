@@ -9,15 +9,20 @@ import numpy as np
 
 from hdsl.arrays import Bools, Floats
 
-MAX_ROUNDS = 60
+MAX_ROUNDS = 60  # half as many once a summit is known
 CURVE = 1e-3  # each difference step is sized to bend the log density by about this much
 LENGTHS = np.array([8, 3, 1.6, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
 SUMMIT = 1e-2  # a predicted gain below this is the top
 SAME_HILL = 1.0  # squared distance, in sds, within which two climbers are one
 
 
-def climb(log_density: Callable[[Floats], Floats], starts: Floats) -> list[tuple[Floats, Floats, float]]:
-    """Each distinct summit: its place, the inverse of its curvature, and its height."""
+def climb(
+    log_density: Callable[[Floats], Floats], starts: Floats, strides: Floats | float = np.inf
+) -> list[tuple[Floats, Floats, float]]:
+    """Each distinct summit: its place, the inverse of its curvature, and its height.
+
+    `strides` are the longest sensible moves. A log scale needs one, since it has straight tails with no curvature.
+    """
     size = starts.shape[1]
     axes, (rows, columns) = np.eye(size), np.triu_indices(size, 1)
     forward = np.concatenate([axes, axes[rows] + axes[columns]])
@@ -26,7 +31,7 @@ def climb(log_density: Callable[[Floats], Floats], starts: Floats) -> list[tuple
     summits: list[tuple[Floats, Floats, float]] = []
     precisions: list[Floats] = []
     with np.errstate(all="ignore"):
-        for _ in range(MAX_ROUNDS):
+        for rounds_left in range(MAX_ROUNDS, 0, -1):
             around = log_density((points[:, None] + stencil * steps[:, None]).reshape(-1, size)).reshape(
                 len(points), -1
             )
@@ -39,7 +44,8 @@ def climb(log_density: Callable[[Floats], Floats], starts: Floats) -> list[tuple
             curvature[:, rows, columns] = curvature[:, columns, rows] = (
                 bends[:, size:] - bends[:, rows] - bends[:, columns]
             ) / 2
-            values, vectors = np.linalg.eigh(curvature)
+            damping = np.abs(slope) * steps / strides
+            values, vectors = np.linalg.eigh(curvature + damping[:, :, None] * axes)
             inverse = (vectors / np.maximum(np.abs(values), 1e-6 * CURVE)[:, None]) @ vectors.transpose(0, 2, 1)
             move = (inverse @ slope[..., None])[..., 0]
             well_measured = usable & (np.abs(np.log(np.abs(bends[:, :size]) / CURVE)) < 5).all(axis=1)
@@ -51,12 +57,13 @@ def climb(log_density: Callable[[Floats], Floats], starts: Floats) -> list[tuple
                     summits.append((points[at] + move[at] * steps[at], inverse[at] * outer, float(height[at])))
                     precisions.append(curvature[at] / outer)
             climbing &= ~_near(points, summits, precisions)
-            if not climbing.any():
+            if not climbing.any() or (summits and rounds_left < MAX_ROUNDS / 2):
                 break
             points, move, height = points[climbing], (move * steps)[climbing], height[climbing]
             # Far from the top, rounding in a huge log density would swamp the usual bend.
             wanted = np.maximum(CURVE, 1e-9 * np.abs(height))[:, None]
             steps = steps[climbing] * np.clip(np.sqrt(wanted / np.abs(bends[climbing, :size])), 0.03, 10)
+            steps = np.minimum(steps, strides / 20)
             trials = points[:, None] + LENGTHS[:, None] * move[:, None]
             heights = log_density(trials.reshape(-1, size)).reshape(len(points), -1)
             better = heights.max(axis=1) > height

@@ -74,6 +74,14 @@ class Density:
         self.calls = len(self._value)  # and NumPy calls, for any number of points
 
     @cached_property
+    def strides(self) -> Floats:
+        """For each coordinate, a long move: 3 on a log or logit scale, and no telling on the unknown's own."""
+        lengths = [
+            np.inf if self.values[u.name] is free else 3.0 for u, free in zip(self.unknowns, self.free, strict=True)
+        ]
+        return np.repeat(lengths, [unknown.size for unknown in self.unknowns])
+
+    @cached_property
     def slopes(self) -> list[Expr]:
         return gradient(self.expr, self.free)
 

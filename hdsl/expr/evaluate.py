@@ -10,19 +10,32 @@ from hdsl.arrays import Array, Floats
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Reduce, Take, Var, walk
 
+SPARSE_AFTER, SPARSE_FROM = 10, 5000  # uses and elements
+
 
 class _SumBy:
-    """Sums by position for a whole batch in one `bincount`, whose flat index is kept for the last batch size."""
+    """Sums by position for a whole batch at once. Used often enough on one shape, it becomes a sparse product."""
 
     def __init__(self, index: Index) -> None:
         self.positions, self.size = index.values, index.into.size
-        self.flat = self.positions
+        self.flat, self.uses = self.positions, 0
+        self.matrix: Any = None
 
     def __call__(self, values: Array) -> Any:
-        batch, flat = values.size // max(1, self.positions.size), self.flat
+        shape, flat, matrix = (*values.shape[:-1], self.size), self.flat, self.matrix
+        if matrix is not None and matrix.shape[1] == values.size:
+            return (matrix @ values.ravel()).reshape(shape)
+        batch = values.size // max(1, self.positions.size)
         if flat.size != values.size:
             flat = self.flat = (self.positions + self.size * np.arange(batch)[:, None]).ravel()
-        return np.bincount(flat, values.ravel(), batch * self.size).reshape(*values.shape[:-1], self.size)
+            self.uses = 0
+        self.uses += 1
+        if self.uses == SPARSE_AFTER and flat.size >= SPARSE_FROM:
+            from scipy import sparse
+
+            places = (flat.astype(np.int32), np.arange(flat.size, dtype=np.int32))
+            self.matrix = sparse.csr_array((np.ones(flat.size), places), (batch * self.size, flat.size))
+        return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape)
 
 
 def _extreme(how: str, index: Index | None, values: Array) -> Any:
@@ -36,8 +49,8 @@ def _extreme(how: str, index: Index | None, values: Array) -> Any:
 
 def _dot(a: Array, b: Array) -> Any:
     if a.ndim == 1 or b.ndim == 1:
-        return (a @ b if b.ndim == 1 else b @ a)[..., None]
-    return np.einsum("...i,...i->...", a, b)[..., None]
+        return a @ b[:, None] if b.ndim == 1 else b @ a[:, None]
+    return np.vecdot(a, b)[..., None]
 
 
 def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
@@ -57,7 +70,8 @@ def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
         return _dot, (source.children[0], source.children[-1])
     if not node.vars:
         return partial(np.sum, axis=-1, keepdims=True), node.children
-    return partial(_dot, b=np.ones(node.source.dim.size)), node.children
+    ones = np.ones((node.source.dim.size, 1))
+    return lambda values: values @ ones, node.children
 
 
 class Tape:

@@ -42,9 +42,7 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
         progress("preparing", None)
         with closing(backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()) as sampler:
             budget = min(sampler.max_draws * max(1, options.required_ess // 2000), affordable)
-            count = options.draws or min(
-                budget, max(100, math.ceil(options.required_ess / sampler.efficiency / options.chains))
-            )
+            count = options.draws or min(budget, _first_count(options, sampler, width))
             while True:
                 raw = sampler.draw(count)
                 # Any divergence earns one retry. A second is only for a run that would not be trusted.
@@ -75,6 +73,12 @@ def _recovered(binding: Binding, plan: Plan, raw: Draws, options: Options, count
     unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
     found = survey(plan.program) if can_find_modes(plan.program) else None
     return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, found)
+
+
+def _first_count(options: Options, sampler: Sampler, width: int) -> int:
+    """The more values there are, the lower the worst estimate of ESS is by chance, and a second round costs more."""
+    margin = 1 + 0.03 * math.log(width)
+    return max(100, math.ceil(margin * options.required_ess / sampler.efficiency / options.chains))
 
 
 def _more(count: int, verdict: Verdict, ess: int) -> int:
