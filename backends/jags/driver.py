@@ -12,11 +12,12 @@ from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
-from hdsl.expr import Data, Tape, Var, walk
+from hdsl.expr import Data, Tape, Var, substitute, walk
 from hdsl.ir import Program, shown
 
+from .blocks import glm_is_exact, without_means
 from .emit import emit
-from .graph import CHECK_LIMIT, Graph, glm_is_exact
+from .graph import CHECK_LIMIT, Graph
 from .pool import JagsError, Pool
 from .rotation import rotate
 
@@ -58,11 +59,12 @@ class JagsSampler(Sampler):
     def _build(self) -> None:
         program, settings = self._program, self._settings
         settings.progress("compiling", None)
-        rotated = rotate(program, settings.chains, settings.seed, has_blocks=glm_is_exact(program))
+        blocked, effects = without_means(program)
+        rotated = rotate(blocked, settings.chains, settings.seed)
         graph = Graph(rotated.program, rotated.starts, idiomatic=False)
         source = emit(graph)
         self._sampled = [unknown for unknown in rotated.program.unknowns if unknown.size]
-        self._recover = Tape(rotated.values.get(unknown.name, unknown.var) for unknown in program.unknowns)
+        self._recover = Tape(substitute(effects.get(u.name, u.var), rotated.values) for u in program.unknowns)
         self._doubts = [check.doubt for check in graph.checks]
         watched = [*(unknown.var for unknown in self._sampled), *(check.relation.left for check in graph.checks)]
         self._nodes = [source.names[node] for node in watched]

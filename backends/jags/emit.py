@@ -133,7 +133,8 @@ class _Writer:
         args = (text(arg) if arg.dim in (None, left.dim) else self.names[arg] for arg in relation.args)
         line = f"{text(left)} ~ {relation.distribution}({', '.join(args)})"
         if relation.lower or relation.upper:
-            line += f" T({text(relation.lower) if relation.lower else ''}, {text(relation.upper) if relation.upper else ''})"
+            lower, upper = (text(end) if end else "" for end in (relation.lower, relation.upper))
+            line += f" T({lower}, {upper})"
         return left.dim, line
 
     def data(self) -> dict[str, Floats]:

@@ -12,8 +12,9 @@ from hdsl.density import starting_points
 from hdsl.expr import Expr, Var
 from hdsl.ir import Program, Quantity, Unknown, shown, suffixed
 
+from .blocks import glm_is_exact
 from .emit import emit
-from .graph import CHECK_LIMIT, Graph, Relation, glm_is_exact
+from .graph import CHECK_LIMIT, Graph, Relation
 
 CHAINS = 4
 APPROXIMATE_GLM = "# Keep the glm module's samplers off: for counts like these, they draw from an approximation.\n"

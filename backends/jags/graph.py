@@ -12,9 +12,9 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
-from hdsl.distributions.discrete import BINOMIAL, ORDERED_LOGISTIC, POISSON
+from hdsl.distributions.discrete import ORDERED_LOGISTIC
 from hdsl.distributions.maths import log
-from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
+from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, sum_of, total, walk
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 
@@ -25,7 +25,6 @@ FLAT_PRECISION = 1e-200
 FLAT_REACH = 1e90  # this far out, the stand-in's log density has fallen by less than 1e-20
 HEADROOM, HEADROOM_PER_UNIT = 1e4, 100  # a ceiling must clear its term by far, and yet leave it digits
 CHECK_LIMIT = 0.5
-EXACT_TRIALS = 19  # for more, and for Poisson counts, the glm module samples from an approximation
 
 
 @dataclass(frozen=True)
@@ -56,13 +55,10 @@ class Check:
     doubt: str
 
 
-def glm_is_exact(program: Program) -> bool:
-    """Whether the glm module would sample from the posterior itself. On overdispersed counts it is many sds off."""
-    laws = [statement.law for statement in (*program.unknowns, *program.observations) if statement.law.vars]
-    return not any(
-        (law.family is POISSON and law.plain) or (law.family is BINOMIAL and range_of(law.args[0]).high > EXACT_TRIALS)
-        for law in laws
-    )
+def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
+    """Whether one of JAGS's own distributions is exact for the law."""
+    fragile = law.family.name in FRAGILE and law.vars and not idiomatic
+    return law.family.name in SPELLINGS and not (fragile or law.zero_inflated or (law.truncated and law.family.ends))
 
 
 class Graph:
@@ -89,10 +85,9 @@ class Graph:
 
     def _native(self, left: Expr, name: str, law: Law) -> Relation | None:
         """The statement in one of JAGS's own distributions, if there is one that is exact."""
-        spell = SPELLINGS.get(law.family.name)
-        fragile = law.family.name in FRAGILE and law.vars and not self._idiomatic
-        if spell is None or fragile or law.zero_inflated or (law.truncated and law.family.ends):
+        if not has_spelling(law, idiomatic=self._idiomatic):
             return None
+        spell = SPELLINGS[law.family.name]
         native: Native = spell(lambda expr, exponent: power(expr, exponent, self._inverses), *law.args)
         if native.hides_sign:
             self._factors.append(Factor(name, law.walls(), left.dim))

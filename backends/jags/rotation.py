@@ -17,6 +17,9 @@ from hdsl.distributions.continuous import FLAT
 from hdsl.expr import Data, Expr, Var, substitute, sum_of
 from hdsl.ir import Factor, Program, Unknown, shown, suffixed
 
+from .blocks import in_block
+from .graph import has_spelling
+
 MOST_AXES = 16  # each costs an update that reads all that any of the unknowns touches
 LEAST_CURVATURE = 1e-6  # along any direction, as a share of the curvature along one element
 
@@ -28,17 +31,19 @@ class Rotated:
     values: Mapping[str, Expr]  # the unknowns that were replaced, in terms of those of `program`
 
 
-def _chosen(program: Program, has_blocks: bool) -> list[Unknown]:
+def _chosen(program: Program) -> list[Unknown]:
     continuous = [unknown for unknown in program.unknowns if not unknown.var.discrete and unknown.size]
-    in_factors = frozenset().union(*(factor.vars for factor in program.factors))
-    if in_factors and program.size <= MOST_AXES:
+    if program.factors and program.size <= MOST_AXES:
         return continuous
-    # Roots that only a slice sampler would take: what a factor reads, and the coefficients of a regression.
-    in_means = frozenset() if has_blocks else frozenset().union(*(rows.vars for rows in program.observations))
+    # Roots that only a slice sampler would take: what the zeros trick reads, and the coefficients of a regression.
+    tricked = [rows for rows in program.observations if rows.censored or not has_spelling(rows.law)]
+    in_tricks = {name for statement in (*program.factors, *tricked) for name in statement.vars}
+    in_rows = {name for rows in program.observations for name in rows.vars}
     chosen: list[Unknown] = []
     for unknown in sorted(continuous, key=lambda unknown: unknown.size):
-        wanted = unknown.name in in_factors or (unknown.name in in_means and unknown.law.ends() == (None, None))
-        if wanted and not unknown.vars and unknown.size + sum(other.size for other in chosen) <= MOST_AXES:
+        wanted = unknown.name in in_tricks or (unknown.name in in_rows and unknown.law.ends() == (None, None))
+        fits = unknown.size + sum(other.size for other in chosen) <= MOST_AXES
+        if wanted and fits and not unknown.vars and not in_block(program, unknown):
             chosen.append(unknown)
     return [unknown for unknown in continuous if unknown in chosen]
 
@@ -56,13 +61,12 @@ def _axes(density: Density, centre: Floats, scale: Floats, positions: Ints) -> F
     return np.asarray(scale[positions, None] * linalg.cholesky(linalg.inv(curvature), lower=True))
 
 
-def rotate(program: Program, chains: int, seed: int, *, has_blocks: bool) -> Rotated:
-    """`has_blocks` says that the glm module will take the coefficients."""
+def rotate(program: Program, chains: int, seed: int) -> Rotated:
     density, rng = Density(program), np.random.default_rng(seed)
     rough = approximate(density, rng)
     points = rough.points(density, chains, rng, spread=1.5)
     starts = density.constrain(points)
-    chosen = _chosen(program, has_blocks)
+    chosen = _chosen(program)
     if not chosen:
         return Rotated(program, starts, {})
     positions = np.concatenate([np.arange(density.size)[density.slices[unknown.name]] for unknown in chosen])

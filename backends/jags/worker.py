@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
@@ -30,12 +31,9 @@ def _import_engine() -> Any:
     sys.path += sys.argv[1:]  # where hdsl found the packages
     spec = find_spec("pyjags")
     assert spec
-    sys.modules["pyjags"] = module_from_spec(spec)
-    import pyjags.console
-    import pyjags.model
-    import pyjags.modules
-
-    return sys.modules["pyjags"]
+    package = sys.modules["pyjags"] = module_from_spec(spec)
+    import_module("pyjags.model")  # which brings `console` and `modules`
+    return package
 
 
 class Chains:
