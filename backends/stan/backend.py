@@ -34,7 +34,7 @@ class Stanli(Backend):
         return export_folder(program, quantities, predictions)
 
     def _runner(self, stan: StanProgram, settings: Settings) -> Runner:
-        return StanliRunner(stan, "stanli")
+        return StanliRunner(stan)
 
 
 class Stan(Stanli):
@@ -52,7 +52,7 @@ class Stan(Stanli):
     def _runner(self, stan: StanProgram, settings: Settings) -> Runner:
         if cmdstan := find_cmdstan():
             return CmdStanRunner(stan, cmdstan, settings.progress)
-        return StanliRunner(stan, "stanli, since CmdStan is not installed (`hdsl install stan` adds it)")
+        return StanliRunner(stan, "NUTS through stanli, since CmdStan is not installed (hdsl install stan adds it)")
 
 
 STAN, STANLI = Stan(), Stanli()

@@ -19,8 +19,6 @@ ALL_DIGITS = 17
 
 
 class CmdStanRunner(Runner):
-    name = "CmdStan"
-
     def __init__(self, program: StanProgram, cmdstan: CmdStan, progress: Progress) -> None:
         self.program, self.cmdstan, self.progress = program, cmdstan, progress
         self._workshop: Workshop | None = None
@@ -31,7 +29,7 @@ class CmdStanRunner(Runner):
         return self._workshop
 
     @cached_property
-    def _files(self) -> dict[str, str]:
+    def files(self) -> dict[str, str]:
         executable, data = self.workshop.folder / "sampler", self.workshop.folder / "data.json"
         executable.write_bytes(self._machine_code())
         executable.chmod(0o700)
@@ -56,7 +54,7 @@ class CmdStanRunner(Runner):
         tuning = {"adapt_delta": leg.acceptance, "adapt_init_phase": 0, "adapt_metric_window": 0, "adapt_step_size": 0}
         reply = self.workshop.ask(
             "sample",
-            **self._files,
+            **self.files,
             chains=len(leg.starts),
             parallel_chains=min(len(leg.starts), os.cpu_count() or 1),
             inits=list(leg.starts),

@@ -13,7 +13,7 @@ from hdsl.ir import Program, shown
 
 from .emit import StanProgram
 from .parameters import Parameters
-from .runner import LONGEST_TUNING, Leg, Runner, StanFailure, Trace
+from .runner import FEWEST_DRAWS, LONGEST_TUNING, Leg, Runner, StanFailure, Trace
 from .tuning import learnt_metric, metric_change
 
 # By level of caution.
@@ -50,10 +50,10 @@ class StanSampler(Sampler):
             self._warm_up()
         while (done := sum(trace.values.shape[1] for trace in self.kept)) < count:
             self.settings.progress("sampling", done / count)
-            self.kept.append(self._run(0, min(count - done, self.longest_leg)))
+            self.kept.append(self._run(0, min(max(count - done, FEWEST_DRAWS), self.longest_leg)))
         values = np.concatenate([trace.values for trace in self.kept], axis=1)[:, :count]
         divergent = np.concatenate([trace.divergent for trace in self.kept], axis=1)[:, :count] > 0
-        return Draws(self.parameters.split(values), divergent, f"NUTS in {self.runner.name}")
+        return Draws(self.parameters.split(values), divergent, self.runner.method)
 
     def close(self) -> None:
         self.runner.close()
@@ -79,7 +79,7 @@ class StanSampler(Sampler):
         visited = []
         for part in np.array_split(range(length), math.ceil(length / LONGEST_TUNING)):
             self.settings.progress("warming up", self.warmed / total)
-            trace = self._run(len(part), 1)  # the one draw shows the step size that was settled on
+            trace = self._run(len(part), FEWEST_DRAWS)  # the draws show the step size that was settled on
             self.step_size = trace.last_step_size
             self.warmed += len(part)
             visited.append(trace.values)

@@ -11,8 +11,8 @@ from .runner import Leg, Runner, StanFailure, Trace
 
 
 class StanliRunner(Runner):
-    def __init__(self, program: StanProgram, name: str) -> None:
-        self.program, self.name = program, name
+    def __init__(self, program: StanProgram, method: str = Runner.method) -> None:
+        self.program, self.method = program, method
 
     @cached_property
     def _model(self) -> Any:

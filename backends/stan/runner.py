@@ -11,6 +11,7 @@ from hdsl.arrays import Floats
 
 # With more warm-up than this, stanli would replace the metric that it was given.
 LONGEST_TUNING = 149
+FEWEST_DRAWS = 2  # cmdstanpy cannot read back a single one
 
 
 class StanFailure(Exception):
@@ -47,7 +48,7 @@ class Trace:
 
 
 class Runner(ABC):
-    name: str
+    method = "NUTS"
 
     @abstractmethod
     def run(self, leg: Leg) -> Trace:

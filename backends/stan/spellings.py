@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hdsl.distributions import Law
-from hdsl.expr import ONE, ZERO, Apply, Expr, Take, Var, sum_of, walk
+from hdsl.expr import ONE, ZERO, Apply, Expr, evaluate, sum_of, walk
 from hdsl.expr.build import argument_of
+from hdsl.expr.functions import TESTS
 from hdsl.ir import Program
 
 _SAME_ARGUMENTS = {
@@ -92,10 +93,20 @@ def _is_safe(native: Native, program: Program) -> bool:
             linear = all(node.function == "add" for node in walk(native.args[:1]) if isinstance(node, Apply))
             return not laws or (linear and all(law.family.name in _LIGHT_TAILS for law in laws))
         case "bernoulli" | "binomial":  # under probit and cloglog, 1 - p rounds to 0 early
-            return not (argument_of("inv_probit", native.args[-1]) or argument_of("neg", native.args[-1]))
-        case "neg_binomial_2":  # it refuses a mean of 0, which an exposure can give
-            return all(isinstance(node, Var | Take) for node in walk(native.args[:1]))
+            p = native.args[-1]
+            return not (argument_of("inv_probit", p) or argument_of("neg", p) or _may_vanish(p))
+        case "poisson" | "neg_binomial_2":
+            return not _may_vanish(native.args[0])
     return True
+
+
+def _may_vanish(mean: Expr) -> bool:
+    """Whether a count's mean may be exactly 0, as with no exposure. Stan's own gradient is then not a number."""
+    nodes = walk([mean], lambda node: node.vars and not argument_of("exp", node) and not argument_of("inv_logit", node))
+    return any(
+        (isinstance(node, Apply) and node.function in TESTS) if node.vars else not evaluate(node).all()
+        for node in nodes
+    )
 
 
 def as_glm(native: Native) -> Native:

@@ -21,14 +21,14 @@ def learnt_metric(free: Floats, old: Floats) -> Floats:
     count, size = centred.shape
     before = _variances(old)
     seen = np.maximum(np.mean(centred**2, axis=0), SMALLEST_RATIO * before)
-    variances: Floats = before * (seen / before) ** (count / (count + OLD_WEIGHT))
     if not 1 < size <= min(LARGEST_DENSE, count / DRAWS_PER_DIMENSION):
-        return variances
+        blended: Floats = before * (seen / before) ** (count / (count + OLD_WEIGHT))
+        return blended
     standard = centred / np.sqrt(seen)
     spreads, axes = np.linalg.eigh(standard.T @ standard / count)
     # Sampling noise alone scatters the log eigenvalues by about this much.
     logs, noise = np.log(np.maximum(spreads, 1e-12)), 1.5 * math.sqrt(size / count)
-    root = np.sqrt(variances)[:, None] * axes * np.exp((logs - np.clip(logs, -noise, noise)) / 2)
+    root = np.sqrt(seen)[:, None] * axes * np.exp((logs - np.clip(logs, -noise, noise)) / 2)
     dense: Floats = root @ root.T
     return (dense + dense.T) / 2
 
