@@ -6,7 +6,7 @@ from dataclasses import replace
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
-from hdsl.expr import ZERO, Expr, range_of, substitute
+from hdsl.expr import ZERO, Apply, Expr, range_of, substitute, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
@@ -16,11 +16,14 @@ EXACT_TRIALS = 19  # for more, and for Poisson counts, the module samples from a
 
 def glm_is_exact(program: Program) -> bool:
     """Whether the module would sample from the posterior itself. On overdispersed counts it is many sds off."""
-    laws = [statement.law for statement in (*program.unknowns, *program.observations) if statement.law.vars]
-    return not any(
-        (law.family is POISSON and law.plain) or (law.family is BINOMIAL and range_of(law.args[0]).high > EXACT_TRIALS)
-        for law in laws
-    )
+    return not any(_is_approximated(statement.law) for statement in (*program.unknowns, *program.observations))
+
+
+def _is_approximated(law: Law) -> bool:
+    links = {node.function for node in walk(law.args) if isinstance(node, Apply) and node.vars}
+    if law.family is BINOMIAL:
+        return "inv_logit" in links and range_of(law.args[0]).high > EXACT_TRIALS
+    return law.family is POISSON and law.plain and "exp" in links
 
 
 def _predictor(statement: Unknown | Observation | Factor, name: str) -> Expr | None:

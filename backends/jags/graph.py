@@ -11,8 +11,8 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
-from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
-from hdsl.distributions.discrete import ORDERED_LOGISTIC
+from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA, LAPLACE
+from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
 from hdsl.distributions.maths import log
 from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, sum_of, total, walk
 from hdsl.expr.stabilise import stabilise
@@ -57,8 +57,13 @@ class Check:
 
 def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
     """Whether one of JAGS's own distributions is exact for the law."""
-    fragile = law.family.name in FRAGILE and law.vars and not idiomatic
-    return law.family.name in SPELLINGS and not (fragile or law.zero_inflated or (law.truncated and law.family.ends))
+    if law.family.name not in SPELLINGS or law.zero_inflated:
+        return False
+    if law.truncated and (law.family.ends or law.family is BERNOULLI):
+        return False
+    # Far from its bounds, JAGS finds that the truncation keeps no mass at all, and takes the density to be infinite.
+    loses_mass = (law.lower and law.upper) or (law.truncated and law.family is LAPLACE)
+    return idiomatic or not law.vars or not (law.family.name in FRAGILE or loses_mass)
 
 
 class Graph:
@@ -130,17 +135,18 @@ class Graph:
         low, high = law.ends()
         if not law.family.discrete:
             self.inits[var] = start
-            return [self._flat(var, low, high, "Flat" if law.family is FLAT else "Flat; its density is added above")]
+            return [self._flat(var, low, high, "" if law.family is FLAT else "; its density is added apart")]
         if law.zero_inflated and low:
             is_possible = call("or", call("eq", var, 0), call("ge", var, low))
             self._factors.append(Factor(var.name, call("log_indicator", is_possible), var.dim))
             low = ZERO
         real = Var(suffixed(var.name, "unrounded"), var.dim)
         self.inits[real] = start
-        flat = self._flat(real, low and low - 0.5, high and high + 0.5, "Flat; its probability is added above")
+        flat = self._flat(real, low and low - 0.5, high and high + 0.5, "; its probability is added apart")
         return [flat, Relation(var, None, (call("round", real),))]
 
-    def _flat(self, var: Var, low: Expr | None, high: Expr | None, comment: str) -> Relation:
+    def _flat(self, var: Var, low: Expr | None, high: Expr | None, remark: str) -> Relation:
+        comment = f"A flat prior{remark}"
         if low and high:
             self._factors.append(Factor(var.name, log(high - low), var.dim))  # takes back the Uniform's constant
             return Relation(var, "dunif", (low, high), comment=comment)
@@ -166,7 +172,9 @@ class Graph:
         self.relations.append(Relation(zero, "dpois", (ceiling - term,), comment=f"{words}, by the zeros trick"))
 
     def _check(self, name: str, share: Expr, doubt: str) -> None:
-        node = Var(suffixed(name, f"check_{len(self.checks) + 1}"))
+        node = Var(suffixed(name, "check"))
+        if any(check.relation.left is node for check in self.checks):
+            node = Var(suffixed(name, f"check_{len(self.checks) + 1}"))
         self.checks.append(Check(Relation(node, None, (share,)), doubt))
 
 
