@@ -23,6 +23,7 @@ REAL, POSITIVE, UNIT = Range(), Range(0), Range(0, 1)
 
 # Functions that rise with each argument, and where they are defined.
 _RISING = dict.fromkeys(["add", "min", "max", "exp", "expm1", "inv_logit", "inv_probit", "softplus", "atan"], REAL)
+_RISING |= {"log_normal_cdf": REAL}
 _RISING |= {"sqrt": POSITIVE, "log": POSITIVE, "log1p": Range(-1), "logit": UNIT, "probit": UNIT, "floor": REAL}
 
 

@@ -27,6 +27,7 @@ from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, total
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.deviations import as_deviations
 from hdsl.passes.information import Information, measure
+from hdsl.passes.scales import soften_scales
 
 RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
 POOR = 0.25  # and below which Gibbs samplers do better without conjugacy than with the funnel
@@ -128,7 +129,8 @@ class _Effect:
             return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
         note = f"put {self.name} between centred and non-centred, level by level, since {share}"
         note += f"; its mean is sampled with {shown(partner.name.partition('_`total')[0])}" if partner else ""
-        return replace(self._between(partner, free_mean), notes=(note,))
+        plan = replace(self._between(partner, free_mean), notes=(note,))
+        return plan.then(soften_scales(plan.program, self.spread.vars, self.richness, self.at))
 
     def _standard_law(self, scale: Expr) -> Law:
         law = self.effect.law
