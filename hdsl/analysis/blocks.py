@@ -6,13 +6,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.expr import Apply, Dim, Expr, Index, Take, Tape, Var, compose, restrict, walk
 from hdsl.expr.build import rebuild
-from hdsl.results import ModelDraws
 
 BLOCK_VALUES = 400_000
 
@@ -81,10 +81,18 @@ class Block:
         return Tape(self.exprs)
 
 
+class Draws(Protocol):
+    """What the questions need of `ModelDraws`."""
+
+    shape: tuple[int, int]
+
+    def evaluate(self, expr: Expr, dim: Dim | None) -> Floats: ...
+
+
 class Reader:
     """Draws with the chains laid end to end: every array is (draw, element). `most` thins them evenly."""
 
-    def __init__(self, draws: ModelDraws, most: int | None = None) -> None:
+    def __init__(self, draws: Draws, most: int | None = None) -> None:
         self.draws, total = draws, draws.shape[0] * draws.shape[1]
         self.count = min(total, most or total)
         self._chosen = spaced(total, self.count)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from hdsl.analysis.agreement import Comparison
 from hdsl.api import engines
 from hdsl.api.fit import Fit
-from hdsl.binding import Binding, bind, load_tables
+from hdsl.binding import Binding, Tables, bind, load_tables
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import SpecError, UsageError
@@ -22,12 +22,16 @@ from hdsl.syntax import parse_spec
 from hdsl.syntax.parser import MAX_CHARACTERS
 from hdsl.tables import ReadOptions, TableSource
 
+if TYPE_CHECKING:
+    from hdsl.reporting.canvas import Picture
+
 
 class Inputs(TypedDict, total=False):
     """How a spec meets its tables."""
 
     tables: Mapping[str, TableSource]  # replacements, by the file names in the spec's data lines
     set: Mapping[str, float]  # overrides of constants
+    keep: Sequence[str]  # columns that the spec does not use, to be kept for later questions
     encoding: str
     decimal: str | None
     sheet: str | None
@@ -64,11 +68,38 @@ class Model:
     def __repr__(self) -> str:
         return self.spec.source.text.strip()
 
+    def _repr_html_(self) -> str:
+        from hdsl.reporting.pages.notebook import model_html
+
+        return model_html(self.spec)
+
+    def graph(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> "Picture":
+        """The plate diagram, as a Matplotlib figure. The table says what is observed, and which plates nest."""
+        from hdsl.reporting.diagram import drawing, structure
+
+        return drawing.draw(structure.diagram_of(self.bind(table, **inputs)))
+
+    def dot(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> str:
+        """The plate diagram, in Graphviz's language."""
+        from hdsl.reporting.diagram import dot, structure
+
+        return dot.as_dot(structure.diagram_of(self.bind(table, **inputs)))
+
+    def latex(self) -> str:
+        """The statements as an `aligned` block. It needs no table."""
+        from hdsl.reporting import equations, notations
+
+        return equations.equations(self.spec, notations.Latex())
+
     def bind(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> Binding:
-        reading: dict[str, Any] = {name: value for name, value in inputs.items() if name not in ("tables", "set")}
+        return bind(self.spec, *self._read(table, inputs))
+
+    def _read(self, table: TableSource | None, inputs: Inputs) -> tuple[Tables, dict[str, float]]:
+        reading: dict[str, Any] = {name: value for name, value in inputs.items() if name not in ("tables", "set", "keep")}
         constants, options = dict(inputs.get("set") or {}), replace(ReadOptions(), **reading)
-        tables = load_tables(self.spec, self.folder, table, inputs.get("tables") or {}, constants, options)
-        return bind(self.spec, tables, constants)
+        replacements, keep = inputs.get("tables") or {}, inputs.get("keep") or ()
+        keep = [keep] if isinstance(keep, str) else keep
+        return load_tables(self.spec, self.folder, table, replacements, constants, options, keep), constants
 
     def check(
         self,

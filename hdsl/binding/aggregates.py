@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Floats, Ints
 from hdsl.binding import text
 from hdsl.binding.levels import Keys, gather, recode
 from hdsl.binding.scope import Frame
@@ -85,12 +85,22 @@ def scaled(node: tree.Call) -> tree.Node:
     return tree.Operation(node.span, "div", (tree.Operation(node.span, "sub", (node.args[0], mean)), sd))
 
 
+def step_name(lag: tree.Call) -> str:
+    """Under what name the step of a `lag` is frozen."""
+    return f"step of {unparse(lag)}"
+
+
 def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
     """The value one step of time earlier in each row of a table; NaN where there is none."""
-    (value, time), keys, scope = node.args, keys_of(node), lowering.scope
-    if not all(frame.column(name) for part in node.children for name in scope.columns_in(part)):
+    if not all(frame.column(name) for part in node.children for name in lowering.scope.columns_in(part)):
         return None
-    values, times = text.known_values(lowering, value, frame), text.known_values(lowering, time, frame)
+    return gather(text.known_values(lowering, node.args[0], frame), predecessors(lowering, node, frame))
+
+
+def predecessors(lowering: Lowering, node: tree.Call, frame: Frame) -> Ints:
+    """For each row of a table, the row that a `lag` reads; -1 where there is none."""
+    time, keys, scope = node.args[1], keys_of(node), lowering.scope
+    times = text.known_values(lowering, time, frame)
     groups = lowering.levels.index(keys, frame.rows, lowering.levels.dim(keys)).values if keys else np.zeros(len(times))
     if (unplaced := np.isnan(times) | (groups < 0)).any():
         row = int(unplaced.argmax())
@@ -104,9 +114,9 @@ def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
         cause = f"{time.span.text} is {times[first]:g} both here and at {frame.table.place(first)}"
         raise DataError(cause, frame.table.place(second), "remove the repeat, or add by=group for several series")
     in_file_order = isinstance(time, tree.Name) and scope.is_row(time.text)
-    step = lowering.frozen.setdefault(f"step of {unparse(node)}", Frozen(np.asarray(gaps.min(initial=np.inf)))).values
+    step = lowering.frozen.setdefault(step_name(node), Frozen(np.asarray(gaps.min(initial=np.inf)))).values
     # The tolerance is for decimal times, whose gaps differ in their last digits.
     follows = np.isfinite(gaps) & (in_file_order | np.isclose(gaps, step, rtol=1e-6, atol=0))
-    earlier = np.full(len(times), np.nan)
-    earlier[order[1:][follows]] = values[order[:-1][follows]]
+    earlier = np.full(len(times), -1)
+    earlier[order[1:][follows]] = order[:-1][follows]
     return earlier

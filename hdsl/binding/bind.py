@@ -9,6 +9,7 @@ import numpy as np
 from hdsl.binding import readback, text
 from hdsl.binding.aggregates import Frozen
 from hdsl.binding.laws import require_present
+from hdsl.binding.lowering import Replacement
 from hdsl.binding.observed import Counts, bind_observed
 from hdsl.binding.scope import Scope
 from hdsl.binding.sources import Tables
@@ -46,12 +47,17 @@ class Binding:
 
 
 def bind(
-    spec: Spec, tables: Tables, constants: Mapping[str, float], frozen: Mapping[str, Frozen] | None = None
+    spec: Spec,
+    tables: Tables,
+    constants: Mapping[str, float],
+    frozen: Mapping[str, Frozen] | None = None,
+    replaced: Mapping[str, Replacement] | None = None,
 ) -> Binding:
     """`frozen` holds the aggregates of an earlier binding, which are then looked up and not recomputed."""
     scope = Scope(spec, tables.kept, constants)
     raise_together(scope.problems())
     lowering = Unknowns(scope, frozen or {})
+    lowering.replaced = replaced or {}
     errors: list[HdslError] = []
     responses: list[Response] = []
     counts: dict[str, Counts] = {}

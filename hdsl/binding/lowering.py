@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ from hdsl.syntax import tree
 _SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_LINKS["cloglog"].inverse}
 
 
+class Replacement(NamedTuple):
+    """Values that stand in for an observed column's, as simulated data do."""
+
+    values: Floats
+    censored: Bools
+
+
 class Lowering:
     """Enough for `where`. Its subclass `Unknowns` also knows what the names of `~` lines stand for."""
 
@@ -30,6 +38,7 @@ class Lowering:
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         self.scope, self.frozen = scope, dict(frozen)
         self.levels = Levels(scope, cache(partial(text.labels, self)))
+        self.replaced: Mapping[str, Replacement] = {}
         self.names: dict[Expr, str] = {}
         self.open: list[str] = []  # the names being worked out, innermost last
         self._recorded = False
@@ -174,6 +183,9 @@ class Lowering:
             return self.spread(*self.unknown(name), context, name)
         if not self._recorded and (completed := self.completed(name.text)):
             return self.spread(completed, completed.dim, context, name)
+        if name.text in self.replaced:
+            own = self.scope.holders(name.text)[0].rows if self.scope.is_column(name.text) else self.grain(name)
+            return self.spread(Data(name.text, self.replaced[name.text].values, own), own, context, name)
         definition = self.scope.spec.definitions.get(name.text)
         if definition and not definition.members:
             return self._defined(name, definition, context)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hdsl.arrays import Bools
+from hdsl.binding.aggregates import Frozen
 from hdsl.binding.laws import argument, build_law, fail_at, require_domain
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
@@ -56,7 +57,7 @@ def _name(line: Stochastic) -> tree.Name:
     return tree.Name(line.target.span, line.target.name)
 
 
-def _column(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
+def column_of(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
     name, scope = _name(line), lowering.scope
     holders = scope.holders(name.text) if scope.is_column(name.text) else []
     if len(holders) > 1:
@@ -87,17 +88,19 @@ def cut_points(lowering: Unknowns, name: str) -> Dim | None:
         return None
     ranges: list[float] = []
     for line in users:
-        value, _ = _column(lowering, line)
+        value, _ = column_of(lowering, line)
         require_domain(lowering, _name(line), value, WHOLE, "an ordinal response", ~np.isnan(evaluate(value)))
         ranges += range_of(value)
-    least, greatest = min(ranges), max(ranges)
+    least, greatest = lowering.frozen.setdefault(
+        f"range of {name}", Frozen(np.array([min(ranges), max(ranges)]))
+    ).values
     if not 1 <= greatest - least < MAX_CATEGORIES:
         cause = f"an ordinal response needs 2 to {MAX_CATEGORIES} values, but these run from {least:g} to {greatest:g}"
         raise SpecError(cause, users[0].target.span, "recode it as 1, 2, 3, ...")
     return Dim(f"{name}_cut", int(greatest - least), np.arange(int(least), int(greatest)))
 
 
-def _law(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
+def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
     distribution = line.distribution
     ordinal = distribution.name == "OrderedLogistic"
     for key, node in distribution.options.items():
@@ -119,7 +122,7 @@ def _law(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
     return law
 
 
-def _is_predictor(lowering: Unknowns, name: str) -> bool:
+def is_predictor(lowering: Unknowns, name: str) -> bool:
     scope = lowering.scope
     lines = (line for line in scope.spec.stochastics.values() if not line.new)
     parts = (part for line in lines for part in scope.reach(line.right, lambda part: not reads_as_recorded(part)))
@@ -129,16 +132,16 @@ def _is_predictor(lowering: Unknowns, name: str) -> bool:
 def with_unknown_cells(lowering: Unknowns, line: Stochastic) -> Expr | None:
     """A modelled predictor with an unknown in each missing cell. None if it has no such cells."""
     name, link = line.target.name, line.target.link
-    value, dim = _column(lowering, line)
+    value, dim = column_of(lowering, line)
     missing = np.isnan(evaluate(value))
-    if not missing.any() or not _is_predictor(lowering, name):
+    if not missing.any() or not is_predictor(lowering, name):
         return None
     if line.distribution.name == "OrderedLogistic":
         return None
     cells = _subset(f"{name}_missing", dim, missing)
     assert cells.dim
     with lowering.working_on(tree.Name(line.target.span, f"the missing {name}")):
-        law = _law(lowering, line, dim, missing).restrict(cells)
+        law = law_of(lowering, line, dim, missing).restrict(cells)
     unknown = link.inverse(lowering.declare(line, suffixed(name, "missing"), cells.dim, law))
     lowering.imputed[name] = unknown, cells.dim
     slots = Index(f"{name}_slot", np.maximum(np.cumsum(missing) - 1, 0), dim, cells.dim)
@@ -149,7 +152,7 @@ def with_unknown_cells(lowering: Unknowns, line: Stochastic) -> Expr | None:
 
 def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Counts]:
     name, link, distribution = line.target.name, line.target.link, line.distribution
-    value, dim = _column(lowering, line)
+    value, dim = column_of(lowering, line)
     present = ~np.isnan(evaluate(value))
     given = np.zeros(dim.size, bool)
     for part in lowering.scope.reach(line.right):
@@ -157,7 +160,7 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
             given |= present & np.isnan(evaluate(lowering.lower(part, dim)))
     needed = present & ~given
     with lowering.working_on(tree.Name(line.target.span, f"the line for {name}")):
-        law = _law(lowering, line, dim, needed)
+        law = law_of(lowering, line, dim, needed)
     if not law.vars and not lowering.completed(name):
         cause = f"'{name}' is a column, so this line is observed, but it says nothing about any unknown"
         raise SpecError(cause, line.target.span, "rename the unknown or the column, or remove the line")
@@ -167,7 +170,7 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
         if test.vars or link.prefix in ("inverse", "precision"):
             cause = "censored= needs a condition on the data, and a left side that rises with the column"
             raise SpecError(cause, condition.span, "write censored=status == 0")
-        censored = needed & (evaluate(test) == 1)
+        censored = needed & (lowering.replaced[name].censored if name in lowering.replaced else evaluate(test) == 1)
     require_domain(lowering, _name(line), value, link.domain, f"the column in {line.target.span.text}", needed)
     left = fold(link.forward(value), f"{link.prefix}_{name}")
     _require_support(lowering, line, left, law, needed, censored)

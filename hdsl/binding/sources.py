@@ -1,7 +1,7 @@
 """Read the tables that a spec names, and apply each `where`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ def load_tables(
     replacements: Mapping[str, Any],
     constants: Mapping[str, float],
     options: ReadOptions,
+    keep: Collection[str] = (),
 ) -> Tables:
     """`table` replaces the file of the first `data` line; `replacements` replace files by their names in the spec."""
     _check_constants(spec, constants)
@@ -58,7 +59,7 @@ def load_tables(
                 f"there is no file {source}", line.span, "the path is relative to the spec; --data replaces it"
             )
         own = replace(options, exact=line.exact, missing=line.missing) if line else options
-        tables.append(read_table(source, spec.mentioned, own))
+        tables.append(read_table(source, spec.mentioned | set(keep), own))
     lowering = Lowering(Scope(spec, tables, constants), {})
     kept = [
         _filtered(lowering, number, line.where) if line and line.where else tables[number]

@@ -49,6 +49,7 @@ def data(parser: argparse.ArgumentParser) -> None:
         help="the table; OLD=NEW replaces one of several; - is standard input",
     )
     group.add_argument("--set", action="append", metavar="NAME=VALUE", help="override a constant")
+    group.add_argument("--keep", action="append", metavar="COLUMN", help="also keep this column, for later questions")
     group.add_argument("--encoding", help="of a text table (UTF-8)")
     group.add_argument(
         "--decimal", choices=["point", "comma"], help="the decimal mark, where a table leaves it in doubt"
