@@ -5,6 +5,7 @@ is asked for, so that it warms up only once. Whatever it drew before the pause t
 """
 
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ WARMUP = (250, 600, 1000)
 MAX_DEPTH = (10, 11, 12)
 
 REPORT_MS = 4  # how often a chain reports, and so how far it runs past its goal
+CHECK_SECONDS = 0.5  # how often a chain is asked whether it has failed
 HEADROOM = 32  # nutpie reserves room for a whole run, so it is started for this many times the first request
 LOW_RANK_SIZE = 0
 
@@ -111,7 +113,7 @@ class _Chain:
 
     def __init__(self, model: Any, options: Any, reported: threading.Event) -> None:
         self._done = done = [0]  # the callback must not hold the chain, or the two could never be freed
-        self._results: Any = None
+        self._next_check = time.monotonic() + CHECK_SECONDS
 
         def report(progress: Sequence[Any]) -> None:
             done[0] = progress[0].finished_draws
@@ -132,8 +134,10 @@ class _Chain:
         if self.done >= goal:
             self.run.pause()
             return True
-        with suppress(TimeoutError):
-            self.run.wait(0)
+        if time.monotonic() > self._next_check:  # asking blocks for a moment, so it is seldom done
+            self._next_check = time.monotonic() + CHECK_SECONDS
+            with suppress(TimeoutError):  # which is how nutpie says that it is still running
+                self.run.is_finished()
         return False
 
     def trace(self, skip: int, count: int) -> tuple[Floats, Bools]:
