@@ -50,6 +50,12 @@ def run(binding: Binding, backend: Backend, options: Options, progress: Progress
 def compare(
     binding: Binding, backends: Sequence[str | Backend] | None, options: Options, progress: Progress
 ) -> Comparison:
+    return compare_runs(run_each(binding, backends, options, progress))
+
+
+def run_each(
+    binding: Binding, backends: Sequence[str | Backend] | None, options: Options, progress: Progress
+) -> dict[str, Posterior | str]:
     """Each backend once, and one of them again without rewrites, since engines that share a faulty one would agree."""
     chosen = list(dict.fromkeys(find_backend(backend) for backend in backends or backend_names()))
     outcomes: dict[str, Posterior | str] = {}
@@ -80,7 +86,7 @@ def compare(
         # Gibbs sampling does not mind the funnels that the rewrites remove.
         plain = min(finished, key=lambda backend: backend.capabilities.gradients)
         attempt(f"{plain.name} as written", plain, False)
-    return compare_runs(outcomes)
+    return outcomes
 
 
 def available_backends() -> dict[str, tuple[bool, str]]:

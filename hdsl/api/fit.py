@@ -15,6 +15,10 @@ from hdsl.results.summary import DEFAULT_INTERVAL, summarise
 if TYPE_CHECKING:
     import xarray as xr
 
+    from hdsl.codegen import Backend
+    from hdsl.codegen.protocol import Progress
+    from hdsl.reporting.canvas import Picture
+
 
 @dataclass(frozen=True, repr=False)
 class Fit:
@@ -62,6 +66,34 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.save(self.posterior, path)
+
+    def plot(
+        self,
+        kind: str,
+        *names: str,
+        interval: float = DEFAULT_INTERVAL,
+        backends: Sequence[str | Backend] | None = None,
+        progress: bool | Progress = False,
+    ) -> Picture:
+        """A Matplotlib figure: data, intervals, shrinkage, density, pairs, ranks, trace, ppc or compare.
+
+        `names` say what to show, and each kind has a default. Only compare samples, on `backends` or on all.
+        """
+        from hdsl.api import pictures
+
+        return pictures.plot(self.posterior, kind, names, interval, backends, progress)
+
+    def report(self, out: str | os.PathLike[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> str | None:
+        """One self-contained HTML page: written to `out`, or else returned."""
+        from hdsl.api import pictures
+
+        html = pictures.report(self.posterior, out, interval)
+        return html if out is None else None
+
+    def _repr_html_(self) -> str:
+        from hdsl.reporting.pages.notebook import fit_html
+
+        return fit_html(self.posterior)
 
     def __repr__(self) -> str:
         table = as_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL))

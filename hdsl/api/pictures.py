@@ -1,0 +1,61 @@
+"""Figures and pages. `Model` and `Fit` import this late, since it brings in Matplotlib."""
+
+import os
+from collections.abc import Sequence
+
+from hdsl.api import engines
+from hdsl.binding import Binding
+from hdsl.codegen import Backend, backend_names, find_backend
+from hdsl.codegen.protocol import Export, Progress
+from hdsl.errors import EngineError, UnsupportedError, UsageError
+from hdsl.files import written_whole
+from hdsl.ir import Plan
+from hdsl.reporting.canvas import Picture
+from hdsl.reporting.pages import report as page
+from hdsl.reporting.plots import kinds
+from hdsl.reporting.progress import progress_bar
+from hdsl.results import Posterior
+
+
+def plot(
+    posterior: Posterior,
+    kind: str,
+    names: Sequence[str],
+    interval: float,
+    backends: Sequence[str | Backend] | None,
+    progress: bool | Progress,
+) -> Picture:
+    if kind != "compare":
+        if backends:
+            raise UsageError("only the compare plot runs other backends", fix="leave them out")
+        return kinds.plot(posterior, kind, names, interval)
+    with progress_bar(progress) as shown:
+        return kinds.compare_plot(
+            posterior, names, lambda: engines.run_each(posterior.binding, backends, posterior.run.options, shown)
+        )
+
+
+def report(posterior: Posterior, out: str | os.PathLike[str] | None, interval: float) -> str:
+    html = page.report(posterior, _programs(posterior.binding), interval)
+    if out is not None:
+        with written_whole(out) as draft:
+            draft.write_text(html, encoding="utf-8")
+    return html
+
+
+def _programs(binding: Binding) -> dict[str, Export | str]:
+    """Each distinct program, or the reason why a backend cannot give one."""
+    model, found = binding.model, dict[str, Export | str]()
+    for name in backend_names():
+        try:
+            backend = find_backend(name)
+            engines.require_supported(Plan(model.program), backend)
+            export = backend.export(model.program, model.reported, model.predictions)
+        except UsageError:  # it has no language of its own
+            continue
+        except (UnsupportedError, EngineError) as error:
+            found[name] = error.problems[0].cause
+        else:
+            if not any(isinstance(other, Export) and other.source == export.source for other in found.values()):
+                found[name] = export
+    return found

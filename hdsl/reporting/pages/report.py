@@ -1,0 +1,143 @@
+"""The report: one page that holds all that it shows, and asks the network for nothing."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from markupsafe import Markup
+
+from hdsl.analysis.pooling import Pooling, pooling
+from hdsl.analysis.rank import rank
+from hdsl.analysis.variance import variance_shares
+from hdsl.codegen.protocol import Export
+from hdsl.errors import HdslError, printable
+from hdsl.ir import Quantity
+from hdsl.reporting.canvas import Picture, rendered
+from hdsl.reporting.diagram.drawing import draw
+from hdsl.reporting.diagram.structure import diagram_of
+from hdsl.reporting.formats import interval_titles
+from hdsl.reporting.pages import findings, repeating
+from hdsl.reporting.pages.markup import Table, highlighted, render, table_of, typeset
+from hdsl.reporting.plots import kinds, levels, observations
+from hdsl.reporting.plots.shrinkage import shrinkage_figure
+from hdsl.results import Grid, Posterior
+from hdsl.results.summary import check_interval, summarise
+from hdsl.syntax.unparse import spelled
+
+ROWS = 5000  # in one table
+PLOTTED_EFFECTS = 4
+VALUES_IN_WORDS = 8
+TITLES = {
+    "ess_bulk": "bulk ESS", "ess_tail": "tail ESS", "r_hat": "R-hat", "p_lowest": "P(lowest)",
+    "p_highest": "P(highest)", "p_below": "P(at most)", "p_above": "P(at least)",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Image:
+    uri: str
+    description: str
+    width: int  # in CSS pixels
+    height: int
+
+
+@dataclass(frozen=True)
+class Section:
+    """One group effect."""
+
+    title: str
+    findings: list[str]
+    table: Table
+    notes: list[str]
+    images: list[Image]
+
+
+def report(posterior: Posterior, programs: Mapping[str, Export | str], interval: float) -> str:
+    """`programs` holds each backend's program, or the reason why it has none."""
+    binding, draws = posterior.binding, posterior.draws
+    titles, effects = TITLES | interval_titles(check_interval(interval)), kinds.effects(posterior)
+    others = [quantity.name for quantity in binding.model.reported if quantity not in effects]
+    summary = summarise(draws, interval, others) if others else None
+    sections = [_section(posterior, q, interval, at < PLOTTED_EFFECTS) for at, q in enumerate(effects)]
+    check, variance = kinds.predictive_check(posterior, (), interval), variance_shares(draws, interval)
+    said = [sentence for section in sections[:PLOTTED_EFFECTS] for sentence in section.findings]
+    said += list(findings.of_values(summary, interval))[:VALUES_IN_WORDS] if summary else []
+    overall = ["density"] * bool(summary) + ["pairs"] * (len(kinds.hyperparameters(posterior)) > 1)
+    script = _asset("report.js")
+    return render(
+        "report.html.jinja",
+        title=printable(Path(binding.spec.source.name).name),
+        style=_asset("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        trusted=posterior.verdict.trusted,
+        verdict=[printable(line.strip()) for line in str(posterior.verdict).split("\n")],
+        fit_of_model=printable(findings.of_check(check)),
+        misfits=bool(check.surprising),
+        findings=list(map(printable, said)),
+        equations=typeset(binding.spec, binding.constants),
+        source=highlighted(binding.spec.source.text, "spec.hm"),
+        diagram=_image(draw(diagram_of(binding)), "The model's plate diagram"),
+        readback=list(map(printable, posterior.readback)),
+        data=[_image(kinds.plot(posterior, "data", [response.name])) for response in binding.model.responses],
+        summary=table_of(summary, titles, ROWS) if summary else None,
+        variance=table_of(variance, titles, ROWS) if variance else None,
+        overall=[_image(kinds.plot(posterior, kind, interval=interval)) for kind in overall],
+        sections=sections,
+        check=table_of(check.table, titles, ROWS),
+        check_notes=check.notes,
+        check_image=_image(kinds.stamped(observations.ppc_figure(check), posterior)),
+        trace=_image(kinds.plot(posterior, "trace")),
+        programs={n: highlighted(p.source, p.main) for n, p in programs.items() if isinstance(p, Export)},
+        refusals={name: printable(reason) for name, reason in programs.items() if isinstance(reason, str)},
+        command=printable(repeating.command(posterior)),
+        circumstances={name: printable(text) for name, text in repeating.circumstances(posterior).items()},
+    )
+
+
+def _asset(name: str) -> Markup:
+    return Markup(files("hdsl.reporting.pages").joinpath("templates", name).read_text(encoding="utf-8"))
+
+
+def _image(figure: Picture, description: str = "") -> Image:
+    """As an image, an SVG can run no script, and its ids cannot clash with another's."""
+    width, height = (round(96 * inches) for inches in figure.get_size_inches())
+    uri = f"data:image/svg+xml;base64,{base64.b64encode(rendered(figure, 'svg')).decode()}"
+    return Image(uri, description or " ".join(figure.get_suptitle().split()), width, height)
+
+
+def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: bool) -> Section:
+    assert effect.dim
+    draws, labels, grouping = posterior.draws, effect.dim.labels, effect.dim.name
+    summary = summarise(draws, interval, [effect.name]).columns
+    columns = {"level": labels, **{name: summary[name] for name in ("median", "lower", "upper")}}
+    figures = [levels.intervals_figure(effect.name, grouping, Grid(columns), interval)] if plotted else []
+    said: list[str] = []
+    notes: list[str] = []
+    pooled: Pooling | None = None
+    if effect.role == "unknown":
+        with suppress(HdslError):  # not every effect is pooled: one with a reference level is not
+            pooled = pooling(draws, effect.name, interval)
+    if pooled:
+        columns |= {name: pooled.table.columns[name] for name in ("size", "separate", "shrinkage")}
+        figures += [shrinkage_figure(pooled)] if plotted else []
+        notes += pooled.notes
+    if 1 < len(labels) <= ROWS:
+        with suppress(HdslError):  # a derived value may be undefined in some draws, and then has no rank
+            ranking = rank(draws, spelled(effect.name), interval)
+            places = {label: at for at, label in enumerate(ranking.labels)}
+            ranks = ranking.table.rows([places[label] for label in labels]).columns
+            columns |= {name: ranks[name] for name in ("rank", "p_lowest", "p_highest")}
+            figures += [levels.ranks_figure(ranking)] if plotted else []
+            notes.append("Rank is the median rank, where 1 is the smallest.")
+            said += findings.of_ranking(ranking)
+    if pooled and any(u.vars for u in posterior.binding.model.program.unknowns if u.dim is effect.dim):
+        said += findings.of_pooling(pooled)
+    columns |= {name: summary[name] for name in ("ess_bulk", "r_hat")}
+    table = table_of(Grid(columns), TITLES | interval_titles(interval) | {"level": grouping}, ROWS)
+    images = [_image(kinds.stamped(figure, posterior)) for figure in figures]
+    return Section(printable(f"{effect.name}, by {grouping}"), said, table, list(map(printable, notes)), images)

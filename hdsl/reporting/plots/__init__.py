@@ -1,0 +1,1 @@
+"""Figures of a fit. Importing this package imports Matplotlib."""

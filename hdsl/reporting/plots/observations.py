@@ -1,0 +1,123 @@
+"""The data by group, and the data beside what the model replicates."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hdsl.analysis.ppc import Example, PredictiveCheck, grouping_key
+from hdsl.analysis.responses import scored
+from hdsl.arrays import Array, Floats
+from hdsl.binding import Binding
+from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
+from hdsl.expr import Dim, Index, evaluate
+from hdsl.ir import Response
+from hdsl.reporting.canvas import BLUE, GREY, INK, ORANGE, SKY, Picture
+from hdsl.reporting.plots import frame
+from hdsl.reporting.plots.series import MOST
+
+STEPS = 300  # points on a cumulative curve
+
+
+def _grouping(binding: Binding, response: Response, name: str | None) -> Index | None:
+    """Each element's level of the grouping named, or else of the first that the response's table has."""
+    levels, table = binding.lowering.levels, binding.lowering.scope.frame_of(response.dim)
+    if name:
+        dims = {q.name: q.dim for q in binding.model.quantities}
+        keys = levels.keys(dims.get(name)) or (grouping_key(binding, name),)
+        return levels.index(keys, response.dim, levels.dim(keys))
+    used = [keys for quantity in binding.model.quantities if (keys := levels.keys(quantity.dim))]
+    for keys in (*used, *((member,) for own in used for member in levels.members(own[0]))):
+        if table and levels.positions(table, levels.dim(keys)) is not None:
+            return levels.index(keys, response.dim, levels.dim(keys))
+    return None
+
+
+def data_figure(binding: Binding, response: Response, grouping: str | None) -> Picture:
+    values, what, law = evaluate(response.value), response.name, response.law
+    if law.family in (BINOMIAL, BETA_BINOMIAL) and not law.args[0].vars:
+        trials = evaluate(law.args[0])
+        values, what = values / np.where(trials > 0, trials, np.nan), f"{what} per trial"
+    censored, index = scored(response, censored=True), _grouping(binding, response, grouping)
+    codes = index.values if index else np.zeros(len(values), int)
+    kept = np.isfinite(values) & (codes >= 0)
+    values, codes, censored = values[kept], codes[kept], censored[kept]
+    dim = index.into if index else Dim("", 1, ["all rows"])
+    counts = np.bincount(codes, minlength=dim.size)
+    means = np.bincount(codes, values, dim.size) / np.where(counts, counts, np.nan)
+    order = np.argsort(np.nan_to_num(means, nan=-np.inf), kind="stable")
+    labels, several = [dim.labels[level] for level in order], counts.max() > 1
+    note = f"{len(values):,} observed values" + ", with the levels sorted by their mean" * bool(index and several)
+    title = f"{what}, by {dim.name}" if index else what
+    figure = frame.new_figure(title, 0.7 + 0.3 * several + frame.levels_height(labels), f"{note}.")
+    (axes,) = frame.panels(figure, 1)
+    heights = np.argsort(order)[codes] + several * np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
+    dot, raster = max(2, frame.mark_size(len(values) // 4 if several else len(values))), len(values) > frame.MANY_MARKS
+    for own, marker, colour, label in ((~censored, "o", BLUE, "observed"), (censored, ">", ORANGE, "at least this")):
+        if own.any():
+            look = {"ms": dot, "mew": 0, "alpha": 0.55 if several else 1, "rasterized": raster}
+            axes.plot(values[own], heights[own], marker, color=colour, label=label)[0].set(**look)
+    if several and not censored.any():
+        size = 2 * frame.mark_size(dim.size)
+        axes.plot(means[order], np.arange(dim.size), "|", color=INK, ms=size, mew=1.6, label="mean", rasterized=raster)
+    frame.level_axis(axes, dim.name, labels)
+    frame.number_axis(axes, "x", what)
+    if several or censored.any():
+        frame.key(figure, axes)
+    return figure
+
+
+def ppc_figure(check: PredictiveCheck) -> Picture:
+    count, curves = min(MOST, len(check.table)), len(check.examples)
+    note = "Below are statistics of the replicates, with the data's as a line. A line far out in a tail is a misfit."
+    note += f" The first {count} of {len(check.table):,} are shown." if count < len(check.table) else ""
+    note += " Censored data are shown by their Kaplan-Meier curve." * any(e.censored.any() for e in check.examples)
+    heights = [2.0] * curves + [0.9] * -(-count // 2)
+    figure = frame.new_figure("The data beside replicates from the model", sum(heights) + 0.5 * len(heights), note)
+    grid = figure.add_gridspec(len(heights), 2, height_ratios=heights)
+    for row, example in enumerate(check.examples):
+        _cumulative(frame.plain(figure.add_subplot(grid[row, :])), example)
+    for at in range(count):
+        axes, observed = frame.plain(figure.add_subplot(grid[2 * curves + at])), check.table.columns["observed"][at]
+        values = check.replicated[np.isfinite(check.replicated[:, at]), at]
+        if values.size:
+            axes.stairs(*np.histogram(values, _bins(values)), fill=True, color=SKY)
+        axes.axvline(observed, color=INK, lw=1.8)
+        axes.set_yticks([])
+        axes.spines["left"].set_visible(False)
+        whole = bool((values == values.round()).all())
+        frame.number_axis(axes, "x", check.table.columns["statistic"][at], whole=whole, ticks=4)
+    frame.key(figure, figure.axes[0])
+    return figure
+
+
+def _bins(values: Floats) -> Array:
+    """Values on a lattice get bins that hold equally many of its points, or the histogram would be a comb."""
+    distinct = np.unique(values.clip(*np.quantile(values, [0.002, 0.998], method="nearest")).round(12))
+    span = distinct[-1] - distinct[0]
+    gap = max(np.diff(distinct).min(), span / 1e6) if span else 0.1
+    width = gap * np.ceil((span + gap) / 30 / gap)
+    return np.asarray(distinct[0] - gap / 2 + width * np.arange(np.ceil((span + gap) / width) + 1))
+
+
+def _cumulative(axes: Axes, example: Example) -> None:
+    pooled = np.concatenate([example.observed, example.replicated[np.isfinite(example.replicated)]])
+    low, high = np.quantile(pooled, [0.002, 0.998], method="nearest")
+    high = example.observed.max() if example.censored.any() else max(high, example.observed.max())
+    points = np.linspace(min(low, example.observed.min()), high, STEPS)
+    points = np.unique([points[0] - 1, *points.round(), high + 1]) if example.discrete else points
+
+    def shares(values: Floats) -> Array:
+        return np.searchsorted(np.sort(values), points, side="right") / len(values)
+
+    observed = shares(example.observed)
+    if example.censored.any():
+        from scipy import stats
+
+        observed = stats.ecdf(stats.CensoredData.right_censored(example.observed, example.censored)).cdf.evaluate(
+            points
+        )
+    for at, values in enumerate(example.replicated):
+        axes.step(points, shares(values), where="post", color=SKY, lw=0.6, label="" if at else "replicates")
+    axes.step(points, observed, where="post", color=INK, lw=1.8, label="data")
+    axes.axhline(0, color=GREY, lw=0)
+    frame.number_axis(axes, "x", example.name, whole=example.discrete, ticks=6)
+    frame.number_axis(axes, "y", "share at or below", ticks=4)
