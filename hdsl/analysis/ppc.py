@@ -119,7 +119,7 @@ def _table(names: list[str], observed: Floats, replicated: Floats, tail: float) 
 
     def quantile(values: Floats, share: float) -> Floats:
         ordered = np.sort(np.where(valid, values, np.nan), axis=0)
-        return ordered[(share * np.maximum(counts - 1, 0)).round().astype(int), np.arange(len(names))]
+        return np.asarray(ordered[(share * np.maximum(counts - 1, 0)).round().astype(int), np.arange(len(names))])
 
     with np.errstate(all="ignore"):
         equal = np.isclose(replicated, observed, rtol=1e-13, atol=0)  # sums of the same counts differ by rounding

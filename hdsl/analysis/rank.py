@@ -41,11 +41,14 @@ class Ranking:
         self._few_enough()
         return np.array([(column[:, None] > self.values).mean(axis=0) for column in self.values.T])
 
-    def distribution_grid(self) -> Grid:
-        return self._grid([str(rank + 1) for rank in range(len(self.labels))], self.distribution())
-
-    def pairwise_grid(self) -> Grid:
-        return self._grid([f"> {label}" for label in self.labels], self.pairwise())
+    def grid(self, kind: str) -> Grid:
+        if kind == "distribution":
+            return self._grid([str(rank + 1) for rank in range(len(self.labels))], self.distribution())
+        if kind == "pairwise":
+            return self._grid([f"> {label}" for label in self.labels], self.pairwise())
+        if kind != "table":
+            raise UsageError(f"a ranking has no {kind!r}", fix="show its table, distribution or pairwise")
+        return self.table
 
     def _grid(self, titles: list[str], chances: Floats) -> Grid:
         return Grid({"level": self.labels, **dict(zip(titles, chances.T, strict=True))})

@@ -7,22 +7,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from hdsl.api.questions import Questions
 from hdsl.errors import printable
 from hdsl.reporting.formats import as_text, interval_titles
-from hdsl.results import Posterior, Verdict, labelled, storage
+from hdsl.results import Verdict, labelled, storage
 from hdsl.results.summary import DEFAULT_INTERVAL, summarise
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from hdsl.api.model import Model
     from hdsl.codegen import Backend
     from hdsl.codegen.protocol import Progress
     from hdsl.reporting.canvas import Picture
 
 
 @dataclass(frozen=True, repr=False)
-class Fit:
-    posterior: Posterior
+class Fit(Questions):
+    @property
+    def model(self) -> Model:
+        """The model, with the fitted tables and constants as its own, so that it needs no files."""
+        from hdsl.api.model import Model
+
+        binding = self.posterior.binding
+        return Model(binding.spec, fitted=(binding.tables, binding.constants))
 
     @property
     def converged(self) -> bool:
@@ -58,11 +66,6 @@ class Fit:
     def summary(self, names: str | Sequence[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> Any:
         """A pandas frame with a row for each value. A mean or sd that may not exist is NaN."""
         return summarise(self.posterior.draws, interval, [names] if isinstance(names, str) else names).to_pandas()
-
-    def to_arviz(self) -> xr.DataTree:
-        import xarray as xr
-
-        return xr.DataTree.from_dict(labelled.groups(self.posterior))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.save(self.posterior, path)

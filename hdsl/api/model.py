@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from hdsl.analysis.agreement import Comparison
 from hdsl.api import engines
+from hdsl.api.findings import Findings
 from hdsl.api.fit import Fit
+from hdsl.api.questions import answer_rng, frame_of
 from hdsl.binding import Binding, Tables, bind, load_tables
+from hdsl.binding.sources import check_constants
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import SpecError, UsageError
 from hdsl.files import written_whole
 from hdsl.ir import Plan
 from hdsl.reporting.progress import progress_bar
-from hdsl.results import Options
+from hdsl.results import Grid, Options
 from hdsl.semantics import Spec, check_spec
 from hdsl.syntax import parse_spec
 from hdsl.syntax.parser import MAX_CHARACTERS
@@ -64,6 +68,7 @@ class Model:
 
     spec: Spec
     folder: Path = field(default_factory=Path)
+    fitted: tuple[Tables, Mapping[str, float]] | None = None  # a fit's tables and constants, in place of the files
 
     def __repr__(self) -> str:
         return self.spec.source.text.strip()
@@ -95,8 +100,13 @@ class Model:
         return bind(self.spec, *self._read(table, inputs))
 
     def _read(self, table: TableSource | None, inputs: Inputs) -> tuple[Tables, dict[str, float]]:
-        reading: dict[str, Any] = {name: value for name, value in inputs.items() if name not in ("tables", "set", "keep")}
+        reading: dict[str, Any] = {key: value for key, value in inputs.items() if key not in ("tables", "set", "keep")}
         constants, options = dict(inputs.get("set") or {}), replace(ReadOptions(), **reading)
+        if self.fitted:
+            constants = {**self.fitted[1], **constants}
+            if table is None and not inputs.get("tables"):
+                check_constants(self.spec, constants)
+                return self.fitted[0], constants
         replacements, keep = inputs.get("tables") or {}, inputs.get("keep") or ()
         keep = [keep] if isinstance(keep, str) else keep
         return load_tables(self.spec, self.folder, table, replacements, constants, options, keep), constants
@@ -144,6 +154,68 @@ class Model:
         options, inputs = split_options(sampling)
         with progress_bar(progress) as report:
             return engines.compare(self.bind(table, **inputs), backends, options, report)
+
+    def simulate(
+        self,
+        table: TableSource | None = None,
+        *,
+        rows: int | None = None,
+        seed: int | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> Any:
+        """The table as a pandas frame, with responses drawn from the prior; for several tables, a dict of frames.
+
+        `set` may also fix unknowns. `rows` stands in for a table where there are no predictors. The values of the
+        unknowns are in `frame.attrs["truth"]`.
+        """
+        tables, truth = self.simulated_grids(table, rows=rows, seed=seed, **inputs)
+        values = dict(zip(truth.columns["name"], map(float, truth.columns["value"]), strict=True))
+        frames = {name: frame_of(grid, truth=values) for name, grid in tables.items()}
+        return frames if len(frames) > 1 else next(iter(frames.values()))
+
+    def simulated_grids(
+        self,
+        table: TableSource | None = None,
+        *,
+        rows: int | None = None,
+        seed: int | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> tuple[dict[str, Grid], Grid]:
+        """`simulate` without pandas: the tables by their names in the spec, and the values of the unknowns."""
+        from hdsl.analysis.simulate import simulate, split_settings
+
+        inputs["set"], fixed = split_settings(self.spec, inputs.get("set") or {})
+        found = simulate(self.spec, *self._template(table, rows, inputs), fixed, answer_rng(Options(), seed))
+        names = [line.path for line in self.spec.data_lines] or ["table"]
+        return {names[at]: grid for at, grid in found.tables(inputs.get("keep") or ()).items()}, found.truth()
+
+    def calibrate(
+        self,
+        table: TableSource | None = None,
+        *,
+        backend: str | Backend = "native",
+        simulations: int | None = None,
+        rows: int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool | Progress = False,
+        **sampling: Unpack[Sampling],
+    ) -> Findings:
+        """Fit `simulations` tables (200) drawn from the prior, and test whether the true values rank uniformly."""
+        from hdsl.analysis.refits import Recipe
+        from hdsl.api.refitting import calibrate
+
+        options, inputs = split_options(sampling)
+        recipe = Recipe(self.spec.source, *self._template(table, rows, inputs), {})
+        return calibrate(recipe, backend, options, simulations, workers, executor, progress)
+
+    def _template(self, table: TableSource | None, rows: int | None, inputs: Inputs) -> tuple[Tables, dict[str, float]]:
+        from hdsl.analysis.simulate import blank_table, with_responses
+
+        if rows is not None and table is not None:
+            raise UsageError("a number of rows stands in for a table", fix="give one or the other")
+        tables, constants = self._read(table if rows is None else blank_table(self.spec, rows), inputs)
+        return with_responses(self.spec, tables, constants), constants
 
     def compile(
         self,

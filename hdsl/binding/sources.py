@@ -36,7 +36,7 @@ def load_tables(
     keep: Collection[str] = (),
 ) -> Tables:
     """`table` replaces the file of the first `data` line; `replacements` replace files by their names in the spec."""
-    _check_constants(spec, constants)
+    check_constants(spec, constants)
     lines = spec.data_lines or (None,)
     paths = [line.path for line in spec.data_lines]
     for unknown in replacements.keys() - set(paths):
@@ -81,7 +81,7 @@ def _filtered(lowering: Lowering, number: int, condition: tree.Node) -> Table:
     return frame.table.keep(rows)
 
 
-def _check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
+def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
     literals = [name for name, definition in spec.definitions.items() if tree.literal_number(definition.right)]
     for name, value in constants.items():
         if name not in literals:

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from hdsl.cli import engines, fitting, pictures
+from hdsl.cli import checks, engines, fitting, pictures, questions
 from hdsl.errors import HdslError
 
 INTERRUPTED = 130
@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fitting, pictures, engines):
+    for module in (fitting, questions, checks, pictures, engines):
         module.register(commands)
     return parser
 

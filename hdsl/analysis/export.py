@@ -1,0 +1,46 @@
+"""The further groups that ArviZ's own functions read: log-likelihoods, replicates and the prior."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from hdsl.analysis.blocks import Reader
+from hdsl.analysis.prior import prior_draws
+from hdsl.analysis.responses import log_likelihoods, replicates, scored, subset
+from hdsl.arrays import Array
+from hdsl.errors import UsageError
+from hdsl.expr import Dim, evaluate
+from hdsl.results import ModelDraws
+
+MOST_VALUES = 250_000_000
+PRIOR_DRAWS = 1000
+
+type Group = list[tuple[str, Dim | None, Array]]
+
+
+def further_groups(
+    draws: ModelDraws, rng: np.random.Generator, *, log_likelihood: bool, predictive: bool, prior: bool
+) -> dict[str, Group]:
+    """Every group runs over the rows that give a term, so `observed_data` is among them."""
+    model, reader = draws.binding.model, Reader(draws)
+    lines = [(line, np.flatnonzero(scored(line))) for line in model.responses if line.parts]
+    if reader.count * sum(len(rows) for _, rows in lines) > MOST_VALUES:
+        cause = f"a value for every draw and row would take more than {MOST_VALUES * 8e-9:g} GB"
+        raise UsageError(cause, fix="use fit.loo() and fit.ppc(), which work a few rows at a time")
+    found: dict[str, Group] = defaultdict(list)
+    before = prior_draws(draws.binding, PRIOR_DRAWS, rng) if prior else None
+    if before:
+        found["prior"] = [(quantity.name, quantity.dim, before.of(quantity)) for quantity in model.reported]
+    for line, rows in lines:
+        dim = line.dim if len(rows) == line.dim.size else subset(line.dim, rows)
+        found["observed_data"].append((line.name, dim, evaluate(line.value)[rows]))
+        if log_likelihood:
+            terms = np.empty((reader.count, len(rows)))
+            for positions, values in log_likelihoods(reader, line):
+                terms[:, np.searchsorted(rows, positions)] = values
+            found["log_likelihood"].append((line.name, dim, reader.by_chain(terms)))
+        if predictive:
+            found["posterior_predictive"].append((line.name, dim, reader.by_chain(replicates(reader, line, rows, rng))))
+        if before:
+            found["prior_predictive"].append((line.name, dim, replicates(Reader(before), line, rows, rng)[None]))
+    return found

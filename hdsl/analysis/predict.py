@@ -1,0 +1,186 @@
+"""Predictions for new rows, for the steps ahead, and for the responses that the fitted table lacks."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hdsl.analysis import new_rows
+from hdsl.analysis.blocks import Block, Reader, slices
+from hdsl.analysis.projection import Projection
+from hdsl.analysis.responses import chosen_responses
+from hdsl.analysis.tabulate import columns_of
+from hdsl.arrays import Floats, Ints
+from hdsl.binding import Binding
+from hdsl.binding.forward import Forward
+from hdsl.binding.levels import recode
+from hdsl.binding.observed import is_predictor
+from hdsl.binding.scope import Scope
+from hdsl.diagnostics import spread
+from hdsl.errors import DataError, UsageError
+from hdsl.expr import Dim, Expr, evaluate
+from hdsl.ir import Response
+from hdsl.results import Grid, ModelDraws
+from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.semantics.links import IDENTITY, NAMED_LINKS
+from hdsl.simulation.means import mean_of, mean_of_exp
+from hdsl.syntax import unparse
+from hdsl.tables import Labels, TableSource
+
+MOST_VALUES = 250_000_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to predict. With neither `rows` nor `ahead`, the missing responses."""
+
+    rows: TableSource | None = None
+    ahead: int | None = None
+    response: str | None = None
+    new_levels: bool = False
+    expected: bool = False  # the mean of a new observation, and not the observation itself
+    reading: Mapping[str, Any] = field(default_factory=dict)  # how to read `rows`, where not as the fitted table was
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The predictions are drawn as they are asked for, a few rows at a time. `rows` says what each is for."""
+
+    rows: Grid
+    _projection: Projection
+    _targets: Mapping[str, Ints]
+    _means: Mapping[str, Expr]
+    _must_exist: bool
+
+    def summary(self, interval: float = DEFAULT_INTERVAL) -> Grid:
+        parts = Grid.stacked([Grid(vars(spread(values[None], check_interval(interval)))) for values in self._runs()])
+        described = {name + "_" * (name in parts.columns): cells for name, cells in self.rows.columns.items()}
+        return Grid({**described, **parts.columns}, keyed=False)
+
+    def draws(self) -> Floats:
+        """Shaped (draw, prediction). One draw's predictions share its unknowns, so they can be added up."""
+        if (count := self._projection.shape[1]) * len(self.rows) > MOST_VALUES:
+            cause = f"{count:,} draws of {len(self.rows):,} rows would take more than {MOST_VALUES * 8e-9:g} GB"
+            raise UsageError(cause, fix="ask for summaries, or for fewer rows")
+        return np.concatenate(list(self._runs()), axis=1)
+
+    def _runs(self) -> Iterator[Floats]:
+        projection = self._projection
+        for name, positions in self._targets.items():
+            response = projection.responses[name]
+            for run in slices(len(positions), projection.shape[1]):
+                if name in self._means:
+                    undefined = projection.undefined(Block(response.law.exprs, response.dim, positions[run]))
+                    values = projection.reader.at(self._means[name], response.dim, positions[run])
+                    values = np.where(undefined, np.nan, values)
+                else:
+                    values = projection.draws_of(name, positions[run])
+                frame = projection.forward.scope.frame_of(response.dim)
+                if frame and self._must_exist and (shares := np.isnan(values).mean(axis=0)).any():
+                    cause = f"the prediction of {name} is undefined in {100 * shares.max():.3g}% of the draws"
+                    fix = "an argument leaves its range here, or an earlier value that this one needs is missing"
+                    raise DataError(cause, frame.table.place(int(positions[run][shares.argmax()])), fix)
+                yield values
+
+
+def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Prediction:
+    binding, are_new = draws.binding, request.rows is not None or request.ahead is not None
+    forward, targets, rows = (_for_new_rows if are_new else _for_missing)(binding, request)
+    for name in targets.keys() & binding.lowering.imputed.keys():
+        forward.completed(name)
+    projection = Projection(forward, list(targets), draws.shape[0] * draws.shape[1], rng)
+    for name, positions in targets.items() if are_new else ():
+        _require_inputs(projection, name, positions)
+    _carry_over(draws, projection)
+    projection.draw_cells()
+    means = {name: _mean(forward, projection.responses[name]) for name in targets if request.expected}
+    if len(targets) > 1:
+        rows = Grid({"response": [name for name, positions in targets.items() for _ in positions], **rows.columns})
+    return Prediction(rows, projection, targets, means, are_new)
+
+
+def _for_missing(binding: Binding, request: Request) -> tuple[Forward, dict[str, Ints], Grid]:
+    lines = chosen_responses(binding, request.response)
+    missing = {line.name: at for line in lines if (at := np.flatnonzero(np.isnan(evaluate(line.value)))).size}
+    if not missing:
+        fix = "give new rows with --new FILE or --at COLUMN=VALUE, or steps with --ahead"
+        raise UsageError("no response is missing, so there is nothing to predict", fix=fix)
+    labels = [line.dim.labels[at] for line in lines for at in missing.get(line.name, ())]
+    forward = Forward(Scope(binding.spec, binding.tables.kept, binding.constants), binding.frozen, binding.lowering)
+    return forward, missing, Grid({"row": labels})
+
+
+def _for_new_rows(binding: Binding, request: Request) -> tuple[Forward, dict[str, Ints], Grid]:
+    scope, lines = binding.lowering.scope, chosen_responses(binding, request.response)
+    lines = [line for line in lines if not is_predictor(binding.lowering, line.name)] or lines
+    if (frame := scope.frame_of(lines[0].dim)) is None:
+        raise UsageError(f"{lines[0].name} has a value for each level, not for each row", fix="use a `new` line")
+    names, source = [line.name for line in lines if line.dim is frame.rows], request.rows
+    if request.ahead is not None:
+        fixed = {} if source is None else source
+        if not isinstance(fixed, Mapping) or any(np.ndim(cell) for cell in fixed.values()):
+            raise UsageError("steps ahead take one value for each predictor", fix="use --at, or put the times in --new")
+        lags = [lag for name in names for lag in Forward(scope, {}).lags(name)]
+        steps = new_rows.rows_ahead(binding, frame, lags, request.ahead)
+        for name in (name for name in fixed if frame.column(name) in steps):
+            raise UsageError(f"{name} is set by the steps ahead", fix="leave it out, or give the rows with --new")
+        source = {**steps, **fixed}
+    assert source is not None
+    new = new_rows.read_new(binding, frame, source, request.reading)
+    tables = new_rows.extended_tables(binding, frame, new)
+    forward = Forward(Scope(binding.spec, tables, binding.constants), binding.frozen, binding.lowering)
+    if not request.new_levels:
+        new_rows.refuse_unseen(binding, forward, names, forward.scope.frames[scope.frames.index(frame)])
+    positions = frame.table.size + np.arange(new.size)
+    described = {name: cells for name, cells in columns_of(new, binding.spec).items() if name not in names}
+    return (
+        forward,
+        dict.fromkeys(names, positions),
+        Grid.stacked([Grid(described or {"row": positions + 1})] * len(names)),
+    )
+
+
+def _require_inputs(projection: Projection, name: str, positions: Ints) -> None:
+    forward, dim = projection.forward, projection.responses[name].dim
+    frame = forward.scope.frame_of(dim)
+    if frame and (lacking := projection.without_predecessor(name)[positions]).any():
+        cause = f"there is no earlier value for {unparse(forward.lags(name)[0])}"
+        fix = "add rows for the times in between, or use --ahead"
+        raise DataError(cause, frame.table.place(int(positions[lacking.argmax()])), fix)
+    forward.response(name, np.isin(np.arange(dim.size), positions))
+
+
+def _carry_over(draws: ModelDraws, projection: Projection) -> None:
+    """Give each element that the fit has its posterior draws, and draw each other one from its own line."""
+    forward, fitted, reader = projection.forward, draws.binding.lowering, Reader(draws)
+
+    def matched(expr: Expr, fitted_dim: Dim | None, dim: Dim | None) -> Floats:
+        same = dim is None or fitted_dim is None or dim.size == fitted_dim.size
+        return np.array(reader.at(expr, fitted_dim, None if same else _among(dim, fitted_dim)))
+
+    for var, (expr, dim) in forward.carried.items():
+        projection.values[var.name] = matched(expr, dim, var.dim)[None]
+    unknowns = {unknown.name: unknown for unknown in fitted.declared}
+    for unknown in forward.declared:
+        projection.draw_unknown(unknown, matched(unknowns[unknown.name].var, unknowns[unknown.name].dim, unknown.dim))
+    for name, (expr, dim) in fitted.imputed.items():
+        if name in forward.cells:
+            projection.settle(name, forward.cells[name].positions[: dim.size], reader.at(expr, dim))
+
+
+def _among(dim: Dim | None, fitted: Dim | None) -> Ints:
+    assert dim and fitted
+    return recode(Labels(np.arange(dim.size), dim.labels), fitted.labels)
+
+
+def _mean(forward: Forward, response: Response) -> Expr:
+    line = forward.scope.observed[response.name]
+    link = line.target.link
+    mean = (
+        mean_of(response.law) if link is IDENTITY else mean_of_exp(response.law) if link is NAMED_LINKS["log"] else None
+    )
+    if mean is None:
+        cause = f"hdsl has no formula for the mean of {response.name} under this line, and there may be no mean"
+        raise UsageError(cause, line.right.span, "predict a new observation instead, and read its `mean` or `median`")
+    return mean

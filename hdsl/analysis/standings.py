@@ -1,0 +1,102 @@
+"""Models set in order by cross-validation, once it is clear that they were fitted to the same rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.analysis.loo import Score, Terms
+from hdsl.analysis.ppc import grouping_key
+from hdsl.analysis.responses import scored
+from hdsl.arrays import Floats, Ints
+from hdsl.binding import Binding
+from hdsl.errors import DataError, HdslError, UsageError
+from hdsl.results import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Standings:
+    """table: best first, `model`, `elpd`, `se`, `p_loo`, `elpd_diff`, `se_diff`, `worst_k` and `refits`."""
+
+    table: Grid
+    pointwise: Grid
+    notes: tuple[str, ...]
+    doubts: tuple[str, ...]
+
+
+def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> None:
+    (first, reference), *others = ((name, Terms.of(binding, response)) for name, binding in bindings.items())
+    for name, terms in others:
+        if not reference.same_data(terms):
+            one, other = (f"{t.size:,} values of {', '.join(r.name for r in t.responses)}" for t in (reference, terms))
+            cause = f"{first} ({one}) and {name} ({other}) are not fits of the same rows, so they cannot be compared"
+            raise UsageError(
+                cause, fix="fit both to the same rows in the same order; --response scores one column only"
+            )
+        for a, b in zip(reference.responses, terms.responses, strict=True):
+            if a.law.family.discrete != b.law.family.discrete:
+                cause = f"one of {first} and {name} gives {a.name} a probability and the other a density"
+                raise UsageError(cause, fix="compare counts with counts, and measurements with measurements")
+
+
+def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: str) -> tuple[Ints, tuple[str, ...]]:
+    """Each term's group and the groups' labels, from the first model that kept that column."""
+    errors = []
+    for binding in bindings.values():
+        try:
+            keys, levels = (grouping_key(binding, grouping),), binding.lowering.levels
+            dim, lines = levels.dim(keys), Terms.of(binding, response).responses
+            groups = np.concatenate([levels.index(keys, line.dim, dim).values[scored(line)] for line in lines])
+        except HdslError as error:
+            errors.append(error)
+            continue
+        if (groups < 0).any():
+            raise DataError(
+                f"some rows have no {grouping}", fix=f"add 'where not missing({grouping})' to the data line"
+            )
+        if len(np.unique(groups)) < 2:
+            raise UsageError(f"{grouping} has only one level, so none can be left out", fix="choose another grouping")
+        return groups, dim.labels
+    raise errors[0]
+
+
+def _standard_error(pointwise: Floats) -> float:
+    return float(np.sqrt(len(pointwise) * pointwise.var()))
+
+
+def standings(scores: Mapping[str, Score]) -> Standings:
+    names = sorted(scores, key=lambda name: -np.nan_to_num(scores[name].elpd.sum(), nan=-np.inf))
+    ordered = [scores[name] for name in names]
+    with np.errstate(invalid="ignore"):
+        gaps = [score.elpd - ordered[0].elpd for score in ordered]
+        columns = {
+            "elpd": [score.elpd.sum() for score in ordered],
+            "se": [_standard_error(score.elpd) for score in ordered],
+            "p_loo": [score.fitted - score.elpd.sum() for score in ordered],
+            "elpd_diff": [gap.sum() for gap in gaps],
+            "se_diff": [_standard_error(gap) for gap in gaps],
+            "worst_k": [np.nan if score.pareto_k is None else score.pareto_k.max() for score in ordered],
+            "refits": [int(score.refitted.sum()) for score in ordered],
+        }
+    if ordered[0].pareto_k is None:  # whole groups were left out
+        del columns["p_loo"], columns["worst_k"]
+    pointwise = [
+        Grid(
+            {
+                "model": [name] * len(score.elpd),
+                "held_out": score.labels,
+                "elpd": score.elpd,
+                "pareto_k": np.full(len(score.elpd), np.nan) if score.pareto_k is None else score.pareto_k,
+                "refitted": score.refitted,
+            },
+            keyed=False,
+        )
+        for name, score in zip(names, ordered, strict=True)
+    ]
+    notes = [f"{name}: {note}" for name in names for note in scores[name].notes]
+    rivals = zip(names[1:], gaps[1:], strict=True)
+    if close := [name for name, gap in rivals if -gap.sum() < max(4, 2 * _standard_error(gap))]:
+        notes.append(f"{names[0]} is not clearly better than {', '.join(close)}")
+    doubts = tuple(f"{name}: {doubt}" for name in names for doubt in scores[name].doubts)
+    table = Grid({"model": names, **{key: np.array(cells) for key, cells in columns.items()}})
+    return Standings(table, Grid.stacked(pointwise), tuple(notes), doubts)

@@ -1,0 +1,86 @@
+"""The checks that fit a model many times: cross-validation and calibration."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+
+from hdsl.analysis import calibrate as sbc
+from hdsl.analysis import loo
+from hdsl.analysis.refits import FitFunction, Recipe
+from hdsl.analysis.standings import groups_of, require_same_rows, standings
+from hdsl.api import engines
+from hdsl.api.findings import Findings
+from hdsl.api.runner import Jobs
+from hdsl.binding import Binding
+from hdsl.codegen import Backend, find_backend
+from hdsl.codegen.protocol import Progress, no_progress
+from hdsl.errors import HdslError
+from hdsl.reporting.progress import progress_bar
+from hdsl.results import Grid, Options, Posterior
+
+
+def _fit(backend: str | Backend, binding: Binding, options: Options) -> Posterior:
+    return engines.run(binding, find_backend(backend), options, no_progress)
+
+
+def _refit(backend: str, binding: Binding, options: Options) -> Posterior:
+    """On the fit's own backend. A saved fit may have moved to where that is not installed, and native always is."""
+    try:
+        find_backend(backend).engine()
+    except HdslError:
+        backend = "native"
+    return _fit(backend, binding, options)
+
+
+def cross_validate(
+    posteriors: Mapping[str, Posterior],
+    leave_out: str | None,
+    response: str | None,
+    refits: int | None,
+    workers: int | None,
+    executor: Executor | None,
+    progress: bool | Progress,
+) -> Findings:
+    bindings, scores = {name: posterior.binding for name, posterior in posteriors.items()}, {}
+    require_same_rows(bindings, response)
+    groups = groups_of(bindings, response, leave_out) if leave_out else None
+    with progress_bar(progress) as report:
+        for name, posterior in posteriors.items():
+            report(f"scoring {name}", None)
+            fit: FitFunction = partial(_refit, posterior.run.backend)
+            jobs = Jobs(workers, executor, report, f"refitting {name}")
+            if groups:
+                score = loo.by_group(posterior, response, *groups, fit, jobs)
+            else:
+                score = loo.by_row(posterior, response, fit, jobs, loo.REFITS if refits is None else refits)
+            scores[name] = replace(score, doubts=(*posterior.verdict.doubts, *score.doubts))
+    found = standings(scores)
+    return Findings(found.table, found.pointwise, found.notes, found.doubts)
+
+
+def calibrate(
+    recipe: Recipe,
+    backend: str | Backend,
+    options: Options,
+    simulations: int | None,
+    workers: int | None,
+    executor: Executor | None,
+    progress: bool | Progress,
+) -> Findings:
+    engine, name = find_backend(backend).engine(), find_backend(backend).name
+    with progress_bar(progress) as report:
+        jobs, count = Jobs(workers, executor, report, "simulating and fitting"), simulations
+        found = sbc.calibrate(
+            recipe, options, partial(_fit, backend), jobs, sbc.SIMULATIONS if count is None else count
+        )
+    names, findings = found.table.columns["name"], found.table.columns["finding"]
+    faults = [
+        f"the posterior of {quantity} is {fault}" for quantity, fault in zip(names, findings, strict=True) if fault
+    ]
+    headline = f"{found.verdict.capitalize()}: {found.simulations} fits by {name} on {engine}, seed {options.seed}."
+    notes, doubts = (headline, *found.notes), tuple(faults)
+    if found.verdict == "inconclusive":
+        doubts = (f"a verdict needs {sbc.FEWEST} trusted fits, and {1 - sbc.MOST_LOST:.0%} of those that were tried",)
+    ranks = Grid(dict(zip(names, found.ranks.T, strict=True)), keyed=False)
+    return Findings(found.table, ranks, notes, doubts, found.verdict)
