@@ -6,24 +6,26 @@ from dataclasses import replace
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
-from hdsl.expr import ZERO, Apply, Expr, range_of, substitute, walk
+from hdsl.expr import ZERO, Apply, Expr, Range, range_of, substitute, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
 
-EXACT_TRIALS = 19  # for more, and for Poisson counts, the module samples from a mixture that only resembles them
+# For more trials, and for Poisson counts, the module samples from a mixture that only resembles them. For none, NaN.
+EXACT_TRIALS = Range(1, 19)
 
 
 def glm_is_exact(program: Program) -> bool:
     """Whether the module would sample from the posterior itself. On overdispersed counts it is many sds off."""
-    return not any(_is_approximated(statement.law) for statement in (*program.unknowns, *program.observations))
+    return not any(_is_approximated(s.law) for s in program.statements if not isinstance(s, Factor))
 
 
 def _is_approximated(law: Law) -> bool:
     links = {node.function for node in walk(law.args) if isinstance(node, Apply) and node.vars}
     if law.family is BINOMIAL:
-        return "inv_logit" in links and range_of(law.args[0]).high > EXACT_TRIALS
-    return law.family is POISSON and law.plain and "exp" in links
+        trials = law.args[0]
+        return "inv_logit" in links and (bool(trials.vars) or not range_of(trials).within(EXACT_TRIALS))
+    return law.family is POISSON and not law.zero_inflated and "exp" in links
 
 
 def _predictor(statement: Unknown | Observation | Factor, name: str) -> Expr | None:
@@ -60,6 +62,16 @@ def _is_plain_regression(mean: Expr) -> bool:
     return all(variable_of(atom) or not atom.vars for atom in form)
 
 
+def replaced(
+    program: Program, values: Mapping[str, Expr], old: Unknown, new: Unknown, value: Expr
+) -> tuple[Program, dict[str, Expr]]:
+    """The program with `new` sampled in the place of `old`, and the values of all that have been replaced so far."""
+    change = {old.name: value}
+    unknowns = tuple(new if unknown is old else unknown for unknown in program.unknowns)
+    earlier = {name: substitute(expr, change) for name, expr in values.items()}
+    return replace(program, unknowns=unknowns).substitute(change), earlier | change
+
+
 def without_means(program: Program) -> tuple[Program, Mapping[str, Expr]]:
     """Effects as deviations from their unknown means, which join the block; and each replaced effect's value.
 
@@ -72,8 +84,5 @@ def without_means(program: Program) -> tuple[Program, Mapping[str, Expr]]:
             continue
         if in_block(program, effect) and _is_plain_regression(mean):
             deviation = Unknown.of(suffixed(name, "deviation"), effect.dim, Law(NORMAL, (ZERO, effect.law.args[1])))
-            change = {name: mean + deviation.var}
-            unknowns = tuple(deviation if unknown is effect else unknown for unknown in program.unknowns)
-            program = replace(program, unknowns=unknowns).substitute(change)
-            values = {other: substitute(value, change) for other, value in values.items()} | change
+            program, values = replaced(program, values, effect, deviation, mean + deviation.var)
     return program, values

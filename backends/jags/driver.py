@@ -20,6 +20,7 @@ from .emit import emit
 from .graph import CHECK_LIMIT, Graph
 from .pool import JagsError, Pool
 from .rotation import rotate
+from .units import in_own_units
 
 WARMUP = 100  # iterations that tune the slice samplers; a slow chain also drops its first draws
 PILOT = 200  # draws in each chain that settle the thinning
@@ -60,11 +61,11 @@ class JagsSampler(Sampler):
         program, settings = self._program, self._settings
         settings.progress("compiling", None)
         blocked, effects = without_means(program)
-        rotated = rotate(blocked, settings.chains, settings.seed)
-        graph = Graph(rotated.program, rotated.starts, idiomatic=False)
+        moved = in_own_units(rotate(blocked, settings.chains, settings.seed))
+        graph = Graph(moved.program, moved.starts, idiomatic=False)
         source = emit(graph)
-        self._sampled = [unknown for unknown in rotated.program.unknowns if unknown.size]
-        self._recover = Tape(substitute(effects.get(u.name, u.var), rotated.values) for u in program.unknowns)
+        self._sampled = [unknown for unknown in moved.program.unknowns if unknown.size]
+        self._recover = Tape(substitute(effects.get(u.name, u.var), moved.values) for u in program.unknowns)
         self._doubts = [check.doubt for check in graph.checks]
         watched = [*(unknown.var for unknown in self._sampled), *(check.relation.left for check in graph.checks)]
         self._nodes = [source.names[node] for node in watched]

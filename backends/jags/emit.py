@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.codegen import Layout, fold_known, render
-from hdsl.expr import Apply, Data, Dim, Expr, Index, Reduce, Take, evaluate, walk
-from hdsl.expr.build import rebuild
+from hdsl.codegen import Layout, render
+from hdsl.expr import ONE, ZERO, Apply, Data, Dim, Expr, Index, Reduce, Take, evaluate, walk
 
+from .constants import UNFIXED, with_safe_constants
 from .dialect import LINKS, RESERVED, JagsPrinter, counter
 from .functions import in_jags_functions
 from .graph import CHECK_LIMIT, Graph, Relation
@@ -39,8 +39,12 @@ def emit(graph: Graph, kept: Mapping[Expr, str] | None = None, *, readable: bool
     kept = kept or {}
     checks = [check.relation for check in graph.checks]
     written = [*(expr for relation in (*graph.relations, *checks) for expr in relation.exprs), *kept]
-    lowered = _lowered(written, readable)
+    safe = with_safe_constants(written, readable=readable)
+    spelled = in_jags_functions(list(safe.values()))
+    lowered = {node: spelled[value] for node, value in safe.items()}
     relations = [relation.map(lowered.__getitem__) for relation in graph.relations]
+    if any(UNFIXED.name in value.vars for value in safe.values()):
+        relations.append(Relation(UNFIXED, "dunif", (ZERO, ONE), comment="Keeps JAGS from merging tiny constants"))
     checks = [relation.map(lowered.__getitem__) for relation in checks]
     hints = {lowered[expr]: name for expr, name in (graph.hints | dict(kept)).items() if expr in lowered}
     roots = [relation.left for relation in relations] + [lowered[expr] for expr in written]
@@ -49,34 +53,6 @@ def emit(graph: Graph, kept: Mapping[Expr, str] | None = None, *, readable: bool
     text = render(__package__, "model.bug.jinja", body=body, checks=writer.blocks(checks, []), limit=CHECK_LIMIT)
     names = {expr: writer.names[lowered[expr]] for expr in lowered if lowered[expr] in writer.names}
     return Source(text, writer.data(), {names[node]: start for node, start in graph.inits.items()}, names)
-
-
-def _lowered(roots: Sequence[Expr], readable: bool) -> dict[Expr, Expr]:
-    folded = fold_known(roots) if readable else fold_known(roots, keep=())
-    defined = {node: node if node.vars else _without_gaps(node) for node in walk(folded.values(), lambda n: n.vars)}
-    filled = dict(zip(folded, _replaced(list(folded.values()), defined), strict=True))
-    spelled = in_jags_functions(list(filled.values()))
-    return {node: spelled[value] for node, value in filled.items()}
-
-
-def _replaced(roots: list[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:
-    changes = {old: new for old, new in changes.items() if old is not new}
-    if not changes:
-        return roots
-    done: dict[Expr, Expr] = {}
-    for node in walk(roots, lambda node: node not in changes):
-        done[node] = changes.get(node) or rebuild(node, [done[child] for child in node.children])
-    return [done[root] for root in roots]
-
-
-def _without_gaps(known: Expr) -> Expr:
-    """JAGS refuses an undefined constant even where if_else leaves it unused, so a gap takes a neighbour's value."""
-    if all(np.isfinite(evaluate(part)).all() for part in walk([known])):
-        return known
-    values = evaluate(known)
-    present = values[~np.isnan(values)]
-    name = next((part.name for part in walk([known]) if isinstance(part, Data)), "constant")
-    return Data(name, np.where(np.isnan(values), present[0] if present.size else 1, values), known.dim)
 
 
 class _Writer:
@@ -142,7 +118,7 @@ class _Writer:
         data = {self.layout.size(dim): dim.count.values for dim in self.layout.dims if dim in self.sizes}
         data |= {self.names[node]: evaluate(node) for node in known}
         indices = (index for index in self.layout.indices if index in self.gathers)
-        return data | {self.names[index]: index.values % index.into.size + 1.0 for index in indices}
+        return data | {self.names[index]: (index.values % index.into.size + 1).astype(float) for index in indices}
 
 
 def _long_parts(nodes: Sequence[Expr], hints: Mapping[Expr, str]) -> set[Expr]:

@@ -74,7 +74,7 @@ class Graph:
         self.checks: list[Check] = []
         self.inits: dict[Expr, Floats] = {}  # for each node that JAGS samples
         self.hints = dict(program.names)
-        self._starts, self._idiomatic = starts, idiomatic
+        self._starts, self._idiomatic = dict(starts), idiomatic
         self._factors = list(program.factors)
         self._inverses: dict[Expr, Expr] = {}
         priors = []
@@ -121,13 +121,17 @@ class Graph:
     def _unknown(self, unknown: Unknown) -> list[Relation]:
         var, law, start = unknown.var, unknown.law, self._starts[unknown.name]
         if unknown.ordered:
-            raw = Unknown.of(suffixed(var.name, "unsorted"), var.dim, law)
-            self._starts = {**self._starts, raw.name: start}
-            return [*self._unknown(raw), Relation(var, None, (call("sort", raw.var),))]
+            raw, relations = self._part(var, "unsorted", law, start)
+            return [*relations, Relation(var, None, (call("sort", raw),))]
         if law.family is INV_GAMMA and law.plain:
-            inverse = Unknown.of(suffixed(var.name, "inverse"), var.dim, Law(GAMMA, law.args))
-            self._starts, self._inverses[var] = {**self._starts, inverse.name: 1 / start}, 1 / inverse.var
-            return [*self._unknown(inverse), Relation(var, None, (1 / inverse.var,))]
+            inverse, relations = self._part(var, "inverse", Law(GAMMA, law.args), 1 / start)
+            self._inverses[var] = 1 / inverse
+            return [*relations, Relation(var, None, (1 / inverse,))]
+        if law.zero_inflated:  # as a mixture, since a slice sampler would never cross from the counts to a distant 0
+            least = evaluate(law.ends()[0] or ZERO, self._starts)
+            count, counts = self._part(var, "count", replace(law, zero_inflated=None), np.maximum(start, least))
+            kept, chances = self._part(var, "kept", Law(BERNOULLI, (1 - law.zero_inflated,)), np.sign(start))
+            return [*counts, *chances, Relation(var, None, (kept * count,))]
         if relation := self._native(var, var.name, law):
             self.inits[var] = start
             return [relation]
@@ -136,14 +140,16 @@ class Graph:
         if not law.family.discrete:
             self.inits[var] = start
             return [self._flat(var, low, high, "" if law.family is FLAT else "; its density is added apart")]
-        if law.zero_inflated and low:
-            is_possible = call("or", call("eq", var, 0), call("ge", var, low))
-            self._factors.append(Factor(var.name, call("log_indicator", is_possible), var.dim))
-            low = ZERO
         real = Var(suffixed(var.name, "unrounded"), var.dim)
         self.inits[real] = start
         flat = self._flat(real, low and low - 0.5, high and high + 0.5, "; its probability is added apart")
         return [flat, Relation(var, None, (call("round", real),))]
+
+    def _part(self, var: Var, suffix: str, law: Law, start: Floats) -> tuple[Var, list[Relation]]:
+        """An unknown that JAGS samples in another's place."""
+        part = Unknown.of(suffixed(var.name, suffix), var.dim, law)
+        self._starts[part.name] = start
+        return part.var, self._unknown(part)
 
     def _flat(self, var: Var, low: Expr | None, high: Expr | None, remark: str) -> Relation:
         comment = f"A flat prior{remark}"

@@ -58,7 +58,8 @@ class Pool:
         assert process.stdout
         try:
             while True:
-                self._replies.put((number, *pickle.load(process.stdout)))
+                kind, content = pickle.load(process.stdout)
+                self._replies.put((number, kind, content))
         except (EOFError, pickle.UnpicklingError):
             self._replies.put((number, "failed", f"its process ended with status {process.wait()}"))
         except MemoryError:

@@ -15,7 +15,7 @@ from hdsl.density import Density, approximate
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.expr import Data, Expr, Var, substitute, sum_of
-from hdsl.ir import Factor, Program, Unknown, shown, suffixed
+from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 
 from .blocks import in_block
 from .graph import has_spelling
@@ -25,9 +25,12 @@ LEAST_CURVATURE = 1e-6  # along any direction, as a share of the curvature along
 
 
 @dataclass(frozen=True)
-class Rotated:
+class Sampled:
+    """A program in the variables that JAGS will move."""
+
     program: Program
     starts: Mapping[str, Floats]  # for each unknown of `program`, shaped (chain, size)
+    spreads: Mapping[str, Floats]  # rough posterior sds of the unknowns that are still as written
     values: Mapping[str, Expr]  # the unknowns that were replaced, in terms of those of `program`
 
 
@@ -36,8 +39,9 @@ def _chosen(program: Program) -> list[Unknown]:
     if program.factors and program.size <= MOST_AXES:
         return continuous
     # Roots that only a slice sampler would take: what the zeros trick reads, and the coefficients of a regression.
-    tricked = [rows for rows in program.observations if rows.censored or not has_spelling(rows.law)]
-    in_tricks = {name for statement in (*program.factors, *tricked) for name in statement.vars}
+    tricked: list[Observation | Factor] = [*program.factors]
+    tricked += [rows for rows in program.observations if rows.censored or not has_spelling(rows.law)]
+    in_tricks = {name for statement in tricked for name in statement.vars}
     in_rows = {name for rows in program.observations for name in rows.vars}
     chosen: list[Unknown] = []
     for unknown in sorted(continuous, key=lambda unknown: unknown.size):
@@ -61,14 +65,16 @@ def _axes(density: Density, centre: Floats, scale: Floats, positions: Ints) -> F
     return np.asarray(scale[positions, None] * linalg.cholesky(linalg.inv(curvature), lower=True))
 
 
-def rotate(program: Program, chains: int, seed: int) -> Rotated:
+def rotate(program: Program, chains: int, seed: int) -> Sampled:
     density, rng = Density(program), np.random.default_rng(seed)
     rough = approximate(density, rng)
     points = rough.points(density, chains, rng, spread=1.5)
     starts = density.constrain(points)
     chosen = _chosen(program)
+    low, high = (density.constrain((rough.centre + sign * rough.scale)[None]) for sign in (-1, 1))
+    spreads = {u.name: np.abs(high[u.name] - low[u.name]) / 2 for u in program.unknowns if u not in chosen}
     if not chosen:
-        return Rotated(program, starts, {})
+        return Sampled(program, starts, spreads, {})
     positions = np.concatenate([np.arange(density.size)[density.slices[unknown.name]] for unknown in chosen])
     centre, axes = rough.centre[positions], _axes(density, rough.centre, rough.scale, positions)
     stems = [(unknown.name, element + 1) for unknown in chosen for element in range(unknown.size)]
@@ -88,4 +94,4 @@ def rotate(program: Program, chains: int, seed: int) -> Rotated:
     others = (unknown for unknown in program.unknowns if unknown not in chosen)
     unknowns = (*(Unknown(move, Law(FLAT)) for move in moves), *others)
     rotated = replace(program, unknowns=unknowns, factors=(*program.factors, prior))
-    return Rotated(rotated.substitute(values), starts, values)
+    return Sampled(rotated.substitute(values), starts, spreads, values)

@@ -1,0 +1,182 @@
+"""Runs on JAGS: posteriors that are known exactly, the checks on its stand-ins, and its processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hdsl.backends.jags import BACKEND, graph, pool
+from scipy import stats
+
+import hdsl
+from hdsl.codegen import Settings
+from hdsl.diagnostics import mixing
+from hdsl.errors import EngineError
+
+pytestmark = pytest.mark.engines
+CROSSED = "y ~ Normal(a[g] + b[h], s); a[g] ~ Normal(m, 1); b[h] ~ Normal(0, 1); m ~ Normal(0, 9); 1/s^2 ~ Gamma(2, 2)"
+TABLE = {"g": list("aabbcc"), "h": list("xyxyxy"), "y": [1.2, 0.4, 3.3, 2.1, 0.9, 1.7]}
+
+
+def start(text, table, **settings):
+    program = hdsl.parse(text).bind(table).model.program
+    return closing(BACKEND.start(program, Settings(**{"chains": 4, "seed": 1} | settings)))
+
+
+def drawn(text, table, count=1000, **settings):
+    with start(text, table, **settings) as sampler:
+        return sampler.draw(count)
+
+
+def assert_follows(draws, grid, log_density):
+    """The share of draws below each of three quantiles, against the density summed over a grid."""
+    weights = np.exp(log_density - log_density.max())
+    below, ess = np.cumsum(weights) / weights.sum(), mixing(draws).ess_bulk[0]
+    assert ess > 300
+    for at in np.searchsorted(below, [0.1, 0.5, 0.9]):
+        assert abs(np.mean(draws <= grid[at]) - below[at]) < 4.5 * np.sqrt(below[at] * (1 - below[at]) / ess)
+
+
+def test_overdispersed_counts_are_kept_from_the_glm_modules_approximation():
+    y, grid = np.array([0, 0, 1, 500]), np.linspace(-4, 8, 40001)
+    prior = "; b[g] ~ Normal(0, 5); c ~ Normal(0, 0.00001)"
+    table = {"y": y, "g": ["a"] * 4}
+    for line, law in [
+        ("y ~ Poisson(exp(b[g] + c))", stats.poisson(np.exp(grid)[:, None])),
+        ("y ~ Binomial(1000, inv_logit(b[g] + c))", stats.binom(1000, stats.logistic.cdf(grid)[:, None])),
+    ]:
+        # Too many levels to be rotated, so the effects stay Normal nodes that the module would take.
+        many = {"y": [*y, *[3] * 20], "g": [*table["g"], *(f"b{level}" for level in range(20))]}
+        draws = drawn(line + prior, many).values["b"][..., :1]
+        assert_follows(draws, grid, law.logpmf(y).sum(axis=1) + stats.norm.logpdf(grid, 0, 5))
+
+
+@pytest.mark.parametrize("fewest", [0, 1])
+def test_block_updates_are_used_where_they_are_exact(fewest):
+    n, y, grid = np.array([19, 19, 1, fewest, 19]), np.array([0, 19, 1, 0, 1]), np.linspace(-5, 5, 20001)
+    draws = drawn("y ~ Binomial(n, inv_logit(b + c)); b ~ Normal(0, 5); c ~ Normal(0, 0.00001)", {"n": n, "y": y})
+    assert ("block" in draws.method) == (fewest > 0)
+    likelihood = stats.binom.logpmf(y, n, stats.logistic.cdf(grid)[:, None]).sum(axis=1)
+    assert_follows(draws.values["b"], grid, likelihood + stats.norm.logpdf(grid, 0, 5))
+
+
+def test_normal_models_get_block_and_conjugate_updates_only():
+    for text in (CROSSED, CROSSED.replace("1/s^2 ~ Gamma", "s^2 ~ InvGamma")):
+        assert drawn(text, TABLE, 10).method == "Gibbs sampling (block updates, conjugate updates)"
+
+
+@pytest.mark.parametrize(
+    ("prior", "chances"),
+    [
+        ("BetaBinomial(12, 2, 3)", stats.betabinom.pmf(np.arange(13), 12, 2, 3)),
+        ("Binomial(12, 0.3, lower=2, upper=5)", stats.binom.pmf(np.arange(6), 12, 0.3) * (np.arange(6) >= 2)),
+        ("Poisson(3, lower=2)", stats.poisson.pmf(np.arange(30), 3) * (np.arange(30) >= 2)),
+        ("Poisson(3, zero_inflated=0.4)", 0.6 * stats.poisson.pmf(np.arange(30), 3) + 0.4 * (np.arange(30) == 0)),
+    ],
+)
+def test_discrete_unknowns(prior, chances):
+    grid = np.arange(len(chances))
+    posterior = chances * stats.norm.pdf(2.5, grid, 2)
+    draws = drawn(f"n ~ {prior}; y ~ Normal(n, 2)", {"y": [2.5]}, 2000).values["n"]
+    shares = np.bincount(draws.astype(int).ravel(), minlength=len(grid)) / draws.size
+    np.testing.assert_allclose(shares, posterior / posterior.sum(), atol=0.035)
+
+
+def test_a_flat_prior_with_a_huge_mean():
+    draws = drawn("m ~ Flat(); y ~ Normal(m, 2)", {"y": 1e9 + np.array([1.0, -1, 2, -2])})
+    grid = np.linspace(-6, 6, 4001)
+    assert not draws.doubts
+    assert_follows(draws.values["m"] - 1e9, grid, stats.norm.logpdf(grid))
+
+
+def test_tiny_predictors_stay_distinct():
+    x, y = np.array([1.0, 2, 3, 0]), np.array([2.1, 3.9, 6.2, 0.3])
+    draws = drawn("y ~ Normal(b * x, 1); b ~ Normal(0, 1e22)", {"x": x * 1e-18, "y": y})
+    grid = np.linspace(0, 4, 4001)
+    assert_follows(draws.values["b"] / 1e18, grid, stats.norm.logpdf(y, grid[:, None] * x).sum(axis=1))
+
+
+def test_a_huge_scale():
+    y, grid = np.array([1.0, -2, 0.5, 3]), np.linspace(0.01, 20, 4001)
+    draws = drawn("y ~ Normal(0, s); s ~ HalfNormal(3e20)", {"y": y * 1e20})
+    expected = stats.norm.logpdf(y, 0, grid[:, None]).sum(axis=1) + stats.norm.logpdf(grid, 0, 3)
+    assert_follows(draws.values["s"] / 1e20, grid, expected)
+
+
+def test_a_ceiling_that_is_too_low_raises_a_doubt(monkeypatch):
+    text, table = "m ~ Density(exp(3 - m^2)); y ~ Normal(m, 1)", {"y": [0.5]}
+    assert not drawn(text, table, 100).doubts
+    monkeypatch.setattr(graph, "HEADROOM", 4)
+    monkeypatch.setattr(graph, "HEADROOM_PER_UNIT", 0)
+    assert "ceiling" in drawn(text, table, 100).doubts[0]
+
+
+def test_a_flat_prior_that_is_too_narrow_raises_a_doubt(monkeypatch):
+    monkeypatch.setattr(graph, "FLAT_REACH", 10)
+    assert "m went so far out" in drawn("m ~ Flat(); y ~ Normal(m, 1)", {"y": [50]}, 100).doubts[0]
+
+
+@pytest.mark.parametrize("text", [CROSSED, CROSSED.replace("Normal(a[g] + b[h], s)", "Laplace(a[g] + b[h], s)")])
+def test_draws_depend_on_the_seed_alone(text, monkeypatch):
+    with start(text, TABLE, chains=3) as sampler:
+        early, later = sampler.draw(50).values["a"], sampler.draw(400).values["a"]
+    monkeypatch.setattr(pool, "usable_cores", lambda: 1)
+    assert later.shape == (3, 400, 3)
+    assert np.array_equal(early, later[:, :50])
+    assert np.array_equal(later, drawn(text, TABLE, 400, chains=3).values["a"])
+    assert len(np.unique(later[:, 0, 0])) == 3
+    assert not np.array_equal(early, drawn(text, TABLE, 50, chains=3, seed=2).values["a"])
+
+
+def test_a_failure_is_told_in_the_specs_names(capfd):
+    text = "k ~ Binomial(n, `ρ 1`[g]); `ρ 1`[g] ~ Beta(a, a); a ~ Uniform(0, 0.01)"
+    with pytest.raises(EngineError, match=r"JAGS failed: .*(ρ 1\[(won|lost)\]|node a\b)"):
+        drawn(text, {"g": ["won", "lost"], "n": [30, 30], "k": [30, 0]})
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_worker_that_dies_is_an_engine_error():
+    with start(CROSSED, TABLE) as sampler:
+        processes = [process for process, _ in sampler._pool._workers]
+        processes[0].kill()
+        with pytest.raises(EngineError, match="process ended"):
+            sampler.draw(1000)
+        assert all(process.poll() is not None for process in processes)
+
+
+SCRIPT = f"""
+import hdsl
+from hdsl.backends.jags import BACKEND
+from hdsl.codegen import Settings
+
+sampler = BACKEND.start(hdsl.parse({CROSSED!r}).bind({TABLE!r}).model.program, Settings(2, 1))
+print(*(process.pid for process, _ in sampler._pool._workers), flush=True)
+sampler._thin = 10**6
+sampler.draw(2000)
+"""
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_a_script_without_a_main_guard(how, tmp_path):
+    (tmp_path / "fit.py").write_text(SCRIPT)
+    command = [sys.executable, tmp_path / "fit.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as script:
+        workers = script.stdout.readline().split()
+        assert workers
+        assert all(map(is_running, workers))
+        os.kill(script.pid, how)
+        script.wait(timeout=30)
+    for _ in range(300):
+        if not any(map(is_running, workers)):
+            break
+        time.sleep(0.1)
+    assert not any(map(is_running, workers))
