@@ -14,7 +14,7 @@ from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
 from hdsl.expr.printer import ATOM, UNARY, Code, Printer
 
 # Functions that the template defines, for the programs that call them.
-HELPERS = ("log_rising", "xlogy", "at_least", "log_indicator", "log_normal_cdf", "sum_by", "min_by", "max_by")
+HELPERS = ("log_rising", "xlogy", "log_indicator", "log_normal_cdf", "sum_by", "min_by", "max_by")
 RESERVED = frozenset(
     [
         *keyword.kwlist, *dir(builtins), *HELPERS,
@@ -83,8 +83,6 @@ class PythonPrinter(Printer):
         if function in ("if_else", "log_indicator"):
             chosen = self.combine(function, self._condition(args[0]), *map(self.code, args[1:]))
             return _as_float(chosen) if function == "if_else" and all(map(is_literal, args[1:])) else chosen
-        if function == "max" and isinstance(args[1], Const) and args[1].value > 0:
-            return self.call("at_least", *map(self.code, args))
         if function == "pow" and _may_be_integer(args[0]):  # integers refuse negative powers, and overflow
             return self.combine(function, _as_float(self.code(args[0])), self.code(args[1]))
         if function in ("log_rising", "xlogy", "gamma_p", "gamma_q", "inc_beta", "log_add_exp"):

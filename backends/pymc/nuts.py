@@ -25,17 +25,16 @@ from .kernel import find_kernel
 
 # By level of caution.
 TARGET_ACCEPT = (0.8, 0.95, 0.99)
-WARMUP = (250, 600, 1000)
+WARMUP = (200, 600, 1000)
 MAX_DEPTH = (10, 11, 12)
 
 REPORT_MS = 4  # how often a chain reports, and so how far it runs past its goal
 CHECK_SECONDS = 0.5  # how often a chain is asked whether it has failed
 HEADROOM = 32  # nutpie reserves room for a whole run, so it is started for this many times the first request
-LOW_RANK_SIZE = 0
 
 
 class NutsSampler(Sampler):
-    efficiency = 0.55
+    efficiency = 0.45
 
     def __init__(self, program: Program, settings: Settings) -> None:
         emitted = emit(program)
@@ -86,8 +85,7 @@ class NutsSampler(Sampler):
         )
 
     def _options(self, chain: int) -> Any:
-        kinds, caution = _bindings().PyNutsSettings, self.settings.caution
-        options = (kinds.LowRank if self.density.size <= LOW_RANK_SIZE else kinds.Diag)(self.seeds[chain])
+        options, caution = _bindings().PyNutsSettings.Diag(self.seeds[chain]), self.settings.caution
         lengths = {"num_chains": 1, "num_tune": self.warmup, "num_draws": self.capacity}
         options.update(lengths | {"target_accept": TARGET_ACCEPT[caution], "maxdepth": MAX_DEPTH[caution]})
         return options

@@ -7,12 +7,14 @@ space: hdsl supplies starting points there, and maps the draws back.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from hdsl.expr import ZERO, Const, Dim, Expr, Var, call, total
+from hdsl.expr import ZERO, Apply, Const, Dim, Expr, Var, call, total, transform
+from hdsl.expr.build import argument_of
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
 
 from .dialect import Spelling, base_spelling, bounds, spelling
 
+NEGLIGIBLE = 1e-250
 LARGEST_COUNT = Const(2**53)  # float64 holds no larger whole number exactly
 
 
@@ -58,7 +60,16 @@ def model_statements(program: Program) -> Iterator[Statement]:
 
 def _potential(factor: Factor) -> Statement:
     (term,) = stabilise([factor.term if factor.term.dim else total(factor.term, factor.dim)])
-    return Statement("Potential", factor.name, None, value=term)
+    return Statement("Potential", factor.name, None, value=transform([term], _safe_quotient)[0])
+
+
+def _safe_quotient(node: Expr) -> Expr:
+    """`x / max(w, 1e-300)` keeps 0 / 0 at 0. Its gradient in PyTensor is NaN or huge there, so 1 replaces such a w."""
+    if isinstance(node, Apply) and node.function == "div" and (divisor := argument_of("max", node.children[1])):
+        guard = node.children[1].children[-1]
+        if isinstance(guard, Const) and 0 < guard.value < NEGLIGIBLE:
+            return node.children[0] / (divisor + call("lt", divisor, guard))
+    return node
 
 
 def _random(var: Var, spelled: Spelling, options: tuple[str, ...] = (), checked: bool = False) -> Statement:

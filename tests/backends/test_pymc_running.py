@@ -1,0 +1,158 @@
+"""Compiled PyMC models: their draws, their cache and their processes. Tests share compiles where they can."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hdsl.backends.pymc import BACKEND, kernel, process
+from hdsl.backends.pymc.emit import emit
+from scipy import stats
+
+import hdsl
+from hdsl.codegen import Settings
+from hdsl.errors import EngineError
+from hdsl.passes import rewrite
+
+pytestmark = pytest.mark.engines
+MEANS = "s = 1; centre = 0; y ~ Normal(a[g], s); a[g] ~ Normal(centre, 2)"
+TABLE = {"g": ["a", "a", "b", "c"], "y": [1.2, 0.4, 3.3, 2.1]}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pymc") / "caché, (a b)"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HDSL_CACHE_DIR", str(folder))
+        patch.setattr(kernel, "_KERNELS", {})
+        yield folder / "pymc"
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """The processes that a test starts."""
+    started, popen = [], subprocess.Popen
+
+    def recorded(command, *args, **options):
+        child = popen(command, *args, **options)
+        started.extend([child] if command[-1].endswith(".worker") else [])
+        return child
+
+    monkeypatch.setattr(process.subprocess, "Popen", recorded)
+    return started
+
+
+def program_of(text=MEANS, table=TABLE, **constants):
+    return hdsl.parse(text).bind(table, set=constants).model.program
+
+
+def draws_of(program, *counts, seed=1, **settings):
+    with closing(BACKEND.start(program, Settings(4, seed, **settings))) as sampler:
+        return [sampler.draw(count).values for count in counts]
+
+
+def test_draws_match_the_closed_form_and_nothing_is_printed(capfd):
+    reports = []
+    (values,) = draws_of(program_of(), 1000, progress=lambda activity, share: reports.append(activity))
+    precision = np.array([2, 1, 1]) + 1 / 4
+    np.testing.assert_allclose(values["a"].mean(axis=(0, 1)), [1.6, 3.3, 2.1] / precision, atol=0.07)
+    np.testing.assert_allclose(values["a"].std(axis=(0, 1)), precision**-0.5, rtol=0.07)
+    assert reports
+    assert capfd.readouterr() == ("", "")
+
+
+def test_draws_depend_on_the_seed_alone():
+    short, longer, restarted = (values["a"] for values in draws_of(program_of(), 10, 200, 1000))
+    assert np.array_equal(short, longer[:, :10]) and np.array_equal(longer, restarted[:, :200])
+    assert np.array_equal(draws_of(program_of(), 200)[0]["a"], longer)
+    assert not np.array_equal(draws_of(program_of(), 200, seed=2)[0]["a"], longer)
+    assert len(set(longer[:, -1, 0])) == 4
+
+
+def test_other_sizes_and_scales_need_no_compile(workers, monkeypatch):
+    draws_of(program_of(), 10)
+    workers.clear()
+    monkeypatch.setattr(kernel, "_KERNELS", {})  # as in a new process
+    table = {"g": list("uvwxyzu"), "y": 1e9 + np.arange(7.0)}
+    (values,) = draws_of(program_of(table=table, s=0.01, centre=1e9), 500)
+    np.testing.assert_allclose(values["a"].mean(axis=(0, 1)) - 1e9, [3, 1, 2, 3, 4, 5], atol=2e-3)
+    assert not workers
+
+
+def test_a_damaged_cache_is_made_again(cache, workers, monkeypatch):
+    (before,) = draws_of(program_of(), 50)
+    for path in cache.rglob("*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    monkeypatch.setattr(kernel, "_KERNELS", {})
+    assert np.array_equal(draws_of(program_of(), 50)[0]["a"], before["a"])
+    assert workers and all(worker.poll() is not None for worker in workers)
+
+
+def test_a_cache_that_cannot_be_written_is_no_failure(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HDSL_CACHE_DIR", str(tmp_path / "file"))
+    (values,) = draws_of(program_of("y ~ Normal(m, 1); m ~ Flat()"), 500)
+    assert values["m"].mean() == pytest.approx(1.75, abs=0.08)
+
+
+def test_the_compiled_gradient_survives_a_coefficient_that_cancels():
+    """With a balanced design, the collapsed model divides rounding noise by a weight that is sometimes exactly 0."""
+    rng = np.random.default_rng(0)
+    table = {"g": np.repeat(list("abcde"), 4), "x": np.tile(np.arange(4.0), 5), "y": rng.normal(size=20)}
+    text = """y ~ Normal(a[g] + b[g] * x, s); a[g], b[g] ~ MvNormal([ma, mb], sd=[ta, tb], corr=R)
+        R ~ LKJ(2); ma, mb ~ Normal(0, 5); s, ta, tb ~ HalfNormal(1)"""
+    program = rewrite(program_of(text, table), BACKEND.capabilities).program
+    with closing(BACKEND.start(program, Settings(1, 1))) as sampler:
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(sampler.kernel.log_density)
+        points, scale = rng.normal(size=(200, program.size)), sampler.rough.scale
+        slopes, values = np.empty_like(points), np.empty((len(points), 1))
+        for arrays in zip(points, slopes, values, strict=True):
+            assert function(program.size, *(array.ctypes.data for array in (*arrays, sampler.table))) == 0
+        expected, expected_slopes = sampler.density.with_gradient(sampler.rough.centre + scale * points)
+    np.testing.assert_allclose(values[:, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(slopes, expected_slopes * scale, atol=1e-5)
+
+
+def test_a_discrete_unknown_matches_enumeration(workers, monkeypatch):
+    program = program_of("k ~ Binomial(N, p); N ~ Poisson(9); p ~ Beta(4, 3)", {"k": [5]})
+    short, values = draws_of(program, 100, 1000, warmup=300)
+    sizes = np.arange(5, 60)
+    chances = stats.poisson.pmf(sizes, 9) * stats.betabinom.pmf(5, sizes, 4, 3)
+    chances /= chances.sum()
+    assert values["N"].mean() == pytest.approx(chances @ sizes, abs=0.4)
+    assert values["p"].mean() == pytest.approx(chances @ (9 / (7 + sizes)), abs=0.025)
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    assert np.array_equal(draws_of(program, 100, warmup=300)[0]["p"], short["p"])
+    assert all(worker.poll() is not None for worker in workers)
+
+
+def test_a_chain_that_cannot_start_is_an_engine_error():
+    with closing(BACKEND.start(program_of(), Settings(2, 1))) as sampler:
+        sampler.starts[1] = np.nan
+        with pytest.raises(EngineError, match="nutpie failed while sampling a: "):
+            sampler.draw(10)
+
+
+def test_a_failure_in_pymc_is_an_engine_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("HDSL_CACHE_DIR", str(tmp_path))
+    with pytest.raises(EngineError, match="PyMC failed: KeyError"):
+        kernel.find_kernel(replace(emit(program_of()), data={}), lambda activity, share: None)
+
+
+def test_an_interrupt_ends_the_compile(workers, monkeypatch):
+    receive = process.Worker.receive
+    monkeypatch.setattr(process.Worker, "receive", lambda self: (signal.raise_signal(signal.SIGINT), receive(self)))
+    with pytest.raises(KeyboardInterrupt):
+        draws_of(program_of("y ~ Laplace(m, 1); m ~ Flat()"), 10)
+    assert [worker.poll() for worker in workers] == [-signal.SIGKILL]
+
+
+def test_importing_the_backend_imports_no_engine():
+    code = "import sys, hdsl.backends.pymc; sys.exit(bool({'pymc', 'pytensor', 'nutpie', 'numba'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
