@@ -54,7 +54,7 @@ def trace_figure(posterior: Posterior, chosen: Sequence[Series]) -> Picture:
 def pairs_figure(posterior: Posterior, first: Series, second: Series) -> Picture:
     x, y = (series.values(posterior.draws).ravel() for series in (first, second))
     shown = spaced(len(x), MOST_DOTS)
-    note = f"Each dot is one draw; {len(shown):,} of {len(x):,} are shown."
+    note = f"Each dot is one of {len(x):,} draws" + (f"; {len(shown):,} are shown." if len(shown) < len(x) else ".")
     figure = new_figure(f"{first.label} and {second.label}, jointly", 3.7, note)
     (axes,) = panels(figure, 1)
     axes.plot(x[shown], y[shown], "o", color=BLUE, ms=3, mew=0, alpha=min(0.5, 700 / len(shown)), rasterized=True)

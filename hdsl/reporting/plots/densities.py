@@ -11,7 +11,7 @@ from hdsl.analysis.agreement import Comparison
 from hdsl.arrays import Array, Floats
 from hdsl.expr import range_of
 from hdsl.reporting.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, YELLOW, Picture
-from hdsl.reporting.plots.frame import key, new_figure, number_axis, panels, percent
+from hdsl.reporting.plots.frame import key, new_figure, number_axis, paired_panels, percent
 from hdsl.reporting.plots.series import Series, wants_log
 from hdsl.results import ModelDraws, Posterior
 from hdsl.simulation import run_forward
@@ -84,8 +84,8 @@ def prior_values(posterior: Posterior, series: Series) -> Floats | None:
 
 
 def _layout(title: str, note: str, count: int) -> tuple[Picture, list[Axes], int]:
-    figure = new_figure(title, 2.8 if count == 1 else 0.6 + 1.5 * -(-count // 2), note)
-    return figure, panels(figure, count, 2), 6 if count == 1 else 4
+    figure = new_figure(title, 2.8 if count == 1 else 0.7 + 1.55 * -(-count // 2), note)
+    return figure, paired_panels(figure, count), 6 if count == 1 else 3
 
 
 def density_figure(posterior: Posterior, chosen: Sequence[Series], interval: float) -> Picture:

@@ -26,9 +26,17 @@ def new_figure(title: str, height: float, note: str = "") -> Picture:
     return figure
 
 
-def panels(figure: Picture, count: int, columns: int = 1, heights: Sequence[float] | None = None) -> list[Axes]:
-    grid = figure.add_gridspec(-(-count // columns), min(count, columns), height_ratios=heights)
+def panels(figure: Picture, count: int, heights: Sequence[float] | None = None) -> list[Axes]:
+    grid = figure.add_gridspec(count, height_ratios=heights)
     return [plain(figure.add_subplot(grid[at])) for at in range(count)]
+
+
+def paired_panels(figure: Picture, count: int) -> list[Axes]:
+    """Two to a row, below a strip as wide as both, which carries the legend."""
+    columns, rows = min(count, 2), -(-count // 2)
+    grid = figure.add_gridspec(1 + rows, columns, height_ratios=[0.001, *[1] * rows], wspace=0.1)
+    figure.add_subplot(grid[0, :]).set_axis_off()
+    return [plain(figure.add_subplot(grid[columns + at])) for at in range(count)]
 
 
 def plain(axes: Axes) -> Axes:
@@ -43,15 +51,17 @@ def key(figure: Picture, axes: Axes) -> None:
     """A legend above the first panel, where it can hide nothing."""
     handles, labels = axes.get_legend_handles_labels()
     if labels:
-        figure.axes[0].legend(
+        legend = figure.axes[0].legend(
             handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize=9,
             borderaxespad=0.1, columnspacing=1, handletextpad=0.4, handlelength=1.8,
         )  # fmt: skip
+        for sample in legend.get_lines():
+            sample.set(markersize=5.5, markeredgewidth=1.1, alpha=1)
 
 
 def number_axis(axes: Axes, which: str, label: str, *, log: bool = False, whole: bool = False, ticks: int = 5) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_label_text(fitted_label(label, 8 * ticks) + (" (log scale)" if log else ""), size=9.5)
+    axis.set_label_text(fitted_label(label, max(30, 8 * ticks)) + (" (log scale)" if log else ""), size=9.5)
     if log:
         axes.set(**{f"{which}scale": "log"})
         low, high = np.log10(axis.get_view_interval())
@@ -59,7 +69,7 @@ def number_axis(axes: Axes, which: str, label: str, *, log: bool = False, whole:
         axis.set_major_locator(LogLocator(subs=steps, numticks=ticks + 2))
         axis.set_minor_locator(NullLocator())
     else:
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=whole))
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=2 if whole else 3))
     # Whole values, since an offset or a power of ten in the corner is easily missed.
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, 6 if log else 12)))
 

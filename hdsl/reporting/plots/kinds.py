@@ -74,7 +74,9 @@ def _pairs(posterior: Posterior, names: Names, interval: float) -> Picture:
 def hyperparameters(posterior: Posterior) -> list[series.Series]:
     """The single values, led by those that shape a group effect's prior."""
     shaping = {name for unknown in posterior.binding.model.program.unknowns if unknown.dim for name in unknown.vars}
-    return sorted(series.single_values(posterior.draws), key=lambda value: shaping.isdisjoint(value.expr.vars))
+    return sorted(
+        series.single_values(posterior.draws), key=lambda one: (shaping.isdisjoint(one.expr.vars), bool(one.dim))
+    )
 
 
 def _ranks(posterior: Posterior, names: Names, interval: float) -> Picture:

@@ -10,7 +10,7 @@ from hdsl.binding import Binding
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
 from hdsl.expr import Dim, Index, evaluate
 from hdsl.ir import Response
-from hdsl.reporting.canvas import BLUE, GREY, INK, ORANGE, SKY, Picture
+from hdsl.reporting.canvas import BLUE, INK, ORANGE, SKY, Picture
 from hdsl.reporting.plots import frame
 from hdsl.reporting.plots.series import MOST
 
@@ -72,7 +72,7 @@ def ppc_figure(check: PredictiveCheck) -> Picture:
     note += " Censored data are shown by their Kaplan-Meier curve." * any(e.censored.any() for e in check.examples)
     heights = [2.0] * curves + [0.9] * -(-count // 2)
     figure = frame.new_figure("The data beside replicates from the model", sum(heights) + 0.5 * len(heights), note)
-    grid = figure.add_gridspec(len(heights), 2, height_ratios=heights)
+    grid = figure.add_gridspec(len(heights), 2, height_ratios=heights, wspace=0.1)
     for row, example in enumerate(check.examples):
         _cumulative(frame.plain(figure.add_subplot(grid[row, :])), example)
     for at in range(count):
@@ -81,10 +81,12 @@ def ppc_figure(check: PredictiveCheck) -> Picture:
         if values.size:
             axes.stairs(*np.histogram(values, _bins(values)), fill=True, color=SKY)
         axes.axvline(observed, color=INK, lw=1.8)
+        if values.size and not np.ptp(values):
+            axes.set_xlim(min(values[0], observed) - 1, max(values[0], observed) + 1)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
         whole = bool((values == values.round()).all())
-        frame.number_axis(axes, "x", check.table.columns["statistic"][at], whole=whole, ticks=4)
+        frame.number_axis(axes, "x", check.table.columns["statistic"][at], whole=whole, ticks=3)
     frame.key(figure, figure.axes[0])
     return figure
 
@@ -118,6 +120,6 @@ def _cumulative(axes: Axes, example: Example) -> None:
     for at, values in enumerate(example.replicated):
         axes.step(points, shares(values), where="post", color=SKY, lw=0.6, label="" if at else "replicates")
     axes.step(points, observed, where="post", color=INK, lw=1.8, label="data")
-    axes.axhline(0, color=GREY, lw=0)
+    axes.set_ylim(-0.04, 1.04)
     frame.number_axis(axes, "x", example.name, whole=example.discrete, ticks=6)
     frame.number_axis(axes, "y", "share at or below", ticks=4)

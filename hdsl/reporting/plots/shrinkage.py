@@ -12,7 +12,10 @@ from hdsl.reporting.plots import frame
 def shrinkage_figure(found: Pooling) -> Picture:
     columns = found.table.rows(np.argsort(found.table.columns["partial"], kind="stable")).columns
     size, separate, pooled, partial = (np.asarray(columns[key]) for key in ("size", "separate", "pooled", "partial"))
-    labels, notes = list(columns["level"]), ["A separate estimate uses only its level's own data."]
+    labels, notes = (
+        list(columns["level"]),
+        ["A separate estimate fits its level's data alone, with any other unknowns at their medians."],
+    )
     if absent := int(np.isnan(separate).sum()):
         notes.append(f"Levels with none: {absent:,}.")
     if endless := int(np.isinf(separate).sum()):
