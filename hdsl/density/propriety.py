@@ -7,7 +7,7 @@ from hdsl.density.unconstrained import Density
 from hdsl.errors import SpecError
 from hdsl.ir import Program, shown
 
-STRIDE = 4.0
+STRIDE, STRIDES = 4.0, 14  # each probe goes this many times as far as the last; more are made on a wide scale
 GONE = 200.0  # a fall in log density that no tail comes back from
 ELEMENTS_PROBED = 4
 
@@ -35,7 +35,7 @@ def _tail_falls(density: Density, rough: Approximation, position: int, sign: int
     origin = np.clip(rough.centre[position], -30, 30) if rough.scale[position] > 30 else rough.centre[position]
     start, previous = rough.centre.copy(), None
     heights: list[float] = []
-    for power in range(14):
+    for power in range(STRIDES + int(np.clip(np.log(rough.scale[position]) / np.log(STRIDE), 0, STRIDES))):
         start[position] = origin + sign * min(rough.scale[position], 1.0) * STRIDE**power
         if np.isinf(density.log_density(start[None])[0]):
             break

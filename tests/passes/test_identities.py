@@ -1,0 +1,127 @@
+"""Each rewrite keeps the joint density exactly. Engines that share a faulty one would still agree with each other."""
+
+import numpy as np
+import pytest
+from support.identity import identity_gap, log_sum
+from support.posteriors import GALLERY, SPECS
+
+import hdsl
+from hdsl.codegen import backend_names, find_backend
+from hdsl.ir import Assign, Capabilities
+from hdsl.passes import rewrite
+from hdsl.simulation import run_forward
+
+NOTHING_COLLAPSED = Capabilities(collapse_rates=False, collapse_normals=False)
+ALL = {find_backend(name).capabilities for name in backend_names()} | {
+    NOTHING_COLLAPSED,
+    Capabilities(collapse_normals=False, crossed_normals=True),
+}
+
+HYPER = {
+    "m": "m ~ Normal(0.5, 2)",
+    "c": "c ~ Normal(-1, 3)",
+    "s": "s ~ HalfNormal(1.5)",
+    "t": "1/t^2 ~ Gamma(2, 1)",
+    "k": "k ~ Gamma(3, 0.5)",
+    "q": "q ~ Beta(2, 3)",
+    "R": "R ~ LKJ(2)",
+    "b": "b[outer] ~ Normal(m + c * level, s)",
+    "f": 'f[crossed] ~ Normal(0, 2, ref="0")',
+    "z": "z[crossed] ~ Normal(0, s, sum=0)",
+    "v": "v[g] ~ LogNormal(0, s)",
+    "w": "w[crossed] ~ Normal(0, t)",
+    "r": "r ~ StudentT(4, 0, 1)",
+}
+NORMAL_EFFECTS = [
+    "a[g] ~ Normal(m, t)",
+    "a[g] ~ Normal(b[outer], t)",
+    "a[g] ~ Normal(r * b[outer] + m, 0.7)",
+    "a[g] ~ Normal(m + c * level, t * (1 + level))",
+    "a[g], a2[g] ~ MvNormal([m, c], sd=[s, t], corr=R)",
+]
+ADDED = ["0", "c * x", "c * level", "b[outer]", "f[crossed]", "z[crossed]", "w[crossed]", "r * x", "exp(r * x)", "x"]
+SDS = ["s", "1.3", "se", "s * se", "v[g]", "sqrt(s^2 + se^2)"]
+OTHERS = [
+    "hits ~ Binomial(n, p[g]); p[g] ~ Beta(mean=q, size=k)",
+    "yes ~ Bernoulli(p[g]); hits ~ Binomial(n, p[g]); p[g] ~ Beta(k, 1 + level)",
+    "hits ~ Binomial(n, p[row]); p[row] ~ Beta(k * u[outer], k); u[outer] ~ Gamma(k, 2)",
+    "hits ~ Poisson(se * l[g]); l[g] ~ Gamma(k, s)",
+    "hits ~ Poisson(l[g] * exp(c * x)); se ~ Exponential(2 * l[g]); l[g] ~ Gamma(k, scale=s)",
+    "hits ~ Poisson(l[g] * u[crossed]); l[g] ~ Gamma(k, k); u[crossed] ~ Gamma(2, s)",
+    "se ~ Exponential(exp(w[crossed]) * n)",
+    "y ~ Normal(if_else(on[g], m, c * x), s); on[g] ~ Bernoulli(q)",
+]
+
+
+def random_case(seed):
+    """An unbalanced table with gaps, and a model put together from parts."""
+    rng = np.random.default_rng(seed)
+    size = rng.integers(25, 70)
+    g = np.r_[np.arange(9), rng.choice(9, size - 9, p=rng.dirichlet(np.ones(9)))]
+    n = rng.integers(1, 12, size)
+    table = {"g": g, "outer": g // 3, "level": g // 3 * 0.5, "crossed": np.arange(size) % 3, "n": n}
+    table |= {"x": rng.choice([-1, 0, 0.5, 2], size), "se": rng.choice([0.5, 1, 2], size), "hits": rng.binomial(n, 0.3)}
+    table |= {"yes": rng.integers(2, size=size), "y": np.where(g == 4, np.nan, rng.normal(g / 3, 1))}
+    effect = rng.choice(NORMAL_EFFECTS)
+    mean = " + ".join(["a[g] + a2[g] * x" if "a2" in effect else "a[g]", *rng.choice(ADDED, 2, replace=False)])
+    observed = [f"y ~ Normal({mean}, {rng.choice(SDS)})"] * 4
+    observed += [f"hits ~ Binomial(n, inv_logit({mean}))", f"hits ~ Poisson(se * exp({mean}))"]
+    text = rng.choice(OTHERS) if seed % 4 == 0 else f"{rng.choice(observed)}; {effect}"
+    while missing := (hdsl.parse(text).spec.mentioned & HYPER.keys()) - hdsl.parse(text).spec.stochastics.keys():
+        text = "; ".join([text, *(HYPER[name] for name in sorted(missing))])
+    return hdsl.parse(text).bind(table).model.program
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_models(seed):
+    program = random_case(seed)
+    for capabilities in ALL:
+        assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(seed)) < 1e-6
+
+
+@pytest.mark.parametrize("name", GALLERY)
+def test_the_gallery(name):
+    program = hdsl.load(SPECS / f"{name}.hm").bind().model.program
+    for capabilities in ALL:
+        assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(0)) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["borough_type", "football", "nested", "movies_varying_sd", "sleepstudy", "rasch"])
+def test_the_stated_jacobian_is_the_real_one(name):
+    program = hdsl.load(SPECS / f"{name}.hm").bind().model.program
+    plan = rewrite(program, NOTHING_COLLAPSED)
+    assert plan.log_jacobian
+    assert all(isinstance(step, Assign) for step in plan.recovery)
+    ends = np.cumsum([unknown.size for unknown in plan.program.unknowns])
+    centre, steps = np.random.default_rng(0).uniform(0.3, 0.7, ends[-1]), 1e-6 * np.eye(ends[-1])
+    points = np.concatenate([centre[None], centre + steps, centre - steps])[None]
+    values = dict(
+        zip((unknown.name for unknown in plan.program.unknowns), np.split(points, ends[:-1], axis=2), strict=True)
+    )
+    values = run_forward(plan.recovery, values, points.shape[:2], None)
+    ahead, behind = np.split(np.concatenate([values[unknown.name][0, 1:] for unknown in program.unknowns], axis=1), 2)
+    expected = np.linalg.slogdet((ahead - behind) / 2e-6)[1]
+    assert log_sum(plan.log_jacobian, values)[0, 0, 0] == pytest.approx(expected, abs=1e-4)
+
+
+TABLE = {"g": [1, 1, 2, 2, 3, 3], "y": [1, 2, 4, 3, 1, 5], "n": [6] * 6, "c": [0, 1, 0, 0, 1, 0]}
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("y ~ Binomial(n, p[g]); p[g] ~ Beta(2, 2, upper=0.9)", "kept p: it is truncated"),
+        ("y ~ Binomial(n, p[g] / 2); p[g] ~ Beta(2, 2)", "kept p: it does not enter y in a conjugate way"),
+        ("y ~ Poisson(p[g] + 1); p[g] ~ Gamma(2, 2)", "kept p: it does not enter y in a conjugate way"),
+        ("y ~ Exponential(p[g], censored=c); p[g] ~ Gamma(2, 2)", "kept p: y is censored"),
+        ("y ~ Poisson(p[g], zero_inflated=0.1); p[g] ~ Gamma(2, 2)", "kept p: y is censored, truncated or zero"),
+        ("y ~ Poisson(p[g]); c ~ Normal(p[g], 1); p[g] ~ Gamma(2, 2)", "kept p: it does not enter c"),
+        ("y ~ Normal(p[g], 1, censored=c); p[g] ~ Normal(0, 2)", "kept p: it enters more than the means"),
+        ("y ~ Normal(p[g], exp(p[g])); p[g] ~ Normal(0, 2)", "kept p: it enters more than the means"),
+        ("y ~ Normal(p[g], 1); p[g] ~ Normal(0, 2, lower=0)", "kept p: it is truncated"),
+    ],
+)
+def test_a_rewrite_declines_where_it_would_be_wrong(text, reason):
+    report = hdsl.parse(text).check(TABLE)
+    assert any(reason in line for line in report)
+    assert report[-1] == "To sample: 3 of 3 unknown values"
