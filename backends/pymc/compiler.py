@@ -4,17 +4,20 @@
 Here sizes and data arrive through one table, so the machine code serves any data and can be kept on disk.
 """
 
+# mypy: allow-untyped-calls
+
 from typing import Any
 
 import numba
 import numpy as np
-import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from numba.core import serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
+from pytensor.compile.maker import function
 from pytensor.compile.mode import get_mode
+from pytensor.gradient import grad
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -37,19 +40,18 @@ def compile_log_density(emitted: Emitted) -> Compiled:
     free = [model.rvs_to_values[model[name]] for name in emitted.sampled.values()]
     checks = "local_check_parameter_to_ninf_switch" if model.check_bounds else "local_remove_check_parameter"
     # Stabilising comes before differentiating, so that the gradient is that of the stable form.
-    value = rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks], exclude=_SKIPPED)
-    outputs = [value, *pt.grad(value, free, disconnected_inputs="ignore")]
+    value: Any = rewrite_graph(model.logp(), include=["canonicalize", "stabilize", checks], exclude=_SKIPPED)
+    slopes: Any = grad(value, free, disconnected_inputs="ignore")
+    outputs = [value, *slopes]
 
     known = [variable for variable in _leaves(outputs) if variable not in free]
     inputs = {variable: _argument(variable) for variable in (*free, *known)}
     tensors = {old: pt.as_tensor(new).astype(old.dtype) for old, new in inputs.items()}
-    outputs = [
-        output if output.ndim else pt.scalar_from_tensor(output)
-        for output in graph_replace(outputs, tensors, strict=False)
-    ]
+    replaced: list[Any] = graph_replace(outputs, tensors, strict=False)
+    outputs = [output if output.ndim else pt.scalar_from_tensor(output) for output in replaced]
     # The sizes agree by construction, so PyTensor's assertions about them would only lengthen the compile.
     mode = get_mode("NUMBA").including("local_remove_all_assert").excluding(*_SKIPPED)
-    function = pytensor.function(list(inputs.values()), outputs, mode=mode, on_unused_input="ignore")
+    graph = function(list(inputs.values()), outputs, mode=mode, on_unused_input="ignore")
 
     whole = [variable.dtype.startswith("int") for variable in known]
     source = render(
@@ -60,7 +62,7 @@ def compile_log_density(emitted: Emitted) -> Compiled:
             ("words" if is_whole else "reals", variable.ndim) for variable, is_whole in zip(known, whole, strict=True)
         ],
     )
-    scope: dict[str, Any] = {"__name__": PACKAGE, "np": np, "numba": numba, "graph": function.vm.jit_fn}
+    scope: dict[str, Any] = {"__name__": PACKAGE, "np": np, "numba": numba, "graph": graph.vm.jit_fn}
     exec(source, scope)
     return Compiled(
         [variable.name for variable in known],
@@ -78,9 +80,9 @@ def _argument(variable: Any) -> Any:
     return pt.tensor(dtype=dtype, shape=variable.type.shape) if variable.ndim else ps.get_scalar_type(dtype)()
 
 
-def _machine_code(function: Any, signature: Any) -> bytes:
+def _machine_code(source: Any, signature: Any) -> bytes:
     """The compiled function, in the form that Numba's own cache keeps."""
-    callback = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    callback: Any = CFunc(source, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
     with global_compiler_lock:
         saved: bytes = serialize.dumps(callback._compile_uncached()._reduce())
     return saved

@@ -11,7 +11,7 @@ import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.codegen import Layout, fold_known, render
-from hdsl.expr import Data, Dim, Expr, walk
+from hdsl.expr import Data, Dim, Expr, Index, walk
 from hdsl.expr.functions import STIRLING_FROM
 from hdsl.ir import Program, Quantity, Unknown
 
@@ -106,15 +106,15 @@ class _Writer:
         # Dims and variables share one namespace. As is usual in PyMC, the dim gets a grouping's own name.
         freed = {index.name: self.names[index] for index in reversed(layout.indices)}
         self.names |= {index: fresh(f"{index.name}_idx") for index in layout.indices}
-        self.dims = {dim: freed.pop(dim.name, None) or fresh(dim.name) for dim in layout.dims}
+        self.dims = {dim: freed.pop(dim.name, "") or fresh(dim.name) for dim in layout.dims}
         self.titles = {id(statement): self.names[value] for value, statement in self.recorded.items()}
         for statement in statements:
             if id(statement) not in self.titles:
                 self.titles[id(statement)] = self.names[statement.var] if statement.var else fresh(statement.name)
 
-        known = [node for node in walk(roots) if isinstance(node, Data)]
+        known: list[Data | Index] = [*(node for node in walk(roots) if isinstance(node, Data)), *layout.indices]
         self.data: dict[str, tuple[Dim | None, Array]] = {
-            self.names[item]: (item.dim, np.asarray(item.values)) for item in (*known, *layout.indices)
+            self.names[item]: (item.dim, np.asarray(item.values)) for item in known
         }
         self.printer = PythonPrinter(self.names, self.dims)
 

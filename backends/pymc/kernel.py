@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata, resources
+from importlib import import_module, metadata, resources
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,8 @@ class Kernel:
         with global_compiler_lock:
             context: Any = cpu_target.target_context
             context.refresh()
-            self._loaded = [CompileResult._rebuild(context, *pickle.loads(code)) for code in compiled.functions]
+            rebuild: Any = CompileResult._rebuild
+            self._loaded = [rebuild(context, *pickle.loads(code)) for code in compiled.functions]
             self.log_density, self.expand = (
                 int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
                 for result in self._loaded
@@ -80,7 +81,7 @@ def find_kernel(emitted: Emitted, progress: Progress) -> Kernel:
 @cache
 def _toolchain() -> tuple[str, ...]:
     """Everything but the model that decides the machine code."""
-    from llvmlite import binding
+    binding = import_module("llvmlite.binding")
 
     versions = map(metadata.version, ("pymc", "pytensor", "numba", "llvmlite", "numpy", "scipy"))
     own = ("compiler.py", "kernel.py", "templates/kernel.py.jinja")
@@ -90,8 +91,7 @@ def _toolchain() -> tuple[str, ...]:
 
 def _compile(emitted: Emitted) -> Compiled:
     with closing(Worker("compile", emitted)) as worker:
-        import nutpie  # noqa: F401  (the sampler needs it next, and this process would only be waiting)
-
+        import_module("nutpie")  # the sampler needs it next, and this process would only be waiting
         compiled: Compiled = worker.first_reply()
     return compiled
 

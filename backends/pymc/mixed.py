@@ -45,7 +45,8 @@ class MixedSampler(Sampler):
         while self.done < (goal := self.warmup + count):
             self.settings.progress("warming up" if self.done < self.warmup else "sampling", self.done / goal)
             self._advance(min(BATCH, goal - self.done))
-        points, divergent = (np.concatenate(part, axis=1)[:, self.warmup :] for part in (self.points, self.divergent))
+        points = np.concatenate(self.points, axis=1)[:, self.warmup :]
+        divergent = np.concatenate(self.divergent, axis=1)[:, self.warmup :]
         parts = {name: points[..., part] for name, part in self.whole.slices.items()}
         held = {name: parts.pop(name) for name in self.discrete}
         values = self.continuous.constrain(np.concatenate([points[..., :0], *parts.values()], axis=-1), held)

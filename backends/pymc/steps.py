@@ -1,5 +1,7 @@
 """Chains of PyMC's own step methods, which a worker keeps between requests."""
 
+# mypy: disable-error-code="import-untyped"
+
 from typing import Any
 
 import numpy as np

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import pytensor
+from pytensor.configdefaults import config
 
 from .compiler import compile_log_density
 from .steps import Chains
@@ -30,7 +30,7 @@ def serve() -> None:
     with os.fdopen(os.dup(1), "wb") as pipe:
         os.dup2(2, 1)  # whatever a library prints goes to the log
         # No C++ is compiled, but PyTensor fuses only short runs of operations unless it is told of a compiler.
-        pytensor.config.cxx = "unused"
+        config.cxx = "unused"
         try:
             for reply in _replies():
                 pickle.dump((None, reply), pipe)
