@@ -1,6 +1,7 @@
 """Install conda-forge's CmdStan and its compiler for this user."""
 
 import asyncio
+import os
 import shutil
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from filelock import FileLock
 from hdsl.codegen import require_packages
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import EngineError, UsageError
+from hdsl.files import written_whole
 
 from .runner import StanFailure
 from .toolchain import OLDEST, SUPPORTED_SYSTEM, CmdStan, Workshop, finished_mark, own_cmdstan, own_folder, own_prefix
@@ -31,6 +33,7 @@ def install_cmdstan(progress: Progress) -> str:
             shutil.rmtree(prefix, ignore_errors=True)
             progress("downloading CmdStan and its compiler", None)
             asyncio.run(_fetch())
+            _escape_spaces()
             cmdstan = CmdStan.at(own_folder())
             assert cmdstan
             progress("precompiling Stan's headers", None)
@@ -40,8 +43,17 @@ def install_cmdstan(progress: Progress) -> str:
     except OSError as error:
         raise UsageError(f"cannot install into {prefix}: {error}", fix="it must be writable, with 3 GB free") from error
     except StanFailure as error:
-        raise EngineError(f"CmdStan cannot compile here: {str(error)[-600:]}", fix="use --backend stanli") from error
+        ending = " ".join(str(error)[-600:].split())
+        raise EngineError(f"CmdStan cannot compile here: {ending}", fix="use --backend stanli") from error
     return f"installed {cmdstan.name} in {prefix}"
+
+
+def _escape_spaces() -> None:
+    """The compiler's settings hold its own path, which the linker would split at any space."""
+    path = os.fsencode(own_prefix())
+    for specs in own_prefix().glob("lib/gcc/*/*/*specs"):
+        with written_whole(specs) as draft:
+            draft.write_bytes(specs.read_bytes().replace(path, path.replace(b" ", b"\\ ")))
 
 
 async def _fetch() -> None:
