@@ -6,6 +6,7 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
+from hdsl.distributions.discrete import BETA_BINOMIAL
 from hdsl.errors import SpecError
 from hdsl.expr import Tape, Var
 
@@ -48,7 +49,23 @@ def _redraw_outside(law: Law, values: Floats, parts: list[Floats], rng: np.rando
         outside = (values < lower) | (values > upper)
         values[outside] = law.family.draw(rng, (int(outside.sum()),), *(arg[outside] for arg in args))
     if (outside := (values < lower) | (values > upper)).any():
-        values[outside] = _by_inversion(law, [part[outside] for part in parts], rng)
+        exactly = _by_listing if law.family is BETA_BINOMIAL else _by_inversion
+        values[outside] = exactly(law, [part[outside] for part in parts], rng)
+
+
+def _by_listing(law: Law, parts: list[Floats], rng: np.random.Generator) -> Floats:
+    """For a count with no formula for its tail: of all outcomes, the one whose log density plus Gumbel noise wins."""
+    *args, lower, upper = parts
+    variables = tuple(Var(f"arg{position}") for position in range(len(args)))
+    tape = Tape([law.family.log_density(Var("x"), *variables)])
+    inputs = {variable.name: arg for variable, arg in zip(variables, args, strict=True)}
+    low, high = np.maximum(lower, 0), np.minimum(upper, args[0])
+    best, found = np.full(len(low), -np.inf), np.full(len(low), np.nan)
+    for step in range(int(np.nanmax(high - low)) + 1):
+        score = tape(inputs | {"x": low + step})[0] + rng.gumbel(size=len(low))
+        wins = (score > best) & (low + step <= high)
+        best, found = np.where(wins, score, best), np.where(wins, low + step, found)
+    return found
 
 
 def _by_inversion(law: Law, parts: list[Floats], rng: np.random.Generator) -> Floats:
