@@ -183,8 +183,9 @@ def _predictive(draws: ModelDraws, binding: Binding, terms: Terms, fold: Ints) -
     """The log predictive density of each held-out term, and the fewest effective draws behind any of them."""
     reader, found, fewest = Reader(draws), [], np.inf
     for line, part, rows, numbers in terms.parts():
-        term = on_column_scale(held_out_term(binding.model, part)[0], line, part, rows)
-        positions = np.flatnonzero(np.isin(numbers, fold))
+        held = np.isin(numbers, fold)
+        term = on_column_scale(held_out_term(binding.model, part, held)[0], line, part, rows)
+        positions = np.flatnonzero(held)
         for some in slices(len(positions), reader.count):
             values = reader.at(term, part.dim, positions[some])
             found.append(_log_mean(values))

@@ -6,6 +6,7 @@ its density with the effect integrated over its prior is known exactly, and thos
 
 import numpy as np
 
+from hdsl.arrays import Bools
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import BETA, EXPONENTIAL, GAMMA, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEG_BINOMIAL, POISSON
@@ -15,15 +16,19 @@ from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.ir import BoundModel, Observation, Unknown
 
 
-def held_out_term(model: BoundModel, rows: Observation) -> tuple[Expr, int]:
-    """The log-likelihood of each row, and how many of the rows have an effect integrated out."""
+def held_out_term(model: BoundModel, rows: Observation, held: Bools | None = None) -> tuple[Expr, int]:
+    """The log-likelihood of each row, and how many of the rows have an effect integrated out.
+
+    The `held` rows are left out together; by default, each row is left out alone.
+    """
     candidates = [u for u in model.program.unknowns if u.dim and u.name in rows.vars and u.law.plain]
     for effect in sorted(candidates, key=lambda unknown: -unknown.size):
         alone_here = rows.law.plain and not rows.censored and len(model.program.readers(effect.name)) == 1
         if alone_here and (found := _integrated(rows, effect)):
             atom, marginal = found
             levels = atom.index.values if isinstance(atom, Take) else np.arange(effect.size)
-            alone = (np.bincount(np.maximum(levels, 0))[levels] == 1) & (levels >= 0)
+            kept = np.bincount(np.maximum(levels, 0), None if held is None else ~held)[levels]
+            alone = (kept == (1 if held is None else 0)) & (levels >= 0)
             if alone.all():
                 return marginal, len(alone)
             if alone.any():

@@ -96,8 +96,8 @@ def blank_table(spec: Spec, rows: int) -> dict[str, Floats]:
 def with_responses(spec: Spec, tables: Tables, constants: Mapping[str, float]) -> Tables:
     """The tables, with an empty column for each line that can only be a response and has none."""
     scope, kept = Scope(spec, tables.kept, constants), list(tables.kept)
-    read = scope.ancestors([line for line in spec.stochastics.values() if not line.new])
     for name, line in scope.unknowns.items():
+        read = scope.ancestors([other for other in spec.stochastics.values() if not other.new and other is not line])
         columns = scope.columns_in(line.right)
         if not (line.new or line.target.keys) and line.distribution.family and (columns or name not in read):
             rows = Lowering(scope, {}).rows_holding(tuple(tree.Name(line.target.span, column) for column in columns))

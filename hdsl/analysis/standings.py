@@ -61,7 +61,7 @@ def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: s
 
 
 def _standard_error(pointwise: Floats) -> float:
-    return float(np.sqrt(len(pointwise) * pointwise.var()))
+    return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
 
 
 def standings(scores: Mapping[str, Score]) -> Standings:
