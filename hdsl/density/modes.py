@@ -90,7 +90,7 @@ def _has_valley(density: Density, a: Mode, b: Mode) -> bool:
 
 def scattered(found: Survey, count: int, rng: np.random.Generator, spread: float = 1.0) -> Floats:
     """Points of positive density around the modes that carry weight, taken in turn."""
-    weighty = [mode for mode in found.modes if mode.log_mass > found.modes[0].log_mass - NEGLIGIBLE / 2]
+    weighty = [mode for mode in found.modes if not mode.log_mass < found.modes[0].log_mass - NEGLIGIBLE / 2]
     chosen = [weighty[at % len(weighty)] for at in range(count)]
     centres = np.array([mode.centre for mode in chosen])
     offsets = spread * np.array([mode.scale for mode in chosen]) * rng.standard_normal(centres.shape)

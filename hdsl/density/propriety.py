@@ -32,7 +32,9 @@ def require_proper(program: Program, names: set[str]) -> None:
 
 def _tail_falls(density: Density, rough: Approximation, position: int, sign: int) -> bool:
     pinned = np.arange(density.size) == position
-    origin = np.clip(rough.centre[position], -30, 30) if rough.scale[position] > 30 else rough.centre[position]
+    # On an improper posterior the rough fit runs away, and from there the next step would overflow.
+    ran_away = rough.scale[position] > 30 or np.isfinite(density.strides[position])
+    origin = np.clip(rough.centre[position], -30, 30) if ran_away else rough.centre[position]
     start, previous = rough.centre.copy(), None
     heights: list[float] = []
     for power in range(STRIDES + int(np.clip(np.log(rough.scale[position]) / np.log(STRIDE), 0, STRIDES))):

@@ -7,7 +7,12 @@ from support.posteriors import GALLERY, SPECS
 
 import hdsl
 
-WORDS = ['(', ')', '[', ']', ',', '~', '=', '+', '-', '*', '/', '^', '==', '<', ';', '\n', '"a"', '0', '1', '2.5', '-1', 'row', 'new', 'in', 'not', 'and', 'mean(', 'sd(', 'min(', 'count(by=', 'scale(', 'lag(', 'missing(', 'log(', 'if_else(', 'levels(', 'Flat()', 'LKJ(2)', 'Density(', 'Normal(', 'Poisson(', 'Bernoulli(', 'OrderedLogistic(', 'Uniform(', 'lower=', 'upper=', 'ref=', 'sum=0', 'censored=', 'zero_inflated=', 'by=', 'by', 'where', '[row]', '[1]', '[]', '1e308']
+WORDS = re.findall(
+    r"\S+|\n",
+    """( ) [ ] , ~ = + - * / ^ == < ; "a" 0 1 2.5 -1 1e308 row new in not and by where [row] [1] []
+    mean( sd( min( count(by= scale( lag( missing( log( if_else( levels( Flat() LKJ(2) Density( Normal( Poisson(
+    Bernoulli( OrderedLogistic( Uniform( lower= upper= ref= sum=0 censored= zero_inflated= by=""",
+)
 TEXTS = {name: re.sub(r"#.*\n", "", (SPECS / f"{name}.hm").read_text()) for name in GALLERY}
 
 
