@@ -58,6 +58,9 @@ def test_the_report_works_offline_and_keeps_labels_as_text(browser, awkward, tmp
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
 
+    browser.print_page()
+    assert browser.execute_script("return document.querySelectorAll('details:not([open])').length") == 0
+
     assert browser.get_log("browser") == []
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     requests = [event["params"] for event in events if event["method"] == "Network.requestWillBeSent"]

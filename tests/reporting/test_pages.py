@@ -25,7 +25,7 @@ def test_the_hospitals_report(fitted):
     assert len(page.encode()) < 2_000_000
     landmarks = [
         str(fit.verdict),
-        f"Hospital “{chances.idxmax().item()}”, with a chance of {chances.max().item():.0%}",
+        f"The likeliest is “{chances.idxmax().item()}”, with a chance of {chances.max().item():.0%}",
         "p[Hospital] ~ Beta(mu * eta",
         "13 rows read",
         "Does the model reproduce the data?",

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import hdsl
-from hdsl.reporting.canvas import rendered
+from hdsl.reporting.canvas import Picture, finished, rendered
 from hdsl.reporting.plots.chains import autocorrelation
+from hdsl.reporting.plots.kinds import predictive_check
 
 KINDS = ["data", "intervals", "shrinkage", "density", "pairs", "ranks", "trace", "ppc"]
 
@@ -138,6 +139,21 @@ def test_ppc_draws_the_datas_own_distribution(fitted, specs):
     x, y = line(curve, "data")
     assert np.allclose(y, stats.ecdf(deaths).cdf.evaluate(x))
     assert statistic.lines[0].get_xdata()[0] == deaths.max()
+
+
+def test_ppc_shows_the_replicates_that_the_table_counts(fitted):
+    fit = fitted("hospitals")
+    assert np.array_equal(predictive_check(fit.posterior, (), 0.9).table.columns["p_below"], fit.ppc()["p_below"])
+
+
+def test_another_font_supplies_what_the_first_lacks():
+    figure = Picture()
+    text = figure.text(0, 0, "a \N{MATHEMATICAL SCRIPT CAPITAL A}")  # in the STIX fonts that come with Matplotlib
+    assert finished(figure).undrawable == "" and len(text.get_fontfamily()) == 3
+    with warnings.catch_warnings(action="error"):
+        FigureCanvasAgg(figure).draw()
+    text.set_text("\U000dfff0")  # unassigned
+    assert finished(figure).undrawable == "\U000dfff0"
 
 
 def test_a_doubtful_fit_says_so_on_its_figures(fitted, untrusted):

@@ -10,7 +10,7 @@ from hdsl.analysis.rank import Ranking
 from hdsl.reporting.formats import records, text_columns
 from hdsl.results import Grid
 
-SURE, LIKELY = 0.9, 0.5
+SURE, LIKELY = 0.95, 0.75
 
 
 def chance(share: float) -> str:
@@ -25,25 +25,18 @@ def of_values(summary: Grid, interval: float) -> Iterator[str]:
 
 
 def of_ranking(ranking: Ranking) -> Iterator[str]:
-    columns, labels = ranking.table.columns, ranking.labels
-    medians, low, high = (
-        text_columns(ranking.table)["median"],
-        np.argmin(columns["median"]),
-        np.argmax(columns["median"]),
-    )
-    yield (
-        f"Over the {len(labels):,} levels of {ranking.grouping}, the estimate of {ranking.name} runs from "
-        f"{medians[low]} ({labels[low]}) to {medians[high]} ({labels[high]})."
-    )
+    columns, labels, name = ranking.table.columns, ranking.labels, f"{ranking.name}[{ranking.grouping}]"
+    medians, order = text_columns(ranking.table)["median"], np.argsort(columns["median"])
+    low, high = (f"{medians[at]} for “{labels[at]}”" for at in order[[0, -1]])
+    yield f"Over its {len(labels):,} levels, the estimate of {name} runs from {low} to {high}."
     for end in ("highest", "lowest")[: len(labels) - 1]:
         best = int(np.argmax(columns[f"p_{end}"]))
-        share, which = columns[f"p_{end}"][best], f"{ranking.grouping} “{labels[best]}”"
+        share = columns[f"p_{end}"][best]
+        which = f"“{labels[best]}”, with a chance of {chance(share)}"
         if share >= LIKELY:
-            sureness = "very probably" if share >= SURE else "probably"
-            yield f"{which} {sureness} has the {end} {ranking.name}: the chance is {chance(share)}."
+            yield f"The {end} {name} is {'very ' * bool(share >= SURE)}probably that of {which}."
         else:
-            likeliest = f"The likeliest is {which}, with a chance of {chance(share)}."
-            yield f"The data do not settle which has the {end} {ranking.name}. {likeliest}"
+            yield f"The data do not settle which {name} is {end}. The likeliest is {which}."
 
 
 def of_pooling(found: Pooling) -> Iterator[str]:
@@ -51,7 +44,8 @@ def of_pooling(found: Pooling) -> Iterator[str]:
     if (weights := weights[np.isfinite(weights)]).size:
         least, most = f"{weights.min():.0%}", f"{weights.max():.0%}"
         extent = least if least == most else f"{least} to {most}"
-        yield f"Each estimate of {found.name} gives {extent} of its weight to the prior that the levels share."
+        name = f"{found.name}[{found.grouping}]"
+        yield f"Each estimate of {name} gives {extent} of its weight to the prior that the levels share."
 
 
 def of_check(check: PredictiveCheck) -> str:

@@ -125,7 +125,7 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
     if pooled:
         columns |= {name: pooled.table.columns[name] for name in ("size", "separate", "shrinkage")}
         figures += [shrinkage_figure(pooled)] if plotted else []
-        notes += pooled.notes
+        notes += [*pooled.notes, "Separate estimates and shrinkage hold any other unknowns fixed."]
     if 1 < len(labels) <= ROWS:
         with suppress(HdslError):  # a derived value may be undefined in some draws, and then has no rank
             ranking = rank(draws, spelled(effect.name), interval)
@@ -137,7 +137,6 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
             said += findings.of_ranking(ranking)
     if pooled and any(u.vars for u in posterior.binding.model.program.unknowns if u.dim is effect.dim):
         said += findings.of_pooling(pooled)
-    columns |= {name: summary[name] for name in ("ess_bulk", "r_hat")}
     table = table_of(Grid(columns), TITLES | interval_titles(interval) | {"level": grouping}, ROWS)
     images = [_image(kinds.stamped(figure, posterior)) for figure in figures]
     return Section(printable(f"{effect.name}, by {grouping}"), said, table, list(map(printable, notes)), images)

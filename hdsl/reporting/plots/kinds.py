@@ -19,6 +19,8 @@ from hdsl.syntax.unparse import spelled
 
 type Names = Sequence[str]
 
+ANSWERS = 6  # the random stream of `Fit.ppc`, so that a figure shows the replicates that its table counts
+
 
 def effects(posterior: Posterior) -> list[Quantity]:
     """The reported quantities that have a value for each level of a grouping or for each row, unknowns first."""
@@ -27,7 +29,7 @@ def effects(posterior: Posterior) -> list[Quantity]:
 
 
 def predictive_check(posterior: Posterior, statistics: Sequence[Statistic], interval: float) -> PredictiveCheck:
-    return ppc(posterior.draws, posterior.run.options.rng(3), statistics, interval=interval)
+    return ppc(posterior.draws, posterior.run.options.rng(ANSWERS), statistics, interval=interval)
 
 
 def _effect(posterior: Posterior, names: Names, written: Callable[[str], str] = spelled) -> str:

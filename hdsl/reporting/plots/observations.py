@@ -70,6 +70,7 @@ def ppc_figure(check: PredictiveCheck) -> Picture:
     note = "Below are statistics of the replicates, with the data's as a line. A line far out in a tail is a misfit."
     note += f" The first {count} of {len(check.table):,} are shown." if count < len(check.table) else ""
     note += " Censored data are shown by their Kaplan-Meier curve." * any(e.censored.any() for e in check.examples)
+    note = " ".join([note, *check.notes])
     heights = [2.0] * curves + [0.9] * -(-count // 2)
     figure = frame.new_figure("The data beside replicates from the model", sum(heights) + 0.5 * len(heights), note)
     grid = figure.add_gridspec(len(heights), 2, height_ratios=heights, wspace=0.1)

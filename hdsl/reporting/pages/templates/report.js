@@ -1,5 +1,5 @@
 "use strict";
-const FILTERED_FROM = 8; // rows
+const FILTERED_FROM = 8, SCROLLED_FROM = 30; // rows
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 // A cell with no value sorts last in either direction.
@@ -28,11 +28,11 @@ function makeSortable(table) {
 
 function addFilter(grid, rows) {
   const input = Object.assign(document.createElement("input"), { type: "search", placeholder: "Filter", ariaLabel: "Filter the rows" });
-  const count = Object.assign(document.createElement("span"), { className: "note", role: "status" });
+  const count = Object.assign(document.createElement("span"), { className: "note", role: "status", textContent: `${rows.length} rows` });
   input.addEventListener("input", () => {
     const wanted = input.value.trim().toLocaleLowerCase();
     rows.forEach((row) => (row.hidden = !row.cells[0].textContent.toLocaleLowerCase().includes(wanted)));
-    count.textContent = wanted ? `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows` : "";
+    count.textContent = `${rows.filter((row) => !row.hidden).length} of ${rows.length} rows`;
   });
   grid.prepend(input, count);
 }
@@ -42,5 +42,13 @@ for (const grid of document.querySelectorAll(".grid")) {
   const rows = [...table.tBodies[0].rows];
   makeSortable(table);
   if (rows.length >= FILTERED_FROM) addFilter(grid, rows);
+  grid.classList.toggle("long", rows.length >= SCROLLED_FROM);
+}
+
+// What goes on beyond the right edge fades out, so that half of a number is not read as all of it.
+for (const box of document.querySelectorAll(".scroll, figure")) {
+  const mark = () => box.classList.toggle("more", box.scrollLeft + box.clientWidth < box.scrollWidth - 2);
+  box.addEventListener("scroll", mark);
+  new ResizeObserver(mark).observe(box);
 }
 addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((part) => (part.open = true)));
