@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 from markupsafe import Markup
 
 from hdsl.analysis.pooling import Pooling, pooling
@@ -131,7 +132,7 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
             ranking = rank(draws, spelled(effect.name), interval)
             places = {label: at for at, label in enumerate(ranking.labels)}
             ranks = ranking.table.rows([places[label] for label in labels]).columns
-            columns |= {name: ranks[name] for name in ("rank", "p_lowest", "p_highest")}
+            columns |= {name: np.round(ranks[name], 3) for name in ("rank", "p_lowest", "p_highest")}
             figures += [levels.ranks_figure(ranking)] if plotted else []
             notes.append("Rank is the median rank, where 1 is the smallest.")
             said += findings.of_ranking(ranking)
