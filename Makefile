@@ -23,6 +23,7 @@ lint: .venv/.full
 
 bench: .venv/.full ## hdsl beside hand-written programs
 	$(BIN)/hdsl install stan
+	$(BIN)/python tests/benchmarks/startup.py
 	$(BIN)/python tests/benchmarks/race.py
 
 # pip installs uv in a folder of its own, since a system Python may have no venv module and take no packages.

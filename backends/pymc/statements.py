@@ -7,14 +7,12 @@ space: hdsl supplies starting points there, and maps the draws back.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from hdsl.expr import ZERO, Apply, Const, Dim, Expr, Var, call, total, transform
-from hdsl.expr.build import argument_of
+from hdsl.expr import ZERO, Const, Dim, Expr, Var, call, total
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
 
 from .dialect import Spelling, base_spelling, bounds, spelling
 
-NEGLIGIBLE = 1e-250
 LARGEST_COUNT = Const(2**53)  # float64 holds no larger whole number exactly
 
 
@@ -53,23 +51,14 @@ def model_statements(program: Program) -> Iterator[Statement]:
     for unknown in program.unknowns:
         yield from _unknown(unknown)
     for observation in program.observations:
-        yield _observation(observation, has_factors=bool(program.factors))
+        yield _observation(observation, rewritten=any(factor.dim for factor in program.factors))
     for factor in program.factors:
         yield _potential(factor)
 
 
 def _potential(factor: Factor) -> Statement:
     (term,) = stabilise([factor.term if factor.term.dim else total(factor.term, factor.dim)])
-    return Statement("Potential", factor.name, None, value=transform([term], _safe_quotient)[0])
-
-
-def _safe_quotient(node: Expr) -> Expr:
-    """`x / max(w, 1e-300)` keeps 0 / 0 at 0. Its gradient in PyTensor is NaN or huge there, so 1 replaces such a w."""
-    if isinstance(node, Apply) and node.function == "div" and (divisor := argument_of("max", node.children[1])):
-        guard = node.children[1].children[-1]
-        if isinstance(guard, Const) and 0 < guard.value < NEGLIGIBLE:
-            return node.children[0] / (divisor + call("lt", divisor, guard))
-    return node
+    return Statement("Potential", factor.name, None, value=term)
 
 
 def _random(var: Var, spelled: Spelling, options: tuple[str, ...] = (), checked: bool = False) -> Statement:
@@ -102,12 +91,12 @@ def _unknown(unknown: Unknown) -> Iterator[Statement]:
         yield _potential(Factor(f"{unknown.name}_prior", term, unknown.dim))
 
 
-def _observation(observation: Observation, has_factors: bool) -> Statement:
+def _observation(observation: Observation, rewritten: bool) -> Statement:
     law, name = observation.law, f"{observation.name}_{'censored' if observation.censored else 'observed'}"
     spelled = spelling(law)
     # PyMC recomputes a count's normalising constant at every step. That is the price of a model that can also
-    # simulate data, which one with factors cannot anyway.
-    slow = has_factors and law.family.discrete
+    # simulate data, which a rewritten one cannot anyway.
+    slow = rewritten and law.family.discrete
     if spelled is None or slow or observation.censored or observation.value.dim is not observation.dim:
         return _potential(Factor(name, observation.log_density(), observation.dim))
     ordinal = spelled.name == "OrderedLogistic"

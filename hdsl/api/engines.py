@@ -31,9 +31,16 @@ def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
 def require_supported(plan: Plan, backend: Backend) -> None:
     discrete = [shown(unknown.name) for unknown in plan.program.unknowns if unknown.var.discrete]
     if discrete and not backend.capabilities.discrete_unknowns:
-        able = [name for name in backend_names() if find_backend(name).capabilities.discrete_unknowns]
+        able = [name for name in backend_names() if _samples_discrete(name)]
         cause = f"{backend.name} cannot sample the discrete unknown {', '.join(discrete)}"
         raise UnsupportedError(cause, fix=f"use a backend that can: {', '.join(able)}")
+
+
+def _samples_discrete(name: str) -> bool:
+    try:
+        return find_backend(name).capabilities.discrete_unknowns
+    except EngineError:  # a broken backend must not hide the refusal
+        return False
 
 
 def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:

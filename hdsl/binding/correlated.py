@@ -19,7 +19,8 @@ from hdsl.ir import Unknown, suffixed
 type Factor = list[list[Expr]]  # the rows of a lower Cholesky factor
 
 
-def lkj(name: str, size: int, eta: Expr) -> tuple[list[Unknown], Factor]:
+def lkj(name: str, size: int, eta: Expr, names: dict[Expr, str]) -> tuple[list[Unknown], Factor]:
+    """The unknowns of the matrix, and its factor. `names` gains readable names for the factor's entries."""
     unknowns, factor = [], [[as_expr(1)]]
     for i in range(1, size):
         row, remaining = [], as_expr(1)
@@ -30,6 +31,7 @@ def lkj(name: str, size: int, eta: Expr) -> tuple[list[Unknown], Factor]:
             row.append((2 * half - 1) * remaining)
             remaining = remaining * (2 * sqrt(half * (1 - half)))
         factor.append([*row, remaining])
+        names |= {entry: f"{name}_cholesky_{i + 1}_{k + 1}" for k, entry in enumerate(factor[-1])}
     return unknowns, factor
 
 

@@ -145,7 +145,7 @@ class Unknowns(Lowering):
             raise SpecError(cause, line.target.span, f"write a[g], b[g] ~ MvNormal([0, 0], sd=[s1, s2], corr={name})")
         eta = argument(self, line.distribution, "eta", line.distribution.args["eta"], POSITIVE, None)
         effects = [target.name for target in min(users, key=lambda other: other.new).targets]
-        unknowns, self._cholesky[name] = correlated.lkj(name, len(effects), eta)
+        unknowns, self._cholesky[name] = correlated.lkj(name, len(effects), eta, self.names)
         self.declared += unknowns
         self._values[name] = correlated.correlations(name, effects, self._cholesky[name])
         self.names.setdefault(self._values[name][0], name)

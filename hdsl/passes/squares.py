@@ -14,7 +14,6 @@ from hdsl.expr.linear import Form, factorise
 from hdsl.passes.cells import Cells, cells_of, keys_of
 
 ROUNDING = 1e-14  # a coefficient this small, relative to what it was, has cancelled
-TINY = 1e-300  # keeps 0 / 0 at 0 for a level with no rows
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def split(square: Square, atom: Expr, cells: Cells | None) -> tuple[Square, Squa
     scale = ONE if not shared else restrict(square.scale, cells.first) if cells else square.scale
     weighted = fold((square.weight if shared else square.scale * square.weight) * c, "weight")
     weights = fold(sum_by(weighted * c, index, square.dim), "weight")
-    divisor = fold(call("max", weights, TINY), "weight")
+    divisor = fold(weights + call("eq", weights, 0), "weight")  # keeps 0 / 0 at 0 for a level with no rows
     alone = cells is not None and not c.vars and isinstance(active_rows(c), slice) and cells.of.counts.values.max() <= 1
     means: Form = {atom: ONE}
     within: Form = {}
