@@ -35,8 +35,10 @@ $(BIN)/python: | $(filter .tools/%,$(UV))
 
 .venv/.plain: pyproject.toml | $(BIN)/python $(filter .tools/%,$(UV))
 	$(UV) pip install --quiet --compile-bytecode --python .venv -e .
+	$(BIN)/python -m compileall -q hdsl backends
 	touch $@
 
 .venv/.full: pyproject.toml | $(BIN)/python $(filter .tools/%,$(UV))
 	$(UV) pip install --quiet --compile-bytecode --python .venv -e ".[all]" --group dev
+	$(BIN)/python -m compileall -q hdsl backends
 	touch $@ .venv/.plain

@@ -13,6 +13,7 @@ from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError
 from hdsl.expr import Dim
 from hdsl.results import Grid, Options, Posterior, labelled
+from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.tables import TableSource
 
@@ -22,12 +23,10 @@ if TYPE_CHECKING:
     from hdsl.analysis.ppc import Statistic
     from hdsl.api.findings import Findings
 
-_STREAM = 6
-
 
 def answer_rng(options: Options, seed: int | None = None) -> np.random.Generator:
     """For what an answer draws. By default it follows from the fit's seed, so a question always gets one answer."""
-    return (options if seed is None else Options(seed=seed)).rng(_STREAM)
+    return (options if seed is None else Options(seed=seed)).rng(ANSWERS)
 
 
 def frame_of(grid: Grid, **attrs: Any) -> Any:

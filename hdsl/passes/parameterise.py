@@ -20,6 +20,7 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density import Density, approximate
+from hdsl.density.normal_block import linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
@@ -30,7 +31,8 @@ from hdsl.passes.information import Information, measure
 from hdsl.passes.scales import soften_scales
 
 RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
-POOR = 0.25  # and below which Gibbs samplers do better without conjugacy than with the funnel
+POOR = 0.8  # and below which Gibbs samplers do better without conjugacy than with the funnel
+HANDFUL = 10  # levels, up to which a sampler with no gradients can afford the form in between too
 
 # For each link: to it, back from it, and the log of the slope on the way back.
 _LINKS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
@@ -40,18 +42,20 @@ _LINKS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr], Callable
 }
 
 
-def _is_effect(unknown: Unknown, capabilities: Capabilities) -> bool:
+def _is_effect(unknown: Unknown, between: bool) -> bool:
     """Whether its spread is unknown too, which is what makes a funnel."""
     family, law = unknown.law.family, unknown.law
     if family.standard is None or family.discrete or not law.plain or unknown.ordered:
         return False
     spread = family.standard(*law.args)[1]
-    return bool(spread.vars) and (family.location is not None or (capabilities.gradients and unknown.dim is not None))
+    return bool(spread.vars) and (family.location is not None or (between and unknown.dim is not None))
 
 
 def parameterise(program: Program, capabilities: Capabilities) -> Plan:
     plan = Plan(program)
-    pending = [unknown.name for unknown in program.unknowns if _is_effect(unknown, capabilities)]
+    small = all(unknown.size <= HANDFUL for unknown in program.unknowns)
+    between = capabilities.gradients or (small and not linear_model(program))
+    pending = [unknown.name for unknown in program.unknowns if _is_effect(unknown, between)]
     if not pending:
         return plan
     if capabilities.crossed_normals and (linear := as_deviations(program)):
@@ -66,7 +70,7 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
         parents = {name for effect in effects for name in effect.vars}
         effect = max((effect for effect in effects if effect.name not in parents), key=lambda effect: effect.size)
         pending.remove(effect.name)
-        step = _Effect(plan.program, effect, at, steps[effect.name]).rewritten(capabilities)
+        step = _Effect(plan.program, effect, at, steps[effect.name]).rewritten(between, capabilities.compiles)
         for name in (done.name for done in step.recovery if done.name in pending):
             pending[pending.index(name)] = suffixed(name, "total")
             steps[suffixed(name, "total")] = steps[name]
@@ -116,16 +120,16 @@ class _Effect:
         best = max((u for u in self.program.unknowns if self.evidence.partners.get(u.name)), key=room, default=None)
         return best if best and room(best) > self.typical.mean() / np.sqrt(self.effect.size) else None
 
-    def rewritten(self, capabilities: Capabilities) -> Plan:
+    def rewritten(self, between: bool, fixed_shape: bool) -> Plan:
         share = f"its data have {np.median(self.richness / (1 + self.richness)):.0%} of the say in a typical level"
-        if not capabilities.gradients:
+        if not between:
             if np.median(self.richness) < POOR:
                 return replace(self._non_centred(), notes=(f"non-centred {self.name}, since {share}",))
             return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
         partner = self._partner()
         free_mean = partner is not None or (not self.evidence.sees_mean and self.effect.size > 1)
         free_mean &= self.effect.law.family.location is not None
-        if self.richness.min() > RICH and not free_mean and not capabilities.compiles:
+        if self.richness.min() > RICH and not free_mean and not fixed_shape:
             return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
         note = f"put {self.name} between centred and non-centred, level by level, since {share}"
         note += f"; its mean is sampled with {shown(partner.name.partition('_`total')[0])}" if partner else ""

@@ -9,6 +9,7 @@ from hdsl.errors import UsageError
 
 DEFAULT_ESS = 1000
 LEAST_ESS = 400  # below this, R-hat and the ESS are themselves unreliable
+ANSWERS = 6  # the random stream of answers, so that a figure shows the replicates that its table counts
 _LIMITS = {"chains": (1, 256), "ess": (10, 10**6), "draws": (4, 10**7), "warmup": (0, 10**7), "seed": (0, 2**63 - 1)}
 
 

@@ -13,13 +13,12 @@ from hdsl.reporting.canvas import ORANGE, Picture, finished
 from hdsl.reporting.plots import chains, densities, levels, observations, series
 from hdsl.reporting.plots.shrinkage import shrinkage_figure
 from hdsl.results import Grid, Posterior
+from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.syntax import parse_question
 from hdsl.syntax.unparse import spelled
 
 type Names = Sequence[str]
-
-ANSWERS = 6  # the random stream of `Fit.ppc`, so that a figure shows the replicates that its table counts
 
 
 def effects(posterior: Posterior) -> list[Quantity]:
