@@ -94,9 +94,9 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
             elpd[number], refitted[number] = outcome[0], True
     if left := len(unreliable) - len(folds):
         fix = f"allow more refits, with --refits {len(unreliable)}"
-        doubts.append(f"{left:,} rows have a Pareto k above {limit:.2f} and were not refitted; {fix}")
-    notes = [f"{integrated:,} rows have an effect to themselves, which was integrated out"] if integrated else []
-    notes += [f"{refitted.sum():,} rows with a Pareto k above {limit:.2f} were refitted"] if refitted.any() else []
+        doubts.append(f"{_rows(left)} with a Pareto k above {limit:.2f} went without a refit; {fix}")
+    notes = [f"integrated out the effect of {_rows(integrated)} that had one alone"] if integrated else []
+    notes += [f"refitted {_rows(refitted.sum())} with a Pareto k above {limit:.2f}"] if refitted.any() else []
     return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts))
 
 
@@ -111,6 +111,10 @@ def by_group(
     doubts = [f"without {label}, {why}" for label, why in zip(labels, outcomes, strict=True) if isinstance(why, str)]
     fitted = _fitted(Reader(posterior.draws), Terms.of(posterior.binding, response))
     return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts))
+
+
+def _rows(count: int | np.integer) -> str:
+    return f"{count:,} row{'s' if count != 1 else ''}"
 
 
 def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, Floats]:
