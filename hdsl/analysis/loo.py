@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from hdsl.analysis.blocks import Reader, slices
-from hdsl.analysis.marginal import held_out_term
+from hdsl.analysis.marginal import as_sampled, held_out_term
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
 from hdsl.arrays import Bools, Floats, Ints
@@ -172,12 +172,12 @@ def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple
 def _without(binding: Binding, terms: Terms, fold: Ints) -> Binding:
     """Only the terms go. Levels, aggregates and the values that a lag reads stay as they were."""
     model = binding.model
-    held = {id(part): np.isin(numbers, fold) for _, part, _, numbers in terms.parts()}
-    written, kept = [part for line in model.responses for part, _ in line.parts], []
-    for part, rows in zip(written, model.program.observations, strict=True):
-        if id(part) not in held or not held[id(part)].any():
+    held = {id(as_sampled(model, part)): np.isin(numbers, fold) for _, part, _, numbers in terms.parts()}
+    kept = []
+    for rows in model.program.observations:
+        if id(rows) not in held or not held[id(rows)].any():
             kept.append(rows)
-        elif rows.dim and (positions := np.flatnonzero(~held[id(part)])).size:
+        elif rows.dim and (positions := np.flatnonzero(~held[id(rows)])).size:
             rest = Index("kept", positions, subset(rows.dim, positions), rows.dim)
             kept.append(replace(rows, value=restrict(rows.value, rest), law=rows.law.restrict(rest), dim=rest.dim))
     return replace(binding, model=replace(model, program=replace(model.program, observations=tuple(kept))))

@@ -11,9 +11,15 @@ from hdsl.distributions import Law
 from hdsl.distributions.continuous import BETA, EXPONENTIAL, GAMMA, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEG_BINOMIAL, POISSON
 from hdsl.distributions.maths import log, log1p, sqrt
-from hdsl.expr import ONE, Data, Expr, Take, call, sum_of, take
-from hdsl.expr.linear import NotLinearError, linear_form, variable_of
+from hdsl.expr import ONE, Data, Expr, Take, call, evaluate, sum_of, take
+from hdsl.expr.linear import NotLinearError, factorise, linear_form, variable_of
 from hdsl.ir import BoundModel, Observation, Unknown
+
+
+def as_sampled(model: BoundModel, part: Observation) -> Observation:
+    """A response's part as the program has it, where no cell is NaN, not even one that a zero multiplies."""
+    written = [own for line in model.responses for own, _ in line.parts]
+    return next(rows for own, rows in zip(written, model.program.observations, strict=True) if own is part)
 
 
 def held_out_term(model: BoundModel, rows: Observation, held: Bools | None = None) -> tuple[Expr, int]:
@@ -21,14 +27,16 @@ def held_out_term(model: BoundModel, rows: Observation, held: Bools | None = Non
 
     The `held` rows are left out together; by default, each row is left out alone.
     """
+    rows = as_sampled(model, rows)
     candidates = [u for u in model.program.unknowns if u.dim and u.name in rows.vars and u.law.plain]
     for effect in sorted(candidates, key=lambda unknown: -unknown.size):
         alone_here = rows.law.plain and not rows.censored and len(model.program.readers(effect.name)) == 1
         if alone_here and (found := _integrated(rows, effect)):
-            atom, marginal = found
+            atom, factor, marginal = found
             levels = atom.index.values if isinstance(atom, Take) else np.arange(effect.size)
-            kept = np.bincount(np.maximum(levels, 0), None if held is None else ~held)[levels]
-            alone = (kept == (1 if held is None else 0)) & (levels >= 0)
+            reads = np.broadcast_to(evaluate(factorise(factor)[1]) != 0, len(levels))
+            kept = np.bincount(levels, reads if held is None else reads & ~held)[levels]
+            alone = reads & (kept == (1 if held is None else 0))
             if alone.all():
                 return marginal, len(alone)
             if alone.any():
@@ -36,8 +44,8 @@ def held_out_term(model: BoundModel, rows: Observation, held: Bools | None = Non
     return rows.log_density(), 0
 
 
-def _integrated(rows: Observation, effect: Unknown) -> tuple[Expr, Expr] | None:
-    """The effect as the rows index it, and their log density without it."""
+def _integrated(rows: Observation, effect: Unknown) -> tuple[Expr, Expr, Expr] | None:
+    """The effect as the rows index it, what multiplies it there, and their log density without it."""
     family, args, y = rows.law.family, list(rows.law.args), rows.value
     argument = args.pop(1 if family is BINOMIAL else 0)
     try:
@@ -51,13 +59,13 @@ def _integrated(rows: Observation, effect: Unknown) -> tuple[Expr, Expr] | None:
     prior = [take(arg, atom.index) if isinstance(atom, Take) else arg for arg in effect.law.args]
     if pair == (NORMAL, NORMAL):
         mean = sum_of(other * weight for other, weight in form.items()) + factor * prior[0]
-        return atom, Law(NORMAL, (mean, sqrt(args[0] ** 2 + (factor * prior[1]) ** 2))).log_density(y)
+        return atom, factor, Law(NORMAL, (mean, sqrt(args[0] ** 2 + (factor * prior[1]) ** 2))).log_density(y)
     if form:
         return None
     if pair in ((BETA, BINOMIAL), (BETA, BERNOULLI)) and factor is ONE:
-        return atom, Law(BETA_BINOMIAL, (*(args or [ONE]), *prior)).log_density(y)
+        return atom, factor, Law(BETA_BINOMIAL, (*(args or [ONE]), *prior)).log_density(y)
     if pair == (GAMMA, POISSON):
-        return atom, Law(NEG_BINOMIAL, (factor * prior[0] / prior[1], prior[0])).log_density(y)
+        return atom, factor, Law(NEG_BINOMIAL, (factor * prior[0] / prior[1], prior[0])).log_density(y)
     if pair == (GAMMA, EXPONENTIAL):
-        return atom, log(factor * prior[0] / prior[1]) - (prior[0] + 1) * log1p(factor * y / prior[1])
+        return atom, factor, log(factor * prior[0] / prior[1]) - (prior[0] + 1) * log1p(factor * y / prior[1])
     return None

@@ -73,6 +73,14 @@ def test_conjugate_rates_match_quadrature(lines, marginal):
     assert np.allclose(fitted(f"{lines}; k ~ Uniform(1, 5)", {"y": y, "n": n}).loo().details.elpd, exact, atol=0.05)
 
 
+def test_a_missing_predictor_is_integrated_out_of_its_row():
+    x = np.array([0.1, np.nan, 0.3, 1.2, np.nan, np.nan, 0.4, 1.1])
+    fit = fitted("y ~ Normal(m + 2 * x, 0.8); x ~ Normal(0.5, 1); m ~ Normal(0, 3)", {"y": Y, "x": x})
+    exact = conditional_scores(Y - 2 * np.nan_to_num(x, nan=0.5), 9 + np.diag(0.64 + 4 * np.isnan(x)), np.arange(8))
+    found = fit.loo(response="y").details
+    assert np.allclose(found.elpd, exact, atol=0.05) and not found.refitted.any()
+
+
 def test_a_row_with_a_high_k_is_refitted_or_else_doubted():
     x = np.array([0.1] * 7 + [6])
     fit = fitted("y ~ Normal(b * x, 1); b ~ Normal(0, 3)", {"y": Y, "x": x})
