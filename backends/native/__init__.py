@@ -1,16 +1,19 @@
 """The embedded engine. It needs only NumPy and SciPy, compiles nothing, and chooses a method by structure."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from hdsl.codegen import Backend, Sampler, Settings
-from hdsl.density import survey
+from hdsl.density import Survey, survey
 from hdsl.density.modes import FEW
 from hdsl.density.normal_block import linear_model
 from hdsl.ir import Capabilities, Program
 
-from .gibbs import Gibbs
-from .hamiltonian import Hamiltonian
 from .independence import Independence
+
+LARGE = 1000  # rows and levels, from which a second core repays starting it
 
 
 class Native(Backend):
@@ -22,11 +25,25 @@ class Native(Backend):
 
     def start(self, program: Program, settings: Settings) -> Sampler:
         if program.size > FEW and (linear := linear_model(program)):
-            return Gibbs(program, *linear, settings)
+            from .gibbs import Gibbs
+            from .gram import Gram
+
+            return _on_both_cores(partial(Gibbs, program, linear[1], Gram(*linear)), program, settings)
         found = survey(program)
-        if settings.caution == 0 and (fast := Independence.earned(found, settings, Hamiltonian)):
-            return fast
-        return Hamiltonian(found, settings)
+        fast = None if settings.caution else Independence.earned(found, settings, _general)
+        return fast or _general(found, settings)
+
+
+def _general(found: Survey, settings: Settings) -> Sampler:
+    from .hamiltonian import Hamiltonian
+
+    return _on_both_cores(partial(Hamiltonian, found), found.density.program, settings)
+
+
+def _on_both_cores(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:
+    from .teams import Teams
+
+    return Teams(start, settings) if settings.chains > 1 and program.elements >= LARGE else start(settings)
 
 
 BACKEND = Native()

@@ -11,7 +11,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Settings
 from hdsl.density.normal_block import Residual
-from hdsl.ir import Program, Unknown
+from hdsl.ir import Program
 
 from .gram import Gram
 from .scales import Scales
@@ -30,14 +30,14 @@ class _Pieces:
         self.flat = np.array(list(pieces.values())).reshape(len(pieces), int(np.prod(shape)))
 
     def weighted(self, weights: Floats) -> Floats:
-        return (weights[:, self.numbers] @ self.flat).reshape(-1, *self.shape)
+        return np.reshape(weights[:, self.numbers] @ self.flat, (-1, *self.shape))
 
 
 class Gibbs(Walkers):
     efficiency = 0.4
 
-    def __init__(self, program: Program, block: list[Unknown], residuals: list[Residual], settings: Settings) -> None:
-        gram = self.gram = Gram(block, residuals)
+    def __init__(self, program: Program, residuals: list[Residual], gram: Gram, settings: Settings) -> None:
+        self.gram = gram
         sizes = [effect.size for effect in gram.effects]
         pairs = sum(piece.nnz for pieces in gram.crossings.values() for piece in pieces.values())
         super().__init__(settings, 300, 3000 + pairs + 15 * gram.width * sum(sizes))

@@ -80,7 +80,7 @@ class Gram:
         return dict(designs)
 
     def _centre(self, residuals: list[Residual], designs: list[dict[Expr, _Design]]) -> Floats:
-        """Measure each effect, then each coefficient, from a rough constant, so that data near 1e9 keep their digits."""
+        """Measure each effect and coefficient from a rough constant, so that data near 1e9 keep their digits."""
 
         def constants(design: _Design) -> Floats:
             """How the rows change when a whole effect or a coefficient rises by 1."""

@@ -20,6 +20,7 @@ from .walkers import State, Walkers
 DIVERGENCE = 1000.0  # an error in energy above this
 ACCEPTANCE = (0.8, 0.93, 0.98)  # aimed for, at each level of caution
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up; the metric is learnt after all but the last
+SMALL_FACTOR = 12
 MAX_STEP, MAX_LEAPS = 0.8, 256
 
 
@@ -98,7 +99,8 @@ class Hamiltonian(Walkers):
 
     def _learn(self, points: Floats, slopes: Floats) -> None:
         points, slopes = (part.reshape(-1, self.density.size) for part in (points, slopes))
-        self.metric = self.metric.learnt(points, slopes)
+        sizes = [unknown.size for unknown in self.density.unknowns]
+        self.metric = self.metric.learnt(points, slopes, np.flatnonzero(np.repeat(sizes, sizes) <= SMALL_FACTOR))
         # The mean gradient says how far the mean of these few draws is from the true one.
         self.centre = points.mean(axis=0) + self.metric.velocity(self.metric.force(slopes.mean(axis=0)))
         sds = np.sort(self.metric.whitened(points - points.mean(axis=0)).std(axis=0))

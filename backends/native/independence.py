@@ -106,6 +106,10 @@ class Independence(Sampler):
             return self.general.draw(count)
         return Draws(self.found.density.constrain(self.kept), method="independence Metropolis")
 
+    def close(self) -> None:
+        if self.general:
+            self.general.close()
+
     def _extend(self, count: int) -> None:
         """Thinned until nearly independent, since a proposal costs less than redrawing and diagnosing a draw."""
         chains, thin = self.settings.chains, math.ceil(1.75 / self.quality)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Floats, Ints
 
-MAX_SPAN = 48  # draws that span the search for directions, when the unknowns outnumber them
+MAX_SPAN = 40  # draws that span the search for directions, when the unknowns outnumber them
 STANDS_OUT = 2.0  # a direction is kept if its variance is off by this factor
 
 
@@ -37,20 +37,22 @@ class Metric:
     def whitened(self, points: Floats) -> Floats:
         return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
 
-    def learnt(self, points: Floats, gradients: Floats) -> "Metric":
+    def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> "Metric":
+        """`singles` are the coordinates of scalars and small factors, whose correlations matter most."""
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
         with np.errstate(all="ignore"):
             scale = np.sqrt(points.std(axis=0) / gradients.std(axis=0))
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)
         points, gradients = points / scale, gradients * scale
         count, size = points.shape
-        if count >= 4 * size:
-            basis, threshold = np.eye(size), 1.0 if count >= 10 * size else 1.5
+        if count >= 1.5 * size:
+            basis = np.eye(size)
         else:
-            chosen = np.linspace(0, count - 1, min(count, MAX_SPAN)).astype(int)
-            points, gradients, threshold = points[chosen], gradients[chosen], STANDS_OUT
-            basis = np.linalg.qr(np.concatenate([points, gradients]).T)[0]
-        ridge = (1e-5 if count >= 4 * size else 0.05) * np.eye(basis.shape[1])
+            chosen = np.linspace(0, count - 1, min(count // 4, MAX_SPAN)).astype(int)
+            leading = (np.arange(size)[:, None] == singles) * 1.0
+            basis = np.linalg.qr(np.concatenate([leading, points[chosen].T, gradients[chosen].T], axis=1))[0]
+        threshold = 1.0 if count >= 10 * size else 1.5 if count >= 4 * size else STANDS_OUT
+        ridge = (1e-5 if count >= 1.5 * basis.shape[1] else 0.05) * np.eye(basis.shape[1])
         spread, stiffness = (part.T @ part / len(part) + ridge for part in (points @ basis, gradients @ basis))
         root, inverse_root = _power(stiffness, 0.5), _power(stiffness, -0.5)
         variances, axes = np.linalg.eigh(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)

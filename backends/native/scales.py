@@ -4,6 +4,8 @@ Given the effects' sums of products, the density of those unknowns and of a stre
 nothing to evaluate. An effect with J levels adds J log s, which makes stretching a valid Gibbs move.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hdsl.arrays import Floats
@@ -69,17 +71,18 @@ class Scales:
         walkers, shape = np.arange(len(states)), (len(self.lines), len(states), 1)
         # The present point takes a random place on the grid, so choosing by density keeps detailed balance.
         offsets = (np.arange(GRID) - self.rng.integers(GRID, size=shape)) * self.rng.uniform(0.6, 1.3, shape)
-        for line, offset, noise in zip(self.lines, offsets, self.rng.gumbel(size=offsets.shape), strict=True):
-            grid = states[:, None] + offset[..., None] * line
-            states = grid[walkers, (self._log_density(grid, sums) + noise).argmax(axis=1)]
+        noise = self.rng.gumbel(size=(*shape[:2], GRID))
+        for number, line in enumerate(self.lines):
+            grid = states[:, None] + offsets[number, ..., None] * line
+            states = grid[walkers, (self._log_density(grid, sums) + noise[number]).argmax(axis=1)]
         self.points = states[:, : self.density.size]
         return np.exp(states[:, self.density.size :])
 
     def _tune(self, sums: Floats) -> None:
-        """During warm-up: jump to the first walker's conditional mode if far from it, and take the axes there as lines."""
+        """In warm-up: jump to the first walker's conditional mode if it is far, and take its axes as the lines."""
         size, extra = self.density.size, np.zeros(len(self.levels))
 
-        def unstretched(points: Floats) -> Floats:
+        def unstretched(points: Floats) -> Any:
             return self._log_density(
                 np.concatenate([points, np.zeros((len(points), len(extra)))], axis=1)[None], sums[:1]
             )[0]

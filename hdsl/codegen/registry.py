@@ -7,11 +7,18 @@ from importlib.util import find_spec
 from hdsl.codegen.protocol import Backend
 from hdsl.errors import EngineError, UsageError, closest
 
+GROUP = "hdsl.backends"
+
 
 @cache
 def _entry_points() -> dict[str, metadata.EntryPoint]:
-    points = {point.name: point for point in metadata.entry_points(group="hdsl.backends")}
+    points = {point.name: point for point in metadata.entry_points(group=GROUP)}
     return dict(sorted(points.items(), key=lambda item: (item[0] != "native", item[0])))
+
+
+@cache
+def _own_entry_points() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.distribution("hdsl").entry_points.select(group=GROUP)}
 
 
 def backend_names() -> tuple[str, ...]:
@@ -21,12 +28,14 @@ def backend_names() -> tuple[str, ...]:
 def find_backend(backend: str | Backend) -> Backend:
     if isinstance(backend, Backend):
         return backend
-    if backend not in _entry_points():
+    # hdsl's own entries are tried first, since reading every installed package's takes longer than a small fit.
+    point = _own_entry_points().get(backend) or _entry_points().get(backend)
+    if point is None:
         guess = closest(backend, backend_names())
         fix = f"did you mean {guess}?" if guess else f"the backends are {', '.join(backend_names())}"
         raise UsageError(f"there is no backend '{backend}'", fix=fix)
     try:
-        found: Backend = _entry_points()[backend].load()
+        found: Backend = point.load()
     except ImportError as error:
         raise EngineError(
             f"the backend '{backend}' could not be loaded: {error}", fix="reinstall its package"

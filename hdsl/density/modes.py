@@ -34,8 +34,7 @@ class Survey:
 
 def can_find_modes(program: Program) -> bool:
     """A large model is surveyed from one start only, so its survey never shows a second mode."""
-    elements = sum(statement.dim.size for statement in program.statements if statement.dim)
-    return 0 < program.size and (program.size <= FEW or elements <= SMALL)
+    return program.size > 0 and (program.size <= FEW or program.elements <= SMALL)
 
 
 def survey(program: Program) -> Survey:

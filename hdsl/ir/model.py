@@ -112,6 +112,11 @@ class Program:
         return sum(unknown.size for unknown in self.unknowns)
 
     @property
+    def elements(self) -> int:
+        """Rows and levels in all: a rough measure of the work in one evaluation."""
+        return sum(statement.dim.size for statement in self.statements if statement.dim)
+
+    @property
     def improper(self) -> tuple[Unknown, ...]:
         """The unknowns that have no proper law of their own."""
         return tuple(u for u in self.unknowns if u.law.family is FLAT)

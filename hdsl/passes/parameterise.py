@@ -6,8 +6,10 @@ estimate e. Its conditional sd is then about s = t / sqrt(1 + w t^2), and we sam
     effect = m + s^2 w (e - m) + s z.
 
 That is non-centred where w t^2 is small and centred where it is large, level by level and for every t, so there is
-no funnel at either end. Where an intercept can absorb the effects' mean, the data say nothing about that mean: it
-is non-centred on its own, and the intercept is sampled with the mean added. Any w and e give the same posterior.
+no funnel at either end. The estimate follows any effect that this one nests in.
+
+Where an intercept can absorb the effects' mean, the data say nothing about that mean: it is non-centred on its own,
+and the intercept is sampled with the mean added. Any w and e give the same posterior.
 """
 
 import math
@@ -24,7 +26,7 @@ from hdsl.density.normal_block import linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
-from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, total
+from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, sum_of, total
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.deviations import as_deviations
 from hdsl.passes.information import Information, measure
@@ -91,21 +93,20 @@ class _Effect:
         self.z = Var(suffixed(effect.name, "z"), effect.dim)
         self.linked = at[self.z.name] = np.clip(evaluate(to_link(effect.var), at), -1e300, 1e300)
         self.evidence: Information = measure(
-            program, effect, self.z, self.from_link(self.z), at, step, self._intercepts()
+            program, effect, self.z, self.from_link(self.z), at, step, self._shiftable()
         )
         self.typical = np.broadcast_to(evaluate(self.spread, at), self.linked.shape)[0]
         self.richness = self.evidence.precision * self.typical**2
 
-    def _intercepts(self) -> list[Unknown]:
+    def _shiftable(self) -> list[Unknown]:
+        """The other unbounded unknowns that could be added to this one in a predictor."""
         if self.effect.dim is None or self.effect.law.family.location is None:
             return []
-        upstream = set(self.effect.vars)
-        for unknown in reversed(self.program.unknowns):
-            upstream |= unknown.vars if unknown.name in upstream else set()
         return [
             unknown
             for unknown in self.program.unknowns
-            if unknown is not self.effect and unknown.name not in upstream and unknown.law.plain and not unknown.ordered
+            if unknown is not self.effect and self.effect.name not in unknown.vars
+            and unknown.law.plain and not unknown.ordered
             and (unknown.law.family.location is not None or (unknown.law.family is FLAT and unknown.dim is None))
         ]  # fmt: skip
 
@@ -117,7 +118,12 @@ class _Effect:
             spread = float(np.mean(evaluate(standard(*unknown.law.args)[1], self.at))) if standard else np.inf
             return spread / math.sqrt(unknown.size) / abs(self.evidence.partners[unknown.name])
 
-        best = max((u for u in self.program.unknowns if self.evidence.partners.get(u.name)), key=room, default=None)
+        # What this effect's own value is made from cannot also take up its mean.
+        upstream = {*self.effect.vars, *self.evidence.drift}
+        for unknown in reversed(self.program.unknowns):
+            upstream |= unknown.vars if unknown.name in upstream else set()
+        free = (u for u in self.program.unknowns if self.evidence.partners.get(u.name) and u.name not in upstream)
+        best = max(free, key=room, default=None)
         return best if best and room(best) > self.typical.mean() / np.sqrt(self.effect.size) else None
 
     def rewritten(self, between: bool, fixed_shape: bool) -> Plan:
@@ -147,7 +153,9 @@ class _Effect:
     def _between(self, partner: Unknown | None, free_mean: bool) -> Plan:
         dim, at, shape = self.effect.dim, self.at, self.effect.size if self.effect.dim else ()
         w = Data(f"{self.name}_precision", self.evidence.precision.reshape(shape), dim)
-        estimate = Data(f"{self.name}_estimate", self.evidence.estimate.reshape(shape), dim)
+        estimate = Data(f"{self.name}_estimate", self.evidence.estimate.reshape(shape), dim) + sum_of(
+            self.evidence.drift.values()
+        )
         sd = self.spread / sqrt(1 + w * self.spread**2)
         shift = sd**2 * w * (estimate - self.centre)
         deviation, log_jacobian, mean = shift + sd * self.z, log(sd), as_expr(0)

@@ -86,9 +86,20 @@ def test_the_gallery(name):
         assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(0)) < 1e-6
 
 
-@pytest.mark.parametrize("name", ["borough_type", "football", "nested", "movies_varying_sd", "sleepstudy", "rasch"])
+THREE_LEVELS = """Deaths ~ Binomial(Cases, inv_logit(m + a[Borough] + b[Borough, Type] + e[row])); m ~ Normal(0, 3)
+a[Borough] ~ Normal(0, s); b[Borough, Type] ~ Normal(0, t); e[row] ~ Normal(0, t); s, t ~ HalfNormal(1)"""
+
+
+@pytest.mark.parametrize(
+    "name", ["borough_type", "football", "nested", "movies_varying_sd", "sleepstudy", "rasch", None]
+)
 def test_the_stated_jacobian_is_the_real_one(name):
-    program = hdsl.load(SPECS / f"{name}.hm").bind().model.program
+    binding = (
+        hdsl.load(SPECS / f"{name}.hm").bind()
+        if name
+        else hdsl.parse(THREE_LEVELS).bind(SPECS / "data/city_hospitals.csv")
+    )
+    program = binding.model.program
     plan = rewrite(program, NOTHING_COLLAPSED)
     assert plan.log_jacobian
     assert all(isinstance(step, Assign) for step in plan.recovery)
