@@ -21,12 +21,14 @@ from hdsl.files import written_whole
 from hdsl.ir import Plan
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Grid, Options
+from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.semantics import Spec, check_spec
 from hdsl.syntax import parse_spec
 from hdsl.syntax.parser import MAX_CHARACTERS
 from hdsl.tables import ReadOptions, TableSource
 
 if TYPE_CHECKING:
+    from hdsl.api.segments import Segments
     from hdsl.reporting.canvas import Picture
 
 
@@ -141,6 +143,33 @@ class Model:
         (options, inputs), chosen = split_options(sampling), find_backend(backend)
         with progress_bar(progress) as report:
             return Fit(engines.run(self.bind(table, **inputs), chosen, options, report))
+
+    def fit_by(
+        self,
+        by: str,
+        table: TableSource | None = None,
+        *,
+        backend: str | Backend = "native",
+        names: str | Sequence[str] | None = None,
+        interval: float = DEFAULT_INTERVAL,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool | Progress = False,
+        **sampling: Unpack[Sampling],
+    ) -> "Segments":
+        """Fit the rows of each label of the column `by` alone, and summarise `names`. Check `converged`."""
+        from hdsl.analysis.refits import Recipe
+        from hdsl.api.runner import Jobs
+        from hdsl.api.segments import fit_segments
+
+        if not isinstance(by, str):
+            raise UsageError("fit_by takes the name of one column first", fix='write model.fit_by("region", table)')
+        options, inputs = split_options(sampling)
+        with progress_bar(progress) as report:
+            jobs = Jobs(workers, executor, report, "fitting segments")
+            whole = Recipe(self.spec.source, *self._read(table, inputs | {"keep": [by]}), {})
+            shown = [names] if isinstance(names, str) else names
+            return fit_segments(whole, by, backend, options, shown, interval, jobs)
 
     def compare(
         self,

@@ -84,11 +84,13 @@ def loo(arguments: Arguments) -> int:
     """Set models in order by how well they predict rows, or whole groups, that they have not seen."""
     _keep(arguments, arguments.leave_out)
     names = distinct_names(arguments.targets)
-    found = hdsl.loo(
-        {name: common.fitted(arguments, path) for name, path in zip(names, arguments.targets, strict=True)},
-        **{name: getattr(arguments, name) for name in ("leave_out", "response", "refits", "workers")},
-        progress=common.wants_progress(arguments),
-    )
+    with common.runner(arguments) as runner:
+        found = hdsl.loo(
+            {name: common.fitted(arguments, path) for name, path in zip(names, arguments.targets, strict=True)},
+            **{name: getattr(arguments, name) for name in ("leave_out", "response", "refits")},
+            **runner,
+            progress=common.wants_progress(arguments),
+        )
     extra = {"pointwise": records(found.detail_grid)} if arguments.pointwise else {}
     grid = found.detail_grid if arguments.pointwise else found.grid
     return _report(arguments, found, grid, {"models": by_name(found.grid), **extra})
@@ -97,12 +99,14 @@ def loo(arguments: Arguments) -> int:
 def calibrate(arguments: Arguments) -> int:
     """Simulation-based calibration: does the backend recover unknowns that were drawn from this model's prior?"""
     model = hdsl.load_fit(arguments.target).model if is_saved_fit(arguments.target) else hdsl.load(arguments.target)
-    found = model.calibrate(
-        backend=arguments.backend or "native",
-        **{name: getattr(arguments, name) for name in ("simulations", "rows", "workers")},
-        **common.inputs(arguments, model),
-        **common.sampling_options(arguments),
-    )
+    with common.runner(arguments) as runner:
+        found = model.calibrate(
+            backend=arguments.backend or "native",
+            **{name: getattr(arguments, name) for name in ("simulations", "rows")},
+            **runner,
+            **common.inputs(arguments, model),
+            **common.sampling_options(arguments),
+        )
     return _report(arguments, found, found.grid, {"verdict": found.verdict, "quantities": by_name(found.grid)})
 
 
@@ -126,10 +130,6 @@ def _rows(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, metavar="N", help="in place of a table, for a spec with no predictors")
 
 
-def _workers(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workers", type=int, metavar="N", help="processes for the refits (up to one for each core)")
-
-
 def register(commands: Commands) -> None:
     shared = (common.backend, common.data, common.sampling, common.output)
     parser = add_command(commands, simulate, common.spec, common.data, _rows)
@@ -142,10 +142,10 @@ def register(commands: Commands) -> None:
     parser.add_argument("--stat", action="append", metavar="EXPR", help="a statistic of your own, such as 'max(y / n)'")
     parser.add_argument("--by", metavar="GROUP", help="check within each level of this grouping")
     parser.add_argument("--prior", action="store_true", help="replicate from the prior; nothing is fitted")
-    parser = add_command(commands, loo, *shared, response, _workers)
+    parser = add_command(commands, loo, *shared, response, common.workers)
     parser.add_argument("targets", metavar="TARGET", nargs="+", help=".hm files, which are fitted first, or saved fits")
     parser.add_argument("--leave-out", metavar="GROUP", help="refit without each level of this grouping in turn")
     parser.add_argument("--refits", type=int, metavar="N", help="the most rows to refit for a high Pareto k (30)")
     parser.add_argument("--pointwise", action="store_true", help="each row's or group's score")
-    parser = add_command(commands, calibrate, common.spec, *shared, _rows, _workers)
+    parser = add_command(commands, calibrate, common.spec, *shared, _rows, common.workers)
     parser.add_argument("--simulations", type=int, metavar="N", help="(200)")

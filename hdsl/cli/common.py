@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import hdsl
@@ -81,6 +82,26 @@ def output(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--format", choices=["table", "json", "csv"], default="table")
     group.add_argument("--quiet", action="store_true", help="no read-back and no progress bar")
+
+
+def workers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("many fits").add_mutually_exclusive_group()
+    group.add_argument("--workers", type=int, metavar="N", help="local processes (up to one for each core)")
+    group.add_argument("--cluster", metavar="ADDRESS", help="the scheduler of a running Dask cluster, in their place")
+
+
+@contextmanager
+def runner(arguments: Arguments) -> Iterator[dict[str, Any]]:
+    """The API's keywords for where many fits run."""
+    if arguments.cluster is None:
+        yield {"workers": arguments.workers}
+        return
+    from hdsl.api.runner import Cluster
+
+    with Cluster(arguments.cluster) as cluster:
+        if not cluster.versions:
+            print("The cluster has no workers yet; the fits will wait for one.", file=sys.stderr)
+        yield {"executor": cluster}
 
 
 def assignments(items: Iterable[str] | None, option: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 
 import hdsl
-from hdsl.cli import common
+from hdsl.cli import common, segments
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import printable
 from hdsl.reporting.formats import as_json, as_text, by_name, interval_titles, records
@@ -14,6 +14,8 @@ from hdsl.results.summary import summarise
 
 def run(arguments: Arguments) -> int:
     """Fit a spec, and print the read-back, the summary and the verdict."""
+    if segments.wanted(arguments):
+        return segments.run(arguments)
     if arguments.out:
         check_destination(arguments.out)
     fit = common.fitted(arguments)
@@ -84,7 +86,7 @@ def compare(arguments: Arguments) -> int:
 
 def register(commands: Commands) -> None:
     shared = (common.data, common.sampling, common.output)
-    parser = add_command(commands, run, common.spec, common.backend, *shared)
+    parser = add_command(commands, run, common.spec, common.backend, *shared, segments.options)
     parser.add_argument("--out", metavar="FILE.nc", help="save the fit")
     parser.add_argument(
         "--show", action="append", metavar="NAME", help="summarise only these; also values not shown unasked"
