@@ -16,7 +16,7 @@ from hdsl.arrays import Floats
 from hdsl.diagnostics import ess_of_mean
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import LEAST_ESS
-from hdsl.results.summary import element_names
+from hdsl.results.verdict import element_name
 
 SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 FALSE_ALARMS = 0.002  # the budget; errors are themselves estimated, so the real rate is somewhat higher
@@ -90,11 +90,10 @@ def _columns(runs: Mapping[str, Posterior]) -> tuple[list[str], dict[str, Floats
     if not runs:
         return [], {}
     quantities = sorted(next(iter(runs.values())).binding.model.reported, key=lambda quantity: quantity.dim is not None)
-    levels = {q: slice(None, None, -(-q.dim.size // MAX_LEVELS) if q.dim else 1) for q in quantities}
-    names = [name for q in quantities for name in element_names(q.name, q.dim)[levels[q]]]
+    levels = {q: np.arange(0, q.dim.size, -(-q.dim.size // MAX_LEVELS)) if q.dim else np.arange(1) for q in quantities}
+    names = [element_name(q, level) for q in quantities for level in levels[q].tolist()]
     return names, {
-        name: np.concatenate([run.draws.of(q)[..., levels[q]] for q in quantities], axis=2)
-        for name, run in runs.items()
+        name: np.concatenate([run.draws.of(q, levels[q]) for q in quantities], axis=2) for name, run in runs.items()
     }
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hdsl.analysis.blocks import Reader
 from hdsl.arrays import Floats
 from hdsl.diagnostics import ess_of_mean
 from hdsl.errors import SpecError
@@ -12,6 +11,7 @@ from hdsl.expr import Apply, Dim, Expr
 from hdsl.expr.functions import COMPARISONS
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, element_names, summary_rows
+from hdsl.simulation import Reader
 from hdsl.syntax import parse_question, tree
 
 

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from hdsl.analysis.blocks import Reader, spaced
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import log_likelihoods
 from hdsl.analysis.simulate import simulate
@@ -21,6 +20,7 @@ from hdsl.errors import DataError, HdslError, UsageError
 from hdsl.results import Grid, Options
 from hdsl.results.options import LEAST_ESS
 from hdsl.results.verdict import element_name
+from hdsl.simulation import Reader, spaced
 
 SIMULATIONS = 200
 FEWEST = 50

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from hdsl.analysis.blocks import Reader
 from hdsl.analysis.prior import prior_draws
 from hdsl.analysis.responses import log_likelihoods, replicates, scored, subset
 from hdsl.arrays import Array
 from hdsl.errors import UsageError
 from hdsl.expr import Dim, evaluate
 from hdsl.results import ModelDraws
+from hdsl.simulation import Reader
 
 MOST_VALUES = 250_000_000
 PRIOR_DRAWS = 1000

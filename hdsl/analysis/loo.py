@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 from scipy.special import logsumexp
 
-from hdsl.analysis.blocks import Reader, slices
 from hdsl.analysis.marginal import as_sampled, held_out_term
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
@@ -18,6 +17,7 @@ from hdsl.errors import HdslError, UsageError
 from hdsl.expr import Index, evaluate, restrict
 from hdsl.ir import Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
+from hdsl.simulation import Reader, slices
 
 REFITS = 30
 FEWEST_DRAWS = 100

@@ -11,16 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from hdsl.analysis.blocks import Block, Reader, slices
 from hdsl.analysis.variance import variance_shares
 from hdsl.arrays import Array, Floats, Ints
-from hdsl.diagnostics import spread
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, POISSON
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, Apply, Expr, evaluate
 from hdsl.ir import Factor, Observation, Quantity, Unknown, shown
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.simulation import Block, Reader, slices
 
 DRAWS = 1000
 STEP = 0.01  # of the finite differences, in posterior spreads
@@ -106,7 +105,8 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
     evidence, prior = _Terms(informing, effect, reader), _Terms(shaping, effect, reader)
     scale = _Scale(effect.var.low, effect.var.high)
     with np.errstate(all="ignore"):
-        low, centre, high = scale.unbounded(np.quantile(reader.at(effect.var, effect.dim), [0.16, 0.5, 0.84], axis=0))
+        points = [np.quantile(values, [0.16, 0.5, 0.84], axis=0) for _, values in reader.runs(effect.var, effect.dim)]
+        low, centre, high = scale.unbounded(np.concatenate(points, axis=1))
         width = np.where(high > low, (high - low) / 2, 1.0)
         step = STEP * (width if effect.law.range() == (-np.inf, np.inf) else np.minimum(width, 1))
         shrinkage = _shrinkage(evidence, prior, scale, centre, step)
@@ -122,7 +122,7 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
             shown_as.tape(held | {key: np.broadcast_to(scale.value(z), (1, effect.size))})[0][0]
             for z in (separate, pooled)
         )
-    found = spread(draws.of(quantity), check_interval(interval))
+    found = draws.spread(quantity, check_interval(interval))
     size, unit = _sizes(observed or informing, effect)
     columns = {"size": size, "separate": separate, "pooled": pooled, "partial": found.median}
     columns |= {"lower": found.lower, "upper": found.upper, "shrinkage": shrinkage}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.analysis.ask import names_of
-from hdsl.analysis.blocks import Block, Reader, slices, spaced
 from hdsl.analysis.responses import Replicator, beyond_censoring, chosen_responses, scored
 from hdsl.arrays import Bools, Floats
 from hdsl.binding import Binding
@@ -20,6 +19,7 @@ from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.semantics import check_expression
 from hdsl.semantics.expressions import is_aggregate
 from hdsl.semantics.spec import names_in
+from hdsl.simulation import Block, Reader, slices, spaced
 from hdsl.syntax import parse_question, tree
 from hdsl.syntax.unparse import spelled
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hdsl.analysis import new_rows
-from hdsl.analysis.blocks import Block, Reader, slices
 from hdsl.analysis.projection import Projection
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.tabulate import columns_of
@@ -24,6 +23,7 @@ from hdsl.ir import Response
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.semantics.links import IDENTITY, NAMED_LINKS
+from hdsl.simulation import Block, Reader, slices
 from hdsl.simulation.means import mean_of, mean_of_exp
 from hdsl.syntax import unparse
 from hdsl.tables import Labels, TableSource
@@ -163,7 +163,12 @@ def _carry_over(draws: ModelDraws, projection: Projection) -> None:
         projection.values[var.name] = matched(expr, dim, var.dim)[None]
     unknowns = {unknown.name: unknown for unknown in fitted.declared}
     for unknown in forward.declared:
-        projection.draw_unknown(unknown, matched(unknowns[unknown.name].var, unknowns[unknown.name].dim, unknown.dim))
+        own = unknowns[unknown.name]
+        if source := draws.deferred.get(own.name):
+            among = np.arange(own.size) if own.size == unknown.size else _among(unknown.dim, own.dim)
+            projection.defer_unknown(unknown, source, among)
+        else:
+            projection.draw_unknown(unknown, matched(own.var, own.dim, unknown.dim))
     for name, (expr, dim) in fitted.imputed.items():
         if name in forward.cells:
             projection.settle(name, forward.cells[name].positions[: dim.size], reader.at(expr, dim))

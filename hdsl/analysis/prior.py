@@ -8,7 +8,7 @@ from hdsl.binding import Binding
 from hdsl.errors import SpecError
 from hdsl.ir import Unknown, shown
 from hdsl.results import ModelDraws
-from hdsl.simulation import run_forward
+from hdsl.simulation import run_deferring
 
 
 def require_drawable(unknowns: Sequence[Unknown], fixed: Collection[str] = ()) -> None:
@@ -21,4 +21,4 @@ def require_drawable(unknowns: Sequence[Unknown], fixed: Collection[str] = ()) -
 def prior_draws(binding: Binding, count: int, rng: np.random.Generator) -> ModelDraws:
     unknowns = (*binding.model.program.unknowns, *binding.model.predictions)
     require_drawable(unknowns)
-    return ModelDraws(binding, run_forward(unknowns, {}, (1, count), rng), (1, count))
+    return ModelDraws(binding, run_deferring(unknowns, {}, (1, count), rng))

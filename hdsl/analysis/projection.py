@@ -1,22 +1,44 @@
 """Run a model forward: first its unknowns, then the responses that other lines read, each cell after its inputs."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from hdsl.analysis.blocks import Block, Reader, slices
 from hdsl.analysis.prior import require_drawable
 from hdsl.analysis.responses import Replicator
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding.forward import Forward
 from hdsl.errors import SpecError
-from hdsl.expr import Dim, Expr, Var, evaluate
+from hdsl.expr import evaluate
 from hdsl.ir import Response, Unknown, shown
-from hdsl.simulation import draw_from, evaluate_over
+from hdsl.simulation import Block, Draws, Reader, draw_from, slices
+from hdsl.simulation.reader import Deferred, require_room
 
 
-class Projection:
+@dataclass(frozen=True, eq=False)
+class _Extended:
+    """A fit's deferred unknown, with the draws of the levels that the fit lacks."""
+
+    fitted: Deferred
+    among: Ints  # each level's position in the fit, or -1
+    fresh: Ints
+    drawn: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.among)
+
+    def __call__(self, levels: Ints, chosen: Ints) -> Floats:
+        found, known = np.empty((len(chosen), len(levels))), self.among[levels] >= 0
+        if known.any():
+            found[:, known] = self.fitted(self.among[levels[known]], chosen)
+        found[:, ~known] = self.drawn[np.ix_(chosen, np.searchsorted(self.fresh, levels[~known]))]
+        return found
+
+
+class Projection(Draws):
     """Values for a `Forward` model's variables, each shaped (1, draw, size). NaN marks what is yet to be drawn."""
 
     def __init__(self, forward: Forward, names: list[str], count: int, rng: np.random.Generator) -> None:
@@ -25,13 +47,11 @@ class Projection:
         while further := [name for name in forward.cells if name not in self.responses]:
             self.responses |= {name: forward.response(name) for name in further}
         self.values: dict[str, Floats] = {}
+        self.deferred: dict[str, Deferred] = {}
         for cells in forward.cells.values():
             self.values[cells.var.name] = np.full((1, count, len(cells.positions) + 1), np.nan)
             self.values[cells.var.name][..., -1] = 0
         self.reader = Reader(self)
-
-    def evaluate(self, expr: Expr, dim: Dim | None) -> Floats:
-        return self.values[expr.name] if isinstance(expr, Var) else evaluate_over(expr, dim, self.values, self.shape)
 
     def without_predecessor(self, name: str) -> Bools:
         """The elements of a response for which a `lag` has no earlier row."""
@@ -49,15 +69,26 @@ class Projection:
         """Keep the `known` values, shaped (draw, size), and draw the elements that are NaN there from the law."""
         values = np.full((self.shape[1], unknown.size), np.nan) if known is None else known
         fresh = np.flatnonzero(np.isnan(values[0]))
-        for run in slices(len(fresh), self.shape[1]):
+        values[:, fresh] = self._drawn(unknown, fresh)
+        self.values[unknown.name] = (np.sort(values) if unknown.ordered and fresh.size else values)[None]
+
+    def defer_unknown(self, unknown: Unknown, fitted: Deferred, among: Ints) -> None:
+        """Read the levels that are `among` a fit's from there, when they are needed, and draw the others now."""
+        fresh = np.flatnonzero(among < 0)
+        require_room(self.shape[1], len(fresh))
+        self.deferred[unknown.name] = _Extended(fitted, among, fresh, self._drawn(unknown, fresh))
+
+    def _drawn(self, unknown: Unknown, levels: Ints) -> Floats:
+        values = np.empty((self.shape[1], len(levels)))
+        for run in slices(len(levels), self.shape[1]):
             require_drawable([unknown])
-            block = Block(unknown.law.exprs, unknown.dim, fresh[run])
+            block = Block(unknown.law.exprs, unknown.dim, levels[run])
             parts = block.tape(self.reader.inputs(block))
-            values[:, fresh[run]] = drawn = draw_from(unknown.law, parts, (self.shape[1], block.size), self.rng)
-            if np.isnan(drawn).all():
+            values[:, run] = draw_from(unknown.law, parts, (self.shape[1], block.size), self.rng)
+            if np.isnan(values[:, run]).all():
                 fix = "check the values that its line reads: one is out of range, or is a response yet to be drawn"
                 raise SpecError(f"{shown(unknown.name)} cannot be drawn", fix=fix)
-        self.values[unknown.name] = (np.sort(values) if unknown.ordered and fresh.size else values)[None]
+        return values
 
     def settle(self, name: str, positions: Ints, values: Floats) -> None:
         """Give some of a response's cells their values, so that they are not drawn."""

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.blocks import Reader, slices
 from hdsl.arrays import Array, Floats
 from hdsl.diagnostics import spread
 from hdsl.errors import SpecError, UsageError
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.simulation import Reader, slices
 from hdsl.syntax import parse_question
 
 MOST_SQUARED = 5000  # levels, for a table that has a column for each

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from hdsl.analysis.blocks import Block, Reader, slices
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
 from hdsl.errors import UsageError, closest
 from hdsl.expr import Data, Dim, Expr, Index, Var, call, evaluate, restrict
 from hdsl.ir import Observation, Response
-from hdsl.simulation import draw_from
+from hdsl.simulation import Block, Reader, draw_from, slices
 
 
 def chosen_responses(binding: Binding, name: str | None) -> list[Response]:

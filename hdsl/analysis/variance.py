@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hdsl.analysis.blocks import Block, Reader, slices
 from hdsl.arrays import Floats
 from hdsl.diagnostics import spread
 from hdsl.distributions.continuous import NORMAL
@@ -10,6 +9,7 @@ from hdsl.expr import Var, substitute
 from hdsl.ir import Observation, Unknown, prefixed
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
+from hdsl.simulation import Block, Reader, slices
 
 DRAWS = 4000
 MOST_VALUES = 50_000_000

@@ -15,6 +15,7 @@ from hdsl.expr import Dim
 from hdsl.results import Grid, Options, Posterior, labelled
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL
+from hdsl.simulation.reader import MOST_VALUES
 from hdsl.tables import TableSource
 
 if TYPE_CHECKING:
@@ -147,7 +148,10 @@ class Questions:
 
         from hdsl.analysis.export import further_groups
 
-        groups = labelled.groups(self.posterior)
+        draws = self.posterior.draws
+        most = MOST_VALUES // (draws.shape[0] * draws.shape[1])
+        fitting = [q for q in draws.binding.model.reported if not (q.dim and q.dim.size > most and draws.is_large(q))]
+        groups = labelled.groups(self.posterior, fitting)
         if log_likelihood or predictive or prior:
             rng = answer_rng(self.posterior.run.options)
             found = further_groups(

@@ -1,15 +1,14 @@
 """Work through many columns of draws a cache-sized block at a time."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ..arrays import Array, Floats
+from ..threads import for_each
 
 BLOCK_VALUES = 2**17
 BLOCKS_WORTH_THREADS = 8
-THREADS = 2
 
 
 def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, results: int) -> Floats:
@@ -32,13 +31,9 @@ def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, resu
             found[:, part] = np.where(undefined, np.nan, measure(block))
 
     starts = range(0, columns, width)
-    if len(starts) < BLOCKS_WORTH_THREADS:
-        for start in starts:
-            fill(start)
-    else:
+    if threaded := len(starts) >= BLOCKS_WORTH_THREADS:
         # glibc keeps freed memory only up to twice the largest array freed so far. Without this one, never
         # touched, every block would fault its temporaries in again, which doubles the time.
         np.empty(16 * BLOCK_VALUES)
-        with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(fill, starts))
+    for_each(fill, starts, threaded=threaded)
     return found

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.expr import Dim, evaluate
+from hdsl.ir import Quantity
 from hdsl.results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -41,10 +42,15 @@ def dataset(items: Iterable[tuple[str, Dim | None, Array]]) -> xr.Dataset:
     return xr.Dataset(variables, coords)
 
 
-def groups(posterior: Posterior) -> dict[str, xr.Dataset]:
-    model = posterior.binding.model
+def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr.Dataset]:
+    """`posterior` holds these quantities, and its attribute `left_to_redraw` names the other reported ones."""
+    model, draws = posterior.binding.model, posterior.draws
+    left = [quantity.name for quantity in model.reported if quantity not in quantities]
+    held = dataset((q.name, q.dim, draws.of(q)) for q in quantities).assign_coords(
+        dict(zip(SAMPLE_DIMS, map(np.arange, draws.shape), strict=True))
+    )
     found = {
-        "posterior": dataset((q.name, q.dim, posterior.draws.of(q)) for q in model.reported),
+        "posterior": held.assign_attrs({"left_to_redraw": ", ".join(left)} if left else {}),
         "observed_data": dataset((r.name, r.dim, evaluate(r.value)) for r in model.responses),
     }
     if posterior.divergent is not None:

@@ -9,11 +9,12 @@ from hdsl.codegen import Backend, Draws, Sampler, Settings
 from hdsl.codegen.protocol import Progress
 from hdsl.density.modes import can_find_modes, survey
 from hdsl.errors import UsageError
-from hdsl.ir import Plan
+from hdsl.ir import Plan, Unknown
 from hdsl.results.options import Options
-from hdsl.results.posterior import ModelDraws, Posterior, Run
+from hdsl.results.posterior import DIAGNOSED, ModelDraws, Posterior, Run
 from hdsl.results.verdict import DIVERGENT_LIMIT, R_HAT_LIMIT, Verdict, divergent_share, judge
-from hdsl.simulation import run_forward
+from hdsl.simulation import is_wide, run_deferring
+from hdsl.simulation.redraw import can_defer
 
 MAX_VALUES = 500_000_000  # of all draws of all unknowns: 4 GB
 MAX_CAUTION = 2
@@ -31,7 +32,9 @@ class _NothingToSample(Sampler):
 def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, progress: Progress) -> Posterior:
     started, engine = time.perf_counter(), backend.engine()
     model = binding.model
-    width = model.program.size + sum(q.dim.size for q in model.reported if q.dim and q.expr.children)
+    deferred = sum(step.size for step in plan.recovery if isinstance(step, Unknown) and can_defer(step))
+    derived = sum(q.dim.size for q in model.reported if q.dim and q.expr.children and not is_wide(q.dim))
+    width = model.program.size + derived + (DIAGNOSED - deferred if deferred else 0)
     affordable = MAX_VALUES // (options.chains * width)
     if affordable < (least := options.draws or math.ceil(options.required_ess / options.chains)):
         cause = f"{options.chains} x {least:,} draws of {width:,} values pass the limit of {MAX_VALUES * 8e-9:g} GB"
@@ -68,8 +71,7 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
 
 def _recovered(binding: Binding, plan: Plan, raw: Draws, options: Options, count: int) -> tuple[ModelDraws, Verdict]:
     model, shape = binding.model, (options.chains, count)
-    values = run_forward((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1))
-    draws = ModelDraws(binding, {u.name: values[u.name] for u in (*model.program.unknowns, *model.predictions)}, shape)
+    draws = ModelDraws(binding, run_deferring((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1)))
     unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
     found = survey(plan.program) if can_find_modes(plan.program) else None
     return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, found)

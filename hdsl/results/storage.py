@@ -1,6 +1,7 @@
 """Saved fits: a netCDF file that ArviZ opens as it is, with all that later questions need. It holds no pickle.
 
-Beside ArviZ's groups, the group `hdsl` has a JSON attribute `record`, and the arrays that it names.
+Beside ArviZ's groups, the group `hdsl` has a JSON attribute `record`, and the arrays that it names. A large fit's
+record also has `redrawn`, the laws of the unknowns whose draws are left out.
 """
 
 import json
@@ -17,11 +18,13 @@ from hdsl.binding import Frozen, Tables, bind
 from hdsl.errors import HdslError, UsageError
 from hdsl.expr import Var
 from hdsl.files import written_whole
+from hdsl.results import recipes
 from hdsl.results.labelled import groups
 from hdsl.results.options import Options
 from hdsl.results.posterior import ModelDraws, Posterior, Run
 from hdsl.results.verdict import Verdict
 from hdsl.semantics import check_spec
+from hdsl.simulation import Draws
 from hdsl.syntax import parse_spec
 from hdsl.tables import Table
 
@@ -50,7 +53,9 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     import xarray as xr
 
     check_destination(path)
-    binding, tree = posterior.binding, groups(posterior)
+    binding, draws = posterior.binding, posterior.draws
+    held = [quantity for quantity in binding.model.reported if not draws.is_large(quantity)]
+    tree = groups(posterior, held)
     arrays: list[Array] = []
 
     def kept(array: Array) -> int:
@@ -58,7 +63,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         return len(arrays) - 1
 
     # An unknown that `posterior` holds as it is, is not stored twice.
-    public = zip(binding.model.reported, tree["posterior"].data_vars, strict=True)
+    public = zip(held, tree["posterior"].data_vars, strict=True)
     shown = {quantity.expr.name: name for quantity, name in public if isinstance(quantity.expr, Var)}
     stored = [table.stored() for table in binding.tables.kept]
     record = {
@@ -74,10 +79,12 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         "frozen": {
             key: {"values": kept(frozen.values), "labels": frozen.labels} for key, frozen in binding.frozen.items()
         },
-        "unknowns": {name: shown.get(name) or kept(values) for name, values in posterior.draws.values.items()},
+        "unknowns": {name: shown.get(name) or kept(values) for name, values in draws.values.items()},
         "run": asdict(posterior.run),
         "verdict": asdict(posterior.verdict),
     }
+    if draws.redraws:
+        record["redrawn"] = recipes.describe(draws.redraws, kept)
     variables = {f"array_{n}": ([f"array_{n}_{axis}" for axis in range(a.ndim)], a) for n, a in enumerate(arrays)}
     tree["hdsl"] = xr.Dataset(variables, attrs={"record": json.dumps(record)})
     # Checksums, so that a damaged file is refused and never read as other numbers.
@@ -103,7 +110,16 @@ def load(path: str | os.PathLike[str]) -> Posterior:
         return _restored(tree, record)
     except UsageError:
         raise
-    except (OSError, LookupError, ValueError, TypeError, RuntimeError, AttributeError, HdslError) as error:
+    except (
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AssertionError,
+        RuntimeError,
+        AttributeError,
+        HdslError,
+    ) as error:
         raise UsageError(
             "this is damaged, or is not a fit saved by hdsl", str(path), "run the spec again with --out"
         ) from error
@@ -123,11 +139,16 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     spec = check_spec(*parse_spec(record["spec"]["text"], record["spec"]["name"]))
     binding = bind(spec, Tables(tables, tuple(record["rows_read"])), record["constants"], frozen)
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
-    unknowns = (*binding.model.program.unknowns, *binding.model.predictions)
-    values = {u.name: array(record["unknowns"][u.name]).reshape(*shape, u.size) for u in unknowns}
+    values = {name: array(where).reshape(*shape, -1) for name, where in record["unknowns"].items()}
+    redraws = recipes.restore(record["redrawn"], array, values, shape) if "redrawn" in record else {}
+    for unknown in (*binding.model.program.unknowns, *binding.model.predictions):
+        if unknown.size != (redraws[unknown.name].size if unknown.name in redraws else values[unknown.name].shape[-1]):
+            raise ValueError(f"{unknown.name} has the wrong number of levels")
     run = Run(**_with_tuples(record["run"] | {"options": Options(**record["run"]["options"])}))
     divergent = np.asarray(tree["sample_stats"]["diverging"]) if "sample_stats" in tree.children else None
-    return Posterior(ModelDraws(binding, values, shape), run, Verdict(**_with_tuples(record["verdict"])), divergent)
+    return Posterior(
+        ModelDraws(binding, Draws(values, shape, redraws)), run, Verdict(**_with_tuples(record["verdict"])), divergent
+    )
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hdsl.arrays import Floats
-from hdsl.diagnostics import Mixing, mixing, spread
+from hdsl.diagnostics import Mixing, Spread, mixing, spread
 from hdsl.errors import UsageError
 from hdsl.expr import Dim
 from hdsl.ir import Quantity
@@ -23,9 +23,13 @@ def element_names(name: str, dim: Dim | None) -> list[str]:
     return [f"{name}[{label}]" for label in dim.labels] if dim else [name]
 
 
-def summary_rows(names: Sequence[str], values: Floats, interval: float, mixed: Mixing | None = None) -> Grid:
+def summary_rows(names: Sequence[str], values: Floats, interval: float) -> Grid:
     """One row for each column of `values`, which is shaped (chain, draw, column)."""
-    return Grid({"name": names, **vars(spread(values, check_interval(interval))), **vars(mixed or mixing(values))})
+    return _rows(names, spread(values, check_interval(interval)), mixing(values))
+
+
+def _rows(names: Sequence[str], found: Spread, mixed: Mixing) -> Grid:
+    return Grid({"name": names, **vars(found), **vars(mixed)})
 
 
 def summarise(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, names: Sequence[str] | None = None) -> Grid:
@@ -35,7 +39,7 @@ def summarise(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, names: Sequ
         if names
         else sorted(draws.binding.model.reported, key=lambda q: q.dim is not None)
     )
-    mixings = draws.mixings(quantities)
+    mixings, interval = draws.mixings(quantities), check_interval(interval)
     return Grid.stacked(
-        [summary_rows(element_names(q.name, q.dim), draws.of(q), interval, mixings[q.name]) for q in quantities]
+        [_rows(element_names(q.name, q.dim), draws.spread(q, interval), mixings[q.name]) for q in quantities]
     )

@@ -1,10 +1,10 @@
 """Random draws from a law, with its truncation and zero inflation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Bools, Floats
 from hdsl.distributions import Law
 from hdsl.distributions.discrete import BETA_BINOMIAL
 from hdsl.errors import SpecError
@@ -22,16 +22,9 @@ def draw_from(law: Law, parts: Sequence[Floats], shape: tuple[int, ...], rng: np
         raise SpecError(
             "nothing can be drawn from an improper prior", fix="give it a proper prior, or fix it with --set"
         )
-    args, extras = list(parts[: len(law.args)]), list(parts[len(law.args) :])
+    args, invalid = _in_domain(law, parts)
+    extras = list(parts[len(law.args) :])
     lower, upper, zeros = (extras.pop(0) if part else None for part in (law.lower, law.upper, law.zero_inflated))
-    invalid = np.zeros((), bool)
-    for position, domain in enumerate(family.params.values()):
-        low, high = domain.range
-        if (
-            position not in family.whole_vectors
-            and (outside := ~((args[position] >= low) & (args[position] <= high))).any()
-        ):
-            invalid, args[position] = invalid | outside, np.where(outside, 1.0, args[position])
     with np.errstate(all="ignore"):
         values = np.asarray(family.draw(rng, shape, *args), dtype=np.float64)
         if law.truncated:
@@ -40,6 +33,33 @@ def draw_from(law: Law, parts: Sequence[Floats], shape: tuple[int, ...], rng: np
     if zeros is not None:
         values[rng.random(shape) < zeros] = 0
     return np.where(invalid, np.nan, values) if invalid.any() else values
+
+
+def draw_rows(law: Law, parts: Sequence[Floats], streams: Iterable[np.random.Generator]) -> Floats:
+    """As `draw_from`, for `parts` that all have one shape, with a generator for each of their rows."""
+    found, draw = np.empty(parts[0].shape), law.family.draw
+    if not law.plain or draw is None:
+        for row, rng in enumerate(streams):
+            found[row] = draw_from(law, [part[row] for part in parts], found.shape[1:], rng)
+        return found
+    args, invalid = _in_domain(law, [np.ascontiguousarray(part) for part in parts])
+    with np.errstate(all="ignore"):
+        for row, rng in enumerate(streams):
+            found[row] = draw(rng, found.shape[1:], *(arg[row] for arg in args))
+    return np.where(invalid, np.nan, found) if invalid.any() else found
+
+
+def _in_domain(law: Law, parts: Sequence[Floats]) -> tuple[list[Floats], Bools]:
+    """The arguments with a harmless value wherever one is outside its domain, and where that is."""
+    args, invalid = list(parts[: len(law.args)]), np.zeros((), bool)
+    for position, domain in enumerate(law.family.params.values()):
+        low, high = domain.range
+        if (
+            position not in law.family.whole_vectors
+            and (outside := ~((args[position] >= low) & (args[position] <= high))).any()
+        ):
+            invalid, args[position] = invalid | outside, np.where(outside, 1.0, args[position])
+    return args, invalid
 
 
 def _redraw_outside(law: Law, values: Floats, parts: list[Floats], rng: np.random.Generator) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import hdsl
 from hdsl.analysis.agreement import compare_runs
 from hdsl.results import ModelDraws
+from hdsl.simulation import Draws
 
 SHIFTS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
@@ -17,7 +18,9 @@ SHIFTS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 def shifted(posterior, sds):
     """The same run with every draw of mu moved by so many posterior sds."""
     draws, mu = posterior.draws, posterior.draws.values["mu"]
-    return replace(posterior, draws=ModelDraws(draws.binding, {**draws.values, "mu": mu + sds * mu.std()}, draws.shape))
+    return replace(
+        posterior, draws=ModelDraws(draws.binding, Draws({**draws.values, "mu": mu + sds * mu.std()}, draws.shape))
+    )
 
 
 def main(seeds="100", backends="native,jags,stanli"):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hdsl.analysis.blocks import spaced
 from hdsl.arrays import Floats
 from hdsl.reporting.canvas import BLUE, GREY, ORANGE, Picture, fitted_label
 from hdsl.reporting.plots.densities import COLOURS, DASHES
 from hdsl.reporting.plots.frame import key, new_figure, number_axis, panels, plain
 from hdsl.reporting.plots.series import Series, wants_log
 from hdsl.results import Posterior
+from hdsl.simulation import spaced
 
 LAGS = 30
 MOST_DOTS = 8000

@@ -13,8 +13,8 @@ from hdsl.expr import range_of
 from hdsl.reporting.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, YELLOW, Picture
 from hdsl.reporting.plots.frame import key, new_figure, number_axis, paired_panels, percent
 from hdsl.reporting.plots.series import Series, wants_log
-from hdsl.results import ModelDraws, Posterior
-from hdsl.simulation import run_forward
+from hdsl.results import Posterior
+from hdsl.simulation import run_deferring
 
 BINS = 200
 MOST_BARS = 40
@@ -79,8 +79,8 @@ def prior_values(posterior: Posterior, series: Series) -> Floats | None:
         return None
     shape = (1, int(np.clip(PRIOR_VALUES // sum(step.size for step in steps), 500, PRIOR_DRAWS)))
     with np.errstate(all="ignore"):  # a vague prior overflows, far outside any window
-        values = run_forward(steps, {}, shape, np.random.default_rng(0))
-        return series.values(ModelDraws(posterior.binding, values, shape))
+        draws = run_deferring(steps, {}, shape, np.random.default_rng(0))
+        return series.values(draws)
 
 
 def _layout(title: str, note: str, count: int) -> tuple[Picture, list[Axes], int]:

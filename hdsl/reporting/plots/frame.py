@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from hdsl.analysis.blocks import spaced
 from hdsl.errors import printable
 from hdsl.reporting.canvas import FAINT, GREY, INK, Picture, fitted_label
+from hdsl.simulation import spaced
 
 WIDTH = 6.0  # inches; narrow enough to read on a phone
 ALL_NAMED = 40  # levels; beyond this, only some are labelled

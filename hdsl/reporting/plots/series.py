@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.analysis.ask import names_of
-from hdsl.analysis.blocks import Reader
 from hdsl.arrays import Floats
 from hdsl.errors import SpecError, UsageError
 from hdsl.expr import Dim, Expr
 from hdsl.results import ModelDraws
 from hdsl.results.verdict import element_name
+from hdsl.simulation import Draws, Reader
 from hdsl.syntax import parse_question
 
 MOST = 12  # panels in one figure
@@ -25,7 +25,7 @@ class Series:
     dim: Dim | None = None
     element: int = 0
 
-    def values(self, draws: ModelDraws) -> Floats:
+    def values(self, draws: Draws) -> Floats:
         """Shaped (chain, draw)."""
         return Reader(draws).at(self.expr, self.dim, np.array([self.element])).reshape(draws.shape)
 

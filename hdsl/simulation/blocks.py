@@ -1,16 +1,12 @@
-"""Evaluate expressions for every draw and a few elements at a time, so that memory does not grow with the rows.
+"""Narrow expressions to a few elements at a time, so that memory does not grow with the rows or the levels."""
 
-`Reader.leaf` is the one place where the questions read draws.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
-from hdsl.arrays import Floats, Ints
+from hdsl.arrays import Ints
 from hdsl.expr import Apply, Dim, Expr, Index, Take, Tape, Var, compose, restrict, walk
 from hdsl.expr.build import rebuild
 
@@ -79,51 +75,3 @@ class Block:
     @cached_property
     def tape(self) -> Tape:
         return Tape(self.exprs)
-
-
-class Draws(Protocol):
-    """What the questions need of `ModelDraws`."""
-
-    shape: tuple[int, int]
-
-    def evaluate(self, expr: Expr, dim: Dim | None) -> Floats: ...
-
-
-class Reader:
-    """Draws with the chains laid end to end: every array is (draw, element). `most` thins them evenly."""
-
-    def __init__(self, draws: Draws, most: int | None = None) -> None:
-        self.draws, total = draws, draws.shape[0] * draws.shape[1]
-        self.count = min(total, most or total)
-        self._chosen = spaced(total, self.count)
-        self._whole: dict[Expr, Floats] = {}
-
-    def leaf(self, leaf: Leaf, among: slice = slice(None)) -> Floats:
-        """A leaf's values, in some of the draws. NaN at a missing position."""
-        node, positions, chosen = leaf.node, leaf.positions, self._chosen[among]
-        if node not in self._whole:
-            values = self.draws.evaluate(node, node.dim)
-            self._whole[node] = values.reshape(-1, values.shape[-1])
-        whole = self._whole[node]
-        if positions is None:
-            return whole[chosen]
-        found = whole.take(positions, axis=1) if len(chosen) == len(whole) else whole[np.ix_(chosen, positions)]
-        found[:, positions < 0] = np.nan
-        return found
-
-    def inputs(self, block: Block, among: slice = slice(None), given: Mapping[str, Floats] = {}) -> dict[str, Floats]:
-        """The values of a block's leaves, except for those that are `given`."""
-        return {key: given[key] if key in given else self.leaf(leaf, among) for key, leaf in block.leaves.items()}
-
-    def at(self, expr: Expr, dim: Dim | None, positions: Ints | None = None) -> Floats:
-        block = Block([expr], dim, positions)
-        return np.broadcast_to(block.tape(self.inputs(block))[0], (self.count, block.size))
-
-    def runs(self, expr: Expr, dim: Dim | None) -> Iterator[tuple[slice, Floats]]:
-        """The expression, a run of elements at a time."""
-        for run in slices(dim.size if dim else 1, self.count):
-            yield run, self.at(expr, dim, np.arange(run.start, run.stop))
-
-    def by_chain(self, values: Floats) -> Floats:
-        """Unthinned values, shaped (chain, draw, element)."""
-        return values.reshape(*self.draws.shape, -1)

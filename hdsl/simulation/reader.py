@@ -1,0 +1,188 @@
+"""Read an expression at some of its elements, whether the unknowns behind it are held or are drawn on demand."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from hdsl.arrays import Floats, Ints
+from hdsl.errors import UsageError
+from hdsl.expr import Apply, Dim, Expr, Index, Reduce, Take, Var, evaluate
+from hdsl.expr.functions import FUNCTIONS
+from hdsl.simulation.blocks import Block, Leaf, slices, spaced
+from hdsl.simulation.forward import Values, evaluate_over
+
+MOST_LEVELS = 10_000  # above this, draws that can be made again are not held
+MOST_VALUES = 250_000_000  # in one array
+THINNED_VALUES, FEWEST_DRAWS = 100_000_000, 200
+_REDUCERS = {"sum": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
+
+
+class Deferred(Protocol):
+    """An unknown whose draws are made when they are read, and are the same every time."""
+
+    @property
+    def size(self) -> int: ...
+
+    def __call__(self, levels: Ints, chosen: Ints) -> Floats:
+        """Some distinct levels in the chosen draws, shaped (draw, level)."""
+
+
+@dataclass(eq=False)
+class Draws:
+    """The unknowns of a model: `values` are held, and the `deferred` are not."""
+
+    values: Values
+    shape: tuple[int, int]  # chains, and draws in each
+    deferred: Mapping[str, Deferred] = field(default_factory=dict)
+
+    def evaluate(self, expr: Expr, dim: Dim | None) -> Floats:
+        """All of an expression, shaped (chain, draw, size)."""
+        if not expr.vars.isdisjoint(self.deferred):
+            return Reader(self).whole(expr, dim).reshape(*self.shape, -1)
+        return self.values[expr.name] if isinstance(expr, Var) else evaluate_over(expr, dim, self.values, self.shape)
+
+
+def is_wide(dim: Dim | None) -> bool:
+    return dim is not None and dim.size > MOST_LEVELS
+
+
+def require_room(count: int, size: int) -> None:
+    if count * size > MOST_VALUES:
+        cause = f"{count:,} draws of {size:,} values at once would take more than {MOST_VALUES * 8e-9:g} GB"
+        raise UsageError(cause, fix="ask for a summary, a sum or some of the levels, or fit with fewer draws")
+
+
+@lru_cache(maxsize=4)
+def scattered(count: int) -> Ints:
+    """The draws in an order of which every beginning is evenly spread over them."""
+    return np.argsort(np.arange(count) * 0.6180339887498949 % 1, kind="stable")
+
+
+class Reader:
+    """Draws with the chains laid end to end: every array is (draw, element).
+
+    `most` thins them evenly, for work that needs all levels of a draw together. Such a reader holds the deferred
+    unknowns that it reads, so it thins further where they are large. `chosen` names the draws instead.
+    """
+
+    def __init__(self, draws: Draws, most: int | None = None, chosen: Ints | None = None) -> None:
+        self.draws, total = draws, draws.shape[0] * draws.shape[1]
+        self._holds, self._every = bool(most and draws.deferred), False
+        if chosen is not None:
+            self.chosen = chosen
+        elif most and draws.deferred:
+            room = THINNED_VALUES // sum(source.size for source in draws.deferred.values())
+            self.chosen = np.sort(scattered(total)[: min(most, max(FEWEST_DRAWS, room))])
+        else:
+            self.chosen = spaced(total, most or total)
+            self._every = len(self.chosen) == total
+        self.count = len(self.chosen)
+        self._whole: dict[Expr, Floats] = {}
+
+    def leaf(self, leaf: Leaf, among: slice = slice(None)) -> Floats:
+        """A leaf's values, in some of the draws. NaN at a missing position."""
+        node, positions = leaf.node, leaf.positions
+        if positions is None:
+            return self._all_of(node)[among].copy()
+        if isinstance(node, Var) and node.name in self.draws.values and not self._every:
+            found = self._flat(self.draws.values[node.name])[np.ix_(self.chosen[among], positions)]
+        elif self._comes_in_parts(node):
+            levels, back = np.unique(positions.clip(0), return_inverse=True)
+            found = self._part_of(node, levels)[among].take(back, axis=1)
+        else:
+            found = self._all_of(node)[among].take(positions, axis=1)
+        found[:, positions < 0] = np.nan
+        return found
+
+    def inputs(self, block: Block, among: slice = slice(None), given: Mapping[str, Floats] = {}) -> dict[str, Floats]:
+        """The values of a block's leaves, except for those that are `given`."""
+        return {key: given[key] if key in given else self.leaf(leaf, among) for key, leaf in block.leaves.items()}
+
+    def at(self, expr: Expr, dim: Dim | None, positions: Ints | None = None) -> Floats:
+        require_room(self.count, len(positions) if positions is not None else dim.size if dim else 1)
+        block = Block([expr], dim, positions)
+        return np.broadcast_to(block.tape(self.inputs(block))[0], (self.count, block.size))
+
+    def runs(self, expr: Expr, dim: Dim | None, positions: Ints | None = None) -> Iterator[tuple[slice, Floats]]:
+        """The expression, a run of its elements, or of these positions, at a time."""
+        for run in slices(len(positions) if positions is not None else dim.size if dim else 1, self.count):
+            yield run, self.at(expr, dim, np.arange(run.start, run.stop) if positions is None else positions[run])
+
+    def whole(self, expr: Expr, dim: Dim | None) -> Floats:
+        """Every element, in an array of the caller's own."""
+        require_room(self.count, dim.size if dim else 1)
+        found = np.empty((self.count, dim.size if dim else 1))
+        for run, values in self.runs(expr, dim):
+            found[:, run] = values
+        return found
+
+    def by_chain(self, values: Floats) -> Floats:
+        """Unthinned values, shaped (chain, draw, element)."""
+        return values.reshape(*self.draws.shape, -1)
+
+    def _flat(self, values: Floats) -> Floats:
+        return values.reshape(-1, values.shape[-1])
+
+    def _comes_in_parts(self, node: Expr) -> bool:
+        if self._holds:
+            return False
+        return (
+            node.name in self.draws.deferred
+            if isinstance(node, Var)
+            else isinstance(node, Reduce) and is_wide(node.dim)
+        )
+
+    def _part_of(self, node: Expr, levels: Ints) -> Floats:
+        if isinstance(node, Reduce):
+            return self._reduced(node, levels)
+        assert isinstance(node, Var)
+        return self.draws.deferred[node.name](levels, self.chosen)
+
+    def _all_of(self, node: Expr) -> Floats:
+        if node not in self._whole:
+            self._whole[node] = self._computed(node)
+        return self._whole[node]
+
+    def _computed(self, node: Expr) -> Floats:
+        draws, size = self.draws, node.dim.size if node.dim else 1
+        if node.vars.isdisjoint(draws.deferred):
+            values = self._flat(draws.evaluate(node, node.dim))
+            return values if self._every else values[self.chosen]
+        if isinstance(node, Take):
+            return self.at(node.source, node.source.dim, np.atleast_1d(node.index.values))
+        if not self._holds:
+            require_room(self.count, size)
+        if isinstance(node, Apply):
+            parts = [self.whole(part, part.dim) if part.vars else evaluate(part) for part in node.children]
+            with np.errstate(all="ignore"):
+                return np.asarray(FUNCTIONS[node.function](*parts), dtype=np.float64)
+        found = np.empty((self.count, size))
+        for run in slices(size, self.count):
+            found[:, run] = self._part_of(node, np.arange(run.start, run.stop))
+        return found
+
+    def _reduced(self, node: Reduce, levels: Ints) -> Floats:
+        """An aggregate at some of its levels, from a run of their members at a time."""
+        assert node.source.dim
+        combine, neutral = _REDUCERS[node.how]
+        members, owners = (
+            _members(node.index, levels) if node.index else (None, np.zeros(node.source.dim.size, np.intp))
+        )
+        found = np.full((self.count, len(levels)), neutral)
+        for run, values in self.runs(node.source, node.source.dim, members):
+            own, starts = np.unique(owners[run], return_index=True)
+            found[:, own] = combine(found[:, own], combine.reduceat(values, starts, axis=1))
+        return found
+
+
+def _members(index: Index, levels: Ints) -> tuple[Ints, Ints]:
+    """The elements that point at these levels, level by level, and which of the levels each one points at."""
+    if "members" not in index.derived:
+        counts = index.counts.values.astype(np.intp)
+        index.derived["members"] = np.argsort(index.values, kind="stable"), counts, np.cumsum(counts)
+    order, counts, ends = index.derived["members"]
+    owners = np.repeat(np.arange(len(levels)), counts[levels])
+    return order[np.arange(len(owners)) + (ends[levels] - np.cumsum(counts[levels]))[owners]], owners

@@ -1,0 +1,93 @@
+"""Unknowns with too many levels to hold, drawn whenever they are read.
+
+Each level has a random stream of its own, fixed by the seed, the unknown's name and the level's position. So a level
+has the same draws whichever others are read with it, and reading a few scattered levels costs only those.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hdsl.arrays import Floats, Ints
+from hdsl.distributions.continuous import BETA, GAMMA, NORMAL
+from hdsl.ir import Assign, Step, Unknown
+from hdsl.simulation.blocks import Block
+from hdsl.simulation.draw import draw_from, draw_rows
+from hdsl.simulation.forward import Values, run_forward
+from hdsl.simulation.reader import Draws, Reader, is_wide, scattered
+from hdsl.threads import THREADS, for_each
+
+# These use their stream strictly in turn, so that a thinned reading may stop early.
+_SEQUENTIAL = (NORMAL, BETA, GAMMA)
+DRAWS_WORTH_THREADS, LEVELS_WORTH_THREADS = 1000, 32
+
+
+@dataclass(eq=False)
+class Redraw:
+    """`unknown`, drawn from its law given the `parents`."""
+
+    unknown: Unknown
+    parents: Draws
+    seed: int
+    _readers: dict[int, Reader] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.unknown.size
+
+    def __call__(self, levels: Ints, chosen: Ints) -> Floats:
+        law, order = self.unknown.law, scattered(self.parents.shape[0] * self.parents.shape[1])
+        turns = np.argsort(order)[chosen]
+        count = int(turns.max()) + 1 if law.plain and law.family in _SEQUENTIAL else len(order)
+        if count not in self._readers:
+            self._readers[count] = Reader(self.parents, chosen=order[:count])
+        block = Block(law.exprs, self.unknown.dim, levels)
+        parts = [
+            np.broadcast_to(part, (count, len(levels))).T for part in block.tape(self._readers[count].inputs(block))
+        ]
+        found = np.empty((len(levels), count))
+
+        def fill(share: slice) -> None:
+            found[share] = draw_rows(law, [part[share] for part in parts], self._streams(levels[share]))
+
+        threaded = count >= DRAWS_WORTH_THREADS and len(levels) >= LEVELS_WORTH_THREADS
+        step = -(-len(levels) // THREADS) if threaded else len(levels)
+        for_each(fill, [slice(start, start + step) for start in range(0, len(levels), step)], threaded=threaded)
+        return found.T[turns]
+
+    def _streams(self, levels: Ints) -> Iterator[np.random.Generator]:
+        """One generator, moved to each level's stream in turn, which is much quicker than making one for each."""
+        source = np.random.Philox(key=[self.seed, zlib.crc32(self.unknown.name.encode())])
+        rng, start = np.random.Generator(source), source.state
+        for level in levels.tolist():
+            start["state"]["counter"][-1] = level
+            source.state = start
+            yield rng
+
+
+def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int], rng: np.random.Generator) -> Draws:
+    """As `run_forward`, but an unknown with many levels is left to be drawn when it is read."""
+    known, deferred = dict(values), dict[str, Redraw]()
+    draws = Draws(known, shape, deferred)
+    for step in steps:
+        if isinstance(step, Unknown) and can_defer(step):
+            deferred[step.name] = Redraw(step, draws, int(rng.integers(2**53)))
+        elif step.vars.isdisjoint(deferred):
+            known |= run_forward([step], known, shape, rng)
+        else:
+            known[step.name] = _from_deferred(step, Reader(draws), rng)
+    return draws
+
+
+def can_defer(step: Step) -> bool:
+    return isinstance(step, Unknown) and is_wide(step.dim) and not step.ordered and not step.law.family.whole_vectors
+
+
+def _from_deferred(step: Step, reader: Reader, rng: np.random.Generator) -> Floats:
+    if isinstance(step, Assign):
+        return reader.by_chain(reader.whole(step.expr, step.var.dim))
+    parts = [reader.whole(expr, expr.dim) for expr in step.law.exprs]
+    drawn = reader.by_chain(draw_from(step.law, parts, (reader.count, step.size), rng))
+    return np.sort(drawn, axis=-1) if step.ordered else drawn
