@@ -108,6 +108,8 @@ def ppc(
     table = _table(names, observed, replicated, tail).rows(np.flatnonzero(defined))
     undefined = np.isnan(replicated[:, defined]).any(axis=1).mean()
     notes = [f"{undefined:.1%} of the replicates overflow or are undefined, and are left out."] if undefined else []
+    if reader.count < min(REPLICATES, draws.shape[0] * draws.shape[1]):
+        notes.append(f"With so many levels, there are only {reader.count:,} replicates.")
     if any(completion for _, _, completion in sources):
         notes.append("Censored rows are completed from the model in each replicate, so `observed` is a median.")
     return PredictiveCheck(table, replicated[:, defined], examples, tuple(notes))

@@ -10,6 +10,7 @@ from hdsl.errors import SpecError, UsageError
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Reader, slices
+from hdsl.simulation.reader import FEWEST_DRAWS, THINNED_VALUES, scattered
 from hdsl.syntax import parse_question
 
 MOST_SQUARED = 5000  # levels, for a table that has a column for each
@@ -30,6 +31,7 @@ class Ranking:
     table: Grid
     values: Floats
     ranks: Array
+    notes: tuple[str, ...] = ()
 
     def distribution(self) -> Floats:
         """For each level, its chance of each rank."""
@@ -68,24 +70,29 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
         known = [quantity.name for quantity in draws.binding.model.reported if quantity.dim]
         fix = f"rank one of {', '.join(known)}" if known else "this model has no group effects"
         raise SpecError("only an estimate with levels can be ranked", node.span, fix)
-    reader, rng = Reader(draws), np.random.default_rng(0)
-    values, ranks = np.empty((reader.count, dim.size)), np.empty((reader.count, dim.size), np.int32)
-    for run, part in reader.runs(expr, dim):
-        values[:, run] = part
+    total, room = draws.shape[0] * draws.shape[1], max(FEWEST_DRAWS, THINNED_VALUES // dim.size)
+    reader = Reader(draws, chosen=np.sort(scattered(total)[:room]) if room < total else None)
+    values, rng = reader.whole(expr, dim), np.random.default_rng(0)
+    ranks = np.empty(values.shape, np.int32)
     for run in slices(reader.count, dim.size):
         if np.isnan(values[run]).any():
             raise SpecError("this is not a number in some draws", node.span, "rank something that is always defined")
-        ascending = np.lexsort((rng.random(values[run].shape), values[run]))
+        ascending = np.argsort(values[run])
+        if (np.diff(np.take_along_axis(values[run], ascending, axis=1)) > 0).sum() < ascending.size - len(ascending):
+            ascending = np.lexsort((rng.random(values[run].shape), values[run]))
         np.put_along_axis(ranks[run], ascending, np.arange(1, dim.size + 1, dtype=np.int32), axis=1)
     order = np.argsort(ranks.mean(axis=0), kind="stable")
     for run in slices(reader.count, dim.size):
         values[run], ranks[run] = values[run][:, order], ranks[run][:, order]
     labels = tuple(dim.labels[level] for level in order)
-    found, tail = spread(reader.by_chain(values), check_interval(interval)), (1 - interval) / 2
-    middle, lower, upper = np.quantile(ranks, [0.5, tail, 1 - tail], axis=0, method="inverted_cdf")
+    found, tail = spread(values[None], check_interval(interval)), (1 - interval) / 2
+    places = np.quantile(np.arange(reader.count), [0.5, tail, 1 - tail], method="inverted_cdf")
+    runs = slices(dim.size, reader.count)
+    middle, lower, upper = np.concatenate([np.sort(ranks[:, run].T.copy())[:, places] for run in runs]).T
     columns = {
         **{"median": found.median, "lower": found.lower, "upper": found.upper},
         **{"mean_rank": ranks.mean(axis=0), "rank": middle, "rank_lower": lower, "rank_upper": upper},
         **{"p_lowest": (ranks == 1).mean(axis=0), "p_highest": (ranks == dim.size).mean(axis=0)},
     }
-    return Ranking(name, dim.name, labels, Grid({"level": labels, **columns}), values, ranks)
+    notes = (f"With {dim.size:,} levels, the ranks rest on {room:,} of the {total:,} draws.",) * (room < total)
+    return Ranking(name, dim.name, labels, Grid({"level": labels, **columns}), values, ranks, notes)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hdsl.api.questions import Questions
 from hdsl.errors import printable
-from hdsl.reporting.formats import as_text, interval_titles
+from hdsl.reporting.formats import as_brief_text, interval_titles
 from hdsl.results import Verdict, labelled, storage
 from hdsl.results.summary import DEFAULT_INTERVAL, summarise
 
@@ -99,7 +99,7 @@ class Fit(Questions):
         return fit_html(self.posterior)
 
     def __repr__(self) -> str:
-        table = as_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL))
+        table = as_brief_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL), "median")
         return "\n".join([*map(printable, self.readback), "", table, "", str(self.verdict)])
 
 

@@ -63,7 +63,8 @@ class Questions:
         """A league table, where rank 1 is the smallest; each level's chance of each rank; or P(row > column)."""
         from hdsl.analysis.rank import rank
 
-        return self._frame(rank(self.posterior.draws, name, interval).grid(show))
+        found = rank(self.posterior.draws, name, interval)
+        return self._frame(found.grid(show), found.notes)
 
     def pooling(self, name: str, *, interval: float = DEFAULT_INTERVAL) -> Any:
         """Each level's size, its separate, pooled and partially pooled estimates, and its shrinkage."""

@@ -2,13 +2,23 @@
 
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 import hdsl
 from hdsl.cli import common, segments
 from hdsl.cli.common import Arguments, Commands, add_command
-from hdsl.errors import printable
-from hdsl.reporting.formats import as_json, as_text, by_name, interval_titles, records
-from hdsl.results.storage import check_destination
+from hdsl.errors import UsageError, printable
+from hdsl.reporting.formats import (
+    as_brief_text,
+    as_json,
+    as_text,
+    by_name,
+    interval_titles,
+    is_table_file,
+    records,
+    write_table,
+)
+from hdsl.results.storage import check_destination, check_folder, is_saved_fit
 from hdsl.results.summary import summarise
 
 
@@ -17,16 +27,20 @@ def run(arguments: Arguments) -> int:
     if segments.wanted(arguments):
         return segments.run(arguments)
     if arguments.out:
-        check_destination(arguments.out)
+        _check_out(arguments)
     fit = common.fitted(arguments)
     summary = summarise(fit.posterior.draws, arguments.interval, arguments.show)
     readback = [] if arguments.quiet else ["\n".join(map(printable, fit.readback))]
     verdict = common.lines([str(fit.verdict)])
-    if arguments.out:
+    if arguments.out and is_table_file(arguments.out):
+        write_table(summary, arguments.out)
+    elif arguments.out:
         fit.save(arguments.out)
     common.show(
         arguments,
-        text=lambda: "\n\n".join([*readback, as_text(summary, interval_titles(arguments.interval)), verdict]),
+        text=lambda: "\n\n".join(
+            [*readback, as_brief_text(summary, interval_titles(arguments.interval), "median"), verdict]
+        ),
         grid=summary,
         document=lambda: {
             **{key: getattr(fit, key) for key in ("backend", "engine", "converged", "seed", "readback")},
@@ -40,6 +54,18 @@ def run(arguments: Arguments) -> int:
     if arguments.format == "table" and sys.stdout.isatty():  # the verdict is on the screen already
         return 0 if fit.converged else common.UNTRUSTED
     return common.status_of(fit)
+
+
+def _check_out(arguments: Arguments) -> None:
+    if not is_table_file(arguments.out):
+        check_destination(arguments.out)
+        return
+    check_folder(arguments.out)
+    model = hdsl.load(arguments.target) if not is_saved_fit(arguments.target) else None
+    given = [*(arguments.data or ()), *(item.partition("=")[2] for item in arguments.data or ())]
+    tables = [*map(Path, given), *(model.folder / line.path for line in model.spec.data_lines)] if model else []
+    if Path(arguments.out).exists() and any(table.is_file() and table.samefile(arguments.out) for table in tables):
+        raise UsageError(f"{arguments.out} is the model's data, so it will not be replaced", fix="choose another name")
 
 
 def check(arguments: Arguments) -> int:
@@ -87,7 +113,7 @@ def compare(arguments: Arguments) -> int:
 def register(commands: Commands) -> None:
     shared = (common.data, common.sampling, common.output)
     parser = add_command(commands, run, common.spec, common.backend, *shared, segments.options)
-    parser.add_argument("--out", metavar="FILE.nc", help="save the fit")
+    parser.add_argument("--out", metavar="FILE", help="save the fit; or, to a .csv or .parquet file, its whole summary")
     parser.add_argument(
         "--show", action="append", metavar="NAME", help="summarise only these; also values not shown unasked"
     )

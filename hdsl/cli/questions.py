@@ -1,6 +1,7 @@
 """ask, rank, pooling and predict. What they need is loaded when they run, so that a plain run does not wait for it."""
 
 import argparse
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from hdsl.api.questions import answer_rng
 from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import UsageError
-from hdsl.reporting.formats import as_text, by_name, interval_titles, records
+from hdsl.reporting.formats import as_brief_text, as_text, by_name, interval_titles, records
 from hdsl.results import Grid
 from hdsl.syntax import parse_question
 
@@ -28,7 +29,12 @@ def ask(arguments: Arguments) -> int:
     tables = [Grid.stacked([grid for grid in answers if tuple(grid.columns) == kind]) for kind in kinds]
     common.show(
         arguments,
-        text=lambda: "\n\n".join(as_text(table, interval_titles(arguments.interval)) for table in tables),
+        text=lambda: "\n\n".join(
+            as_brief_text(
+                table, interval_titles(arguments.interval), "median" if "median" in table.columns else "probability"
+            )
+            for table in tables
+        ),
         grid=side_by_side(answers),
         document=lambda: {
             "converged": fit.converged,
@@ -57,7 +63,9 @@ def rank(arguments: Arguments) -> int:
                 row["p_above"] = dict(zip(levels, chances, strict=True))
         return {"converged": fit.converged, "name": found.name, "levels": levels}
 
-    common.show(arguments, text=lambda: as_text(grid, titles), grid=grid, document=document)
+    common.show(arguments, text=lambda: as_brief_text(grid, titles), grid=grid, document=document)
+    for note in found.notes:
+        print(note, file=sys.stderr)
     return common.status_of(fit)
 
 
@@ -71,7 +79,11 @@ def pooling(arguments: Arguments) -> int:
     common.show(
         arguments,
         text=lambda: "\n\n".join(
-            [as_text(found.table, {"level": found.grouping, **ends}), common.lines(found.notes), *shares]
+            [
+                as_brief_text(found.table, {"level": found.grouping, **ends}, "partial"),
+                common.lines(found.notes),
+                *shares,
+            ]
         ),
         grid=found.table,
         document=lambda: {

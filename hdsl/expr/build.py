@@ -95,9 +95,10 @@ def take(expr: Expr, index: Index) -> Expr:
         return take(expr.source, compose(expr.index, index))
     if isinstance(expr, Data):
         if expr not in index.derived:
-            index.derived[expr] = Data(
-                expr.name, np.where(index.values < 0, np.nan, expr.values[index.values]), index.dim
-            )
+            values = expr.values[index.values]
+            if index.values.min(initial=0) < 0:
+                values = np.where(index.values < 0, np.nan, values)
+            index.derived[expr] = Data(expr.name, values, index.dim)
         gathered: Data = index.derived[expr]
         return gathered
     return Take(expr, index)

@@ -9,6 +9,7 @@ from hdsl.arrays import Array, Ints
 from hdsl.expr import Apply, Dim, Expr, Index, Take, evaluate, walk
 
 SAMPLE = 20_000
+CHUNK = 2**16
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Cells:
         """A position that nothing points at gets the first element, as a harmless stand-in."""
         assert index.dim
         first = np.zeros(index.into.size, np.intp)
-        first[index.values] = np.arange(index.dim.size)
+        for start in range(0, index.dim.size, CHUNK):
+            part = index.values[start : start + CHUNK]
+            first[part] = np.arange(start, start + len(part))
         return cls(index.into, index, Index(f"{index.name}_first", first, index.into, index.dim))
 
 

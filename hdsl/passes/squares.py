@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, call, evaluate, fold, restrict, sum_by, sum_of, take
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, call, evaluate, fold, restrict, sum_by, sum_of, take, total
 from hdsl.expr.linear import Form, factorise
 from hdsl.passes.cells import Cells, cells_of, keys_of
 
@@ -108,6 +108,9 @@ def compress(square: Square, always: bool) -> Square:
     dim, count = square.dim, len(square.form)
     if dim is None or any(atom.dim or coefficient.vars for atom, coefficient in square.form.items()):
         return square
+    if count == 1 and square.scale.dim is None:
+        ((atom, coefficient),) = square.form.items()
+        return Square(None, square.scale, fold(total(square.weight * coefficient**2, dim), "squares"), {atom: ONE})
     cells = cells_of([square.scale], dim, "group_size", 1 if square.scale.dim is None or always else 0.5 / count)
     if cells is None or (always and square.scale.dim and count > 2):
         return square
@@ -120,8 +123,6 @@ def compress(square: Square, always: bool) -> Square:
             weights[position] = evaluate(level.weight)
             for column, other in enumerate(atoms):
                 rows[column, position] = evaluate(level.form.get(other, ZERO))
-    if count == 1 and square.scale.dim is None:
-        return Square(None, square.scale, Data("squares", weights[0, 0], None), {atoms[0]: ONE})
     pooled = Dim("pooled", weights.size)
     source = Index("pooled_from", np.tile(cells.first.values, count), pooled, dim)
     form: Form = {atom: Data("pooled", row.ravel(), pooled) for atom, row in zip(atoms, rows, strict=True)}

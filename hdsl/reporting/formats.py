@@ -6,17 +6,22 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import accumulate, groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hdsl.errors import printable
+from hdsl.files import written_whole
 from hdsl.results import Grid
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FIXED = {"ess": ",.0f", "ess_bulk": ",.0f", "ess_tail": ",.0f", "r_hat": ".3f", "seconds": ".2f"}
+MOST_SHOWN, ENDS = 2000, 10  # rows of one quantity on a terminal, and at each end of more than that
+LONG = 20_000
 _ESTIMATES = ("median", "lower", "upper", "mean")
 
 
@@ -85,12 +90,75 @@ def inert(cell: Any) -> Any:
     return "" if isinstance(cell, float) and math.isnan(cell) else cell
 
 
+def abridged(grid: Grid, by: str | None = None) -> tuple[Grid, list[str]]:
+    """The grid for a terminal, and a note if rows were left out.
+
+    Of a very long run of rows, only the two ends are kept: in the order of the column `by`, if there is one. In a
+    summary each quantity is a run, so the single values always stay.
+    """
+    if len(grid) <= MOST_SHOWN:
+        return grid, []
+    names = grid.columns.get("name") if grid.keyed else None
+    runs = [len(grid)] if names is None else [len(list(run)) for _, run in groupby(names, _quantity_of)]
+    kept: list[int] = []
+    for size, end in zip(runs, accumulate(runs), strict=True):
+        rows = np.arange(end - size, end)
+        if size > MOST_SHOWN:
+            rows = rows[np.argsort(grid.columns[by][end - size : end], kind="stable")] if by in grid.columns else rows
+            rows = np.concatenate([rows[:ENDS], rows[-ENDS:]])
+        kept += rows.tolist()
+    if len(kept) == len(grid):
+        return grid, []
+    ends = f"lowest and highest by {by}" if by in grid.columns else "first and last"
+    note = f"{len(grid) - len(kept):,} rows are not shown, only the {ENDS} {ends}; --format csv or json gives them all."
+    return grid.rows(kept), [note]
+
+
+def _quantity_of(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def as_brief_text(grid: Grid, titles: Mapping[str, str] | None = None, by: str | None = None) -> str:
+    shown, notes = abridged(grid, by)
+    return "\n".join([as_text(shown, titles), *notes])
+
+
+def _is_numeric(cells: Any) -> bool:
+    return isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf"
+
+
+def _as_polars(grid: Grid, text: Callable[[Any], Any]) -> Any:
+    import polars as pl
+
+    return pl.DataFrame(
+        pl.Series(text(name), cells, nan_to_null=True)
+        if _is_numeric(cells)
+        else pl.Series(text(name), [text(cell) for cell in _cells(cells)], strict=False)
+        for name, cells in grid.columns.items()
+    )
+
+
 def as_csv(grid: Grid) -> str:
+    if len(grid) > LONG:  # Polars is many times quicker, once its import is repaid
+        return str(_as_polars(grid, lambda cell: None if (safe := inert(cell)) == "" else safe).write_csv()[:-1])
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(inert, grid.columns))
     writer.writerows(zip(*(map(inert, _cells(cells)) for cells in grid.columns.values()), strict=True))
     return output.getvalue().removesuffix("\n")
+
+
+def is_table_file(path: str) -> bool:
+    return Path(path).suffix.lower() in (".csv", ".parquet")
+
+
+def write_table(grid: Grid, path: str) -> None:
+    """As Parquet or CSV, by the extension."""
+    with written_whole(path) as draft, draft.open("wb") as file:
+        if Path(path).suffix.lower() == ".parquet":
+            _as_polars(grid, lambda cell: cell).write_parquet(file)
+        else:
+            file.write(as_csv(grid).encode() + b"\n")
 
 
 def records(grid: Grid) -> list[dict[str, Any]]:
@@ -103,6 +171,8 @@ def by_name(grid: Grid) -> dict[str, dict[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is float:
+        return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
@@ -112,5 +182,8 @@ def _plain(value: Any) -> Any:
 
 
 def as_json(value: Any) -> str:
-    """A withheld or undefined number is null."""
-    return json.dumps(_plain(value), indent=2)
+    """A withheld or undefined number is null. A long document is not indented, which is several times quicker."""
+    plain = _plain(value)
+    parts = plain.values() if isinstance(plain, dict) else [plain]
+    long = any(isinstance(part, dict | list) and len(part) > LONG for part in parts)
+    return json.dumps(plain, indent=None if long else 2)

@@ -39,10 +39,14 @@ def is_saved_fit(path: str | os.PathLike[str]) -> bool:
         return file.read(len(SIGNATURE)) == SIGNATURE
 
 
-def check_destination(path: str | os.PathLike[str]) -> None:
-    target = Path(path)
-    if not target.resolve().parent.is_dir():
+def check_folder(path: str | os.PathLike[str]) -> None:
+    if not Path(path).resolve().parent.is_dir():
         raise UsageError(f"cannot write {path}: there is no such folder", fix="create it first")
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    check_folder(path)
+    target = Path(path)
     if target.exists() and target.suffix != ".nc" and not is_saved_fit(target):
         raise UsageError(
             f"{path} exists and is not a saved fit, so it will not be replaced", fix="choose a name such as fit.nc"

@@ -26,7 +26,7 @@ class Labels:
 
 def sorted_labels(names: Iterable[str]) -> tuple[str, ...]:
     """The distinct names, in numeric order if all are numbers, else in text order."""
-    ordered = sorted(set(names))
+    ordered = sorted(dict.fromkeys(names))  # a set would lose the order that most files have, and sort slowly
     if all(map(_PLAIN_NUMBER.fullmatch, ordered)):
         ordered.sort(key=Decimal)  # not float, which would confuse long identifiers
     return tuple(ordered)
@@ -35,7 +35,7 @@ def sorted_labels(names: Iterable[str]) -> tuple[str, ...]:
 def labels_of_texts(codes: Ints, texts: Sequence[str], missing: Collection[str] = ()) -> Labels:
     """Labels from codes into texts that all occur, but may be untrimmed, repeated or missing."""
     cleaned = [clean_label(text) for text in texts]
-    names = sorted_labels(set(cleaned).difference(missing))
+    names = sorted_labels(text for text in cleaned if text not in missing)
     position = {name: code for code, name in enumerate(names)}
     recoded = np.array([*(position.get(text, -1) for text in cleaned), -1], dtype=np.intp)
     return Labels(recoded[codes], names)
