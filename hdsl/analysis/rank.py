@@ -86,7 +86,7 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
         values[run], ranks[run] = values[run][:, order], ranks[run][:, order]
     labels = tuple(dim.labels[level] for level in order)
     found, tail = spread(values[None], check_interval(interval)), (1 - interval) / 2
-    places = np.quantile(np.arange(reader.count), [0.5, tail, 1 - tail], method="inverted_cdf")
+    places = np.quantile(np.arange(reader.count), [0.5, tail, 1 - tail], method="inverted_cdf").astype(np.intp)
     runs = slices(dim.size, reader.count)
     middle, lower, upper = np.concatenate([np.sort(ranks[:, run].T.copy())[:, places] for run in runs]).T
     columns = {

@@ -101,15 +101,16 @@ def abridged(grid: Grid, by: str | None = None) -> tuple[Grid, list[str]]:
     names = grid.columns.get("name") if grid.keyed else None
     runs = [len(grid)] if names is None else [len(list(run)) for _, run in groupby(names, _quantity_of)]
     kept: list[int] = []
+    order = grid.columns.get(by) if by else None
     for size, end in zip(runs, accumulate(runs), strict=True):
         rows = np.arange(end - size, end)
         if size > MOST_SHOWN:
-            rows = rows[np.argsort(grid.columns[by][end - size : end], kind="stable")] if by in grid.columns else rows
+            rows = rows if order is None else rows[np.argsort(order[end - size : end], kind="stable")]
             rows = np.concatenate([rows[:ENDS], rows[-ENDS:]])
         kept += rows.tolist()
     if len(kept) == len(grid):
         return grid, []
-    ends = f"lowest and highest by {by}" if by in grid.columns else "first and last"
+    ends = "first and last" if order is None else f"lowest and highest by {by}"
     note = f"{len(grid) - len(kept):,} rows are not shown, only the {ENDS} {ends}; --format csv or json gives them all."
     return grid.rows(kept), [note]
 
