@@ -43,9 +43,12 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
         if grain is None:
             cause = f"{how}() needs many values, and this is a single one"
             raise SpecError(cause, node.args[0].span, "give it a column, or something with levels")
+        _require_one_table(lowering, node)
         source = lowering.as_recorded(node.args[0], grain) if node.args else ONE
+        if node.args and not source.vars:
+            text.require_defined(lowering, node.args[0], evaluate(source), grain)
         index = lowering.levels.index(keys, grain, into) if into else None
-        present = lowering.counted(source, grain)
+        present, every_row = lowering.counted(source, grain), index
         present = present & (index.values >= 0) if index else present
         if not present.any():
             raise SpecError(f"{written} has no values to run over", node.span, "check that column's cells")
@@ -58,6 +61,9 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
             return result
         values = evaluate(result)
         values = np.broadcast_to(values, into.size) if into else values
+        if index and every_row and index is not every_row:  # a sum of nothing but missing cells is missing, not 0
+            has_rows = np.isin(np.arange(index.into.size), every_row.values)
+            values = np.where(has_rows & (index.counts.values == 0), np.nan, values)
         lowering.frozen[written] = Frozen(np.where(np.isfinite(values), values, np.nan), into.labels if into else None)
     frozen = lowering.frozen[written]
     if into is None:
@@ -65,6 +71,14 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
     return Data(
         name, gather(frozen.values, recode(Labels(np.arange(into.size), into.labels), frozen.labels or ())), into
     )
+
+
+def _require_one_table(lowering: Lowering, node: tree.Call) -> None:
+    columns = [name for part in node.children for name in lowering.scope.columns_in(part)]
+    frames = [frame for frame in lowering.scope.frames if not frame.by and all(map(frame.column, columns))]
+    if len(frames) > 1 and lowering.scope.frame_of(lowering.grain(node.args[0]) if node.args else frames[0].rows):
+        cause = f"{unparse(node)} could run over the rows of {frames[0].table.name} or of {frames[1].table.name}"
+        raise SpecError(cause, node.span, "use a column that only one of them has, or write the number itself")
 
 
 def _reduced(how: str, source: Expr, grain: Dim | None, index: Index | None) -> Expr:
@@ -92,9 +106,11 @@ def step_name(lag: tree.Call) -> str:
 
 def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
     """The value one step of time earlier in each row of a table; NaN where there is none."""
-    if not all(frame.column(name) for part in node.children for name in lowering.scope.columns_in(part)):
+    if not lowering.scope.belongs_to(frame, node.children):
         return None
-    return gather(text.known_values(lowering, node.args[0], frame), predecessors(lowering, node, frame))
+    values = text.known_values(lowering, node.args[0], frame)
+    text.require_defined(lowering, node.args[0], values, frame.rows)
+    return gather(values, predecessors(lowering, node, frame))
 
 
 def predecessors(lowering: Lowering, node: tree.Call, frame: Frame) -> Ints:

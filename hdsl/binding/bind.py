@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from hdsl.ir import BoundModel, Factor, Program, Quantity, Response
 from hdsl.semantics import Spec, check_expression
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
+
+MAX_PROBLEMS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ def bind(
 ) -> Binding:
     """`frozen` holds the aggregates of an earlier binding, which are then looked up and not recomputed."""
     scope = Scope(spec, tables.kept, constants)
-    raise_together(scope.problems())
+    raise_together(islice(scope.problems(), MAX_PROBLEMS))
     lowering = Unknowns(scope, frozen or {})
     lowering.replaced = replaced or {}
     errors: list[HdslError] = []

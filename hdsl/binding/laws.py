@@ -8,15 +8,18 @@ import numpy as np
 from hdsl.arrays import Bools
 from hdsl.binding.lowering import Lowering
 from hdsl.distributions import Domain, Law
-from hdsl.distributions.discrete import BINOMIAL
+from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
 from hdsl.expr import Apply, Dim, Expr, Reduce, Take, Var, evaluate, range_of, walk
 from hdsl.expr.functions import TESTS
+from hdsl.expr.linear import factorise
 from hdsl.ir import shown
 from hdsl.semantics import Distribution
 from hdsl.syntax import tree, unparse
 from hdsl.syntax.unparse import spelled
+
+MAX_SUMMED = 1000  # outcomes in a tail of BetaBinomial, which has no closed form
 
 
 def build_law(lowering: Lowering, distribution: Distribution, context: Dim | None, needed: Bools | None = None) -> Law:
@@ -39,6 +42,8 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
         for key, domain in (("lower", bound), ("upper", bound), ("zero_inflated", PROBABILITY))
     )
     law = Law(family, distribution.convention.to_standard(*args), *extras)
+    for end in filter(None, (law.lower, law.upper)):
+        require_summable(law, range_of(end).high, distribution.call)
     low, high = law.ends()
     if low and high and not (low.vars | high.vars):
         room = evaluate(high - low)
@@ -46,6 +51,18 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
             cause = f"these bounds leave {family.name} no values"
             raise SpecError(cause, distribution.call.span, "make the lower bound less than the upper one")
     return law
+
+
+def require_summable(law: Law, end: float, node: tree.Node) -> None:
+    if law.family is BETA_BINOMIAL and min(end, range_of(law.args[0]).high) > MAX_SUMMED:
+        cause = f"BetaBinomial can be truncated or censored only at counts up to the limit of {MAX_SUMMED:,}"
+        raise SpecError(cause, node.span, "use Binomial, with a Beta effect for each row")
+
+
+def is_zero(expr: Expr) -> Bools:
+    """Where a known factor, such as an exposure, makes the expression 0 whatever the unknowns are."""
+    found: Bools = evaluate(factorise(expr)[1]) == 0
+    return found
 
 
 def argument(
@@ -65,6 +82,10 @@ def argument(
     elif (domain.whole and not _is_whole(expr)) or _surely_leaves(expr, domain):
         cause = f"{what} must be {domain.description}, but {unparse(node)} need not be"
         raise SpecError(cause, node.span, _advice(distribution, expr, domain))
+    elif domain.open and domain.range.low == 0 and (bad := is_zero(expr) & (True if needed is None else needed)).any():
+        cause = f"{what} must be {domain.description}, but {unparse(node)} is 0"
+        fix = "correct the cell, leave the row out with 'where', or change the expression"
+        raise fail_at(lowering, expr.dim, int(bad.argmax()), node, cause, fix)
     return expr
 
 
@@ -138,14 +159,17 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
 
 
 def _is_whole(expr: Expr) -> bool:
-    if not expr.vars:
-        values = evaluate(expr)
+    def follows_its_parts(node: Expr) -> bool:
+        closed = ("add", "sub", "mul", "neg", "min", "max", "abs", "if_else")
+        return bool(node.vars and node.children) and (not isinstance(node, Apply) or node.function in closed)
+
+    def is_whole_itself(node: Expr) -> bool:
+        if node.vars:
+            return node.function in TESTS if isinstance(node, Apply) else isinstance(node, Var) and node.discrete
+        values = evaluate(node)
         return bool(np.all(np.isnan(values) | (values == np.floor(values))))
-    if isinstance(expr, Var):
-        return expr.discrete
-    if isinstance(expr, Apply) and expr.function not in ("add", "sub", "mul", "neg", "min", "max", "abs", "if_else"):
-        return expr.function in TESTS
-    return all(map(_is_whole, expr.children))
+
+    return all(follows_its_parts(node) or is_whole_itself(node) for node in walk([expr], follows_its_parts))
 
 
 def _surely_leaves(expr: Expr, domain: Domain) -> bool:

@@ -37,7 +37,8 @@ class Lowering:
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         self.scope, self.frozen = scope, dict(frozen)
-        self.levels = Levels(scope, cache(partial(text.labels, self)))
+        self.labels = cache(partial(text.labels, self))
+        self.levels = Levels(scope, self.labels)
         self.replaced: Mapping[str, Replacement] = {}
         self.names: dict[Expr, str] = {}
         self.open: list[str] = []  # the names being worked out, innermost last
@@ -86,10 +87,20 @@ class Lowering:
             return self.lower(node, context)
 
     def rows_holding(self, keys: Keys) -> Dim:
-        """The rows of the first table that has all of these columns."""
+        """The rows of the first table that has all of these columns, or else that is joined to them."""
         columns = [column for key in keys for column in self.scope.columns_in(key)]
         frames = sorted(self.scope.frames, key=lambda frame: bool(frame.by))
-        return max(frames, key=lambda frame: sum(bool(frame.column(column)) for column in columns)).rows
+
+        def held(frame: Frame) -> tuple[int, int]:
+            offered = sum(self.scope.offers(frame, column) for column in columns)
+            return offered, sum(bool(frame.column(column)) for column in columns)
+
+        return max(frames, key=held).rows
+
+    def _grain_holding(self, keys: Keys) -> Dim:
+        frame = self.scope.frame_of(self.rows_holding(keys))
+        assert frame
+        return self.levels.dim(frame.by) if frame.by else frame.rows
 
     def dim_of(self, keys: Keys) -> Dim | None:
         """What a left side with these brackets runs over."""
@@ -126,9 +137,7 @@ class Lowering:
                 return self.levels.dim((name,))
             with self.working_on(name):
                 return self.dim_of(definition.target.keys) or self.grain(definition.right)
-        frame = self.scope.frame_of(self.rows_holding((name,)))
-        assert frame
-        return self.levels.dim(frame.by) if frame.by else frame.rows
+        return self._grain_holding((name,))
 
     def _finer(self, node: tree.Node, a: Dim | None, b: Dim | None) -> Dim | None:
         if a is None or b is None or a is b:
@@ -137,7 +146,7 @@ class Lowering:
         if not all(keys):
             return b if keys[0] else a
         fine, coarse = (a, b) if a.size >= b.size else (b, a)
-        return fine if self.levels.nests(fine, coarse, node.span) else self.rows_holding(keys[0] + keys[1])
+        return fine if self.levels.nests(fine, coarse, node.span) else self._grain_holding(keys[0] + keys[1])
 
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
         """The expression's value for each element of `context`."""
@@ -191,7 +200,20 @@ class Lowering:
             return self._defined(name, definition, context)
         if not self._recorded:  # a column is one piece of data, however it is read
             return self.as_recorded(name, context)
+        self._require_one_meaning(name)
         return self._carried(partial(self._numbers, name.text), context, name)
+
+    def _require_one_meaning(self, name: tree.Name) -> None:
+        """A column that a group-level table repeats must hold the same values there."""
+        holders = self.scope.holders(name.text)
+        for frame in holders if self.judges_labels and len(holders) > 1 else ():
+            if frame.by and name not in frame.by:
+                try:
+                    self.levels.carry(partial(self._numbers, name.text), self.levels.dim(frame.by), name)
+                except VariesError:
+                    tables = " and ".join(holder.table.name for holder in holders)
+                    cause = f"'{name.text}' is a column of {tables}, with different values"
+                    raise SpecError(cause, name.span, "rename one of them") from None
 
     def _numbers(self, name: str, frame: Frame) -> Floats | None:
         if self.scope.is_row(name):
@@ -273,7 +295,7 @@ class Lowering:
 
 def _hint(node: tree.Node) -> str:
     """A name for a piece of data in generated programs. It holds names only, never labels."""
-    names = [part.text for part in node.descendants() if isinstance(part, tree.Name)][:1] or ["value"]
+    name = next((part.text for part in node.descendants() if isinstance(part, tree.Name)), "value")
     if isinstance(node, tree.Call):
-        return f"{node.function.text}_{names[0]}"
-    return names[0] if isinstance(node, tree.Name) else f"{names[0]}_test"
+        return f"{node.function.text}_{name}"
+    return name if isinstance(node, tree.Name) else f"{name}_test"

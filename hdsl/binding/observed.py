@@ -9,10 +9,11 @@ import numpy as np
 
 from hdsl.arrays import Bools
 from hdsl.binding.aggregates import Frozen
-from hdsl.binding.laws import argument, build_law, fail_at, require_domain
+from hdsl.binding.laws import argument, build_law, fail_at, is_zero, require_domain, require_summable
+from hdsl.binding.text import require_defined
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.distributions.family import BINARY, WHOLE
+from hdsl.distributions.family import BINARY, NON_NEGATIVE, PROBABILITY, WHOLE
 from hdsl.errors import SpecError
 from hdsl.expr import (
     ZERO,
@@ -68,6 +69,8 @@ def column_of(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
     if dim is None or value.vars or value.dim is None:
         fix = "keep one of the two lines; only a value made from columns can be both defined and observed"
         raise SpecError(f"'{name.text}' has both an = line and a ~ line", name.span, fix)
+    if not holders:
+        require_defined(lowering, name, evaluate(value), dim)
     return value, dim
 
 
@@ -125,7 +128,7 @@ def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law
 def is_predictor(lowering: Unknowns, name: str) -> bool:
     scope = lowering.scope
     lines = (line for line in scope.spec.stochastics.values() if not line.new)
-    parts = (part for line in lines for part in scope.reach(line.right, lambda part: not reads_as_recorded(part)))
+    parts = (part for line in lines for part in scope.reach(line.inputs, lambda part: not reads_as_recorded(part)))
     return any(isinstance(part, tree.Name) and part.text == name for part in parts)
 
 
@@ -166,11 +169,16 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
         raise SpecError(cause, line.target.span, "rename the unknown or the column, or remove the line")
     censored = np.zeros(dim.size, bool)
     if condition := distribution.options.get("censored"):
-        test = argument(lowering, distribution, "censored", condition, BINARY, dim, needed)
+        with lowering.reading(recorded=True):
+            test = argument(lowering, distribution, "censored", condition, BINARY, dim, needed)
         if test.vars or link.prefix in ("inverse", "precision"):
             cause = "censored= needs a condition on the data, and a left side that rises with the column"
             raise SpecError(cause, condition.span, "write censored=status == 0")
         censored = needed & (lowering.replaced[name].censored if name in lowering.replaced else evaluate(test) == 1)
+        if censored.any() and is_predictor(lowering, name):
+            cause = f"'{name}' is censored, so its true value is not known in every row, but another line reads it"
+            raise SpecError(cause, condition.span, "to use the recorded values there, copy them to a second column")
+        require_summable(law, evaluate(value)[censored].max(initial=0), condition)
     require_domain(lowering, _name(line), value, link.domain, f"the column in {line.target.span.text}", needed)
     left = fold(link.forward(value), f"{link.prefix}_{name}")
     _require_support(lowering, line, left, law, needed, censored)
@@ -198,6 +206,14 @@ def _require_support(
     node = tree.Name(line.target.span, line.target.span.text if line.target.link is not IDENTITY else line.target.name)
     require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed)
     values = evaluate(left)
+    for arg, domain, written in zip(
+        law.args, law.family.params.values(), line.distribution.args.values(), strict=False
+    ):
+        # A rate or a chance of 0 allows only a count of 0.
+        if domain in (NON_NEGATIVE, PROBABILITY) and (bad := needed & is_zero(arg) & ((values > 0) | censored)).any():
+            cause = f"{unparse(written)} is 0 here, so {node.text} cannot be above 0"
+            fix = "correct the cells, or leave the row out with 'where'"
+            raise fail_at(lowering, left.dim, int(bad.argmax()), node, cause, fix)
     if law.zero_inflated:
         needed = needed & ((values != 0) | censored)
     low, high = law.ends()

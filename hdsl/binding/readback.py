@@ -8,6 +8,8 @@ from hdsl.binding.sources import Tables
 from hdsl.binding.unknowns import Unknowns
 from hdsl.ir import Quantity
 
+MAX_COMPARED = 12  # groupings, whose pairs are each said to nest or cross
+
 
 def describe(
     lowering: Unknowns, tables: Tables, counts: Mapping[str, Counts], quantities: Sequence[Quantity]
@@ -32,7 +34,7 @@ def describe(
             yield f"{title}: {', '.join(named)}"
     dims = [dim for dim in levels.groupings if any(quantity.dim is dim for quantity in quantities)]
     facts = [f"{dim.name} has {dim.size:,} level{'s' * (dim.size != 1)}" for dim in dims]
-    for pair in combinations(dims, 2):
+    for pair in combinations(dims[:MAX_COMPARED], 2):
         coarse, fine = sorted(pair, key=lambda dim: dim.size)
         if all(
             levels.positions(frame, fine) is None or levels.positions(frame, coarse) is None for frame in scope.frames

@@ -47,6 +47,18 @@ class Scope:
         """The tables that have a column for this name."""
         return [frame for frame in self.frames if frame.column(name)]
 
+    def offers(self, frame: Frame, name: str) -> bool:
+        """Whether a table has a column, itself or through a group-level table."""
+        return any(
+            holder is frame or (holder.by and all(any(map(frame.column, self.columns_in(key))) for key in holder.by))
+            for holder in self.holders(name)
+        )
+
+    def belongs_to(self, frame: Frame, nodes: Sequence[tree.Node]) -> bool:
+        """Whether expressions have a value for each row of a table, and are not a group-level table's alone."""
+        names = [name for node in nodes for name in self.columns_in(node)]
+        return not names or (any(map(frame.column, names)) and all(self.offers(frame, name) for name in names))
+
     def is_column(self, name: str) -> bool:
         return name not in self.unknowns and name not in self.spec.definitions and bool(self.holders(name))
 
@@ -127,7 +139,30 @@ class Scope:
             elif line.target.keys and name not in spec.definitions:
                 fix = f"write {spelled(name)} ~ with no brackets if it is observed; otherwise rename it"
                 yield SpecError(f"'{name}' is a column, so it takes no index", line.target.span, fix)
+        yield from self._doubtful_spellings()
         yield from self._idle_unknowns()
+
+    def _doubtful_spellings(self) -> Iterator[SpecError]:
+        """Where matching a header in another case leaves a line with two meanings."""
+        for frame in self.frames:
+            spellings: dict[str | None, list[str]] = {}
+            for name in sorted(filter(self.is_column, self.spec.mentioned)):
+                spellings.setdefault(frame.column(name), []).append(name)
+            spellings.pop(None, None)
+            for header, names in spellings.items():
+                if len(names) > 1 and (line := next(filter(None, map(self.observed.get, names)), None)):
+                    cause = f"'{names[0]}' and '{names[1]}' both stand for the observed column '{header}'"
+                    yield SpecError(cause, line.target.span, "spell it one way, or rename what is not the column")
+            if all(header in names for header, names in spellings.items()):
+                continue
+            for name, line in self.unknowns.items():
+                header = frame.column(name)
+                if not header or header in spellings or line.new or line.target.keys or not line.distribution.family:
+                    continue
+                if not self.ancestors([line]).isdisjoint(self.unknowns):
+                    cause = f"'{name}' could be an unknown, or the column '{header}' in another case"
+                    fix = f"write {spelled(header)} throughout if it is the column; otherwise rename it"
+                    yield SpecError(cause, line.target.span, fix)
 
     def is_correlation(self, node: tree.Node) -> bool:
         line = self.unknowns.get(node.text) if isinstance(node, tree.Name) else None
@@ -145,9 +180,8 @@ class Scope:
         needed = self.ancestors(list(self.observed.values()))
         idle = {name: line for name, line in self.unknowns.items() if name not in needed and not line.new}
         # The idle line's own parents are idle only because it is.
-        for name in [
-            name for name in idle if not any(name in self.ancestors([idle[o]]) for o in idle if o != name)
-        ] or idle:
+        parents = self.ancestors(list(idle.values()))
+        for name in [name for name in idle if name not in parents] or idle:
             guess = closest(name, self.headers)
             fix = f"did you mean the column '{guess}'? If not, write" if guess else "use it in another line, or write"
             cause = f"'{name}' is not a column, and nothing observed depends on it"

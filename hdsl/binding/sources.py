@@ -82,7 +82,7 @@ def _filtered(lowering: Lowering, number: int, condition: tree.Node) -> Table:
 
 
 def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
-    literals = [name for name, definition in spec.definitions.items() if tree.literal_number(definition.right)]
+    literals = [name for name, definition in spec.definitions.items() if definition.constant]
     for name, value in constants.items():
         if name not in literals:
             guess = closest(name, literals)

@@ -10,8 +10,10 @@ from hdsl.arrays import Floats
 from hdsl.binding.levels import recode
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, closest
-from hdsl.expr import evaluate
-from hdsl.syntax import tree
+from hdsl.expr import Dim, evaluate
+from hdsl.semantics.expressions import reads_as_recorded
+from hdsl.semantics.links import IDENTITY
+from hdsl.syntax import tree, unparse
 from hdsl.tables import Labels, check_distinct, clean_label, labels_of_numbers, sorted_labels
 
 if TYPE_CHECKING:
@@ -19,9 +21,12 @@ if TYPE_CHECKING:
 
 
 def literal_label(lowering: Lowering, node: tree.Node) -> str | None:
-    """The label that a quoted text, a number or a named text spells."""
+    """The label that a quoted text, a number or a constant spells."""
     if isinstance(node, tree.Name) and (definition := lowering.scope.spec.definitions.get(node.text)):
-        return clean_label(definition.right.text) if isinstance(definition.right, tree.String) else None
+        if node.text in lowering.scope.constants:
+            return labels_of_numbers(np.array([lowering.scope.constants[node.text]], float)).names[0]
+        named = definition.right if isinstance(definition.right, tree.String) else definition.constant
+        return clean_label(named.text) if named and not definition.target.keys else None
     literal = node if isinstance(node, tree.String) else tree.literal_number(node)
     return clean_label(literal.text) if literal else None
 
@@ -41,18 +46,25 @@ def _branches(node: tree.Node) -> tuple[tree.Node, ...]:
 
 def is_text(lowering: Lowering, node: tree.Node) -> bool:
     """Whether the spec itself makes this text, as opposed to a column that may hold either."""
-    if isinstance(node, tree.Name) and (definition := lowering.scope.spec.definitions.get(node.text)):
-        return is_text(lowering, definition.right)
-    return isinstance(node, tree.String) or any(is_text(lowering, branch) for branch in _branches(node)[1:])
+    pending, seen, definitions = [node], set(), lowering.scope.spec.definitions
+    while pending:
+        if isinstance(part := pending.pop(), tree.String):
+            return True
+        if isinstance(part, tree.Name) and part.text in definitions and part.text not in seen:
+            seen.add(part.text)
+            pending.append(definitions[part.text].right)
+        pending += _branches(part)[1:]
+    return False
 
 
 def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
     """The expression's label in each row of a table, or None if the table lacks its columns."""
     scope, table = lowering.scope, frame.table
-    if isinstance(node, tree.Name):
-        definition = scope.spec.definitions.get(node.text)
-        if definition and not definition.members:
-            return labels(lowering, definition.right, frame)
+    definition = scope.spec.definitions.get(node.text) if isinstance(node, tree.Name) else None
+    if definition and not definition.members:
+        if definition.target.link is IDENTITY and not definition.constant:
+            return lowering.labels(definition.right, frame)
+    elif isinstance(node, tree.Name):
         if node.text in scope.unknowns:
             raise SpecError(f"'{node.text}' is an unknown, so it has no labels", node.span, "use a column here")
         if column := frame.column(node.text):
@@ -60,13 +72,16 @@ def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
         return labels_of_numbers(table.row_numbers.astype(float)) if scope.is_row(node.text) else None
     if isinstance(node, tree.String):
         return Labels(np.zeros(table.size, np.intp), (clean_label(node.text),))
-    if not all(frame.column(name) for name in scope.columns_in(node)):
+    if not scope.belongs_to(frame, [node]):
         return None
     if not is_text(lowering, node):
         return labels_of_numbers(known_values(lowering, node, frame))
     condition, *branches = _branches(node)
     chosen = known_values(lowering, condition, frame)
-    names, (first, second) = _aligned([found for branch in branches if (found := labels(lowering, branch, frame))])
+    choices = [found for branch in branches if (found := lowering.labels(branch, frame))]
+    if len(choices) < len(branches):
+        return None
+    names, (first, second) = _aligned(choices)
     codes = np.where(np.isnan(chosen), -1, np.where(chosen, first, second))
     occurring = tuple(names[code] for code in np.unique(codes[codes >= 0]))
     return Labels(recode(Labels(codes, names), occurring), occurring)
@@ -77,6 +92,23 @@ def known_values(lowering: Lowering, node: tree.Node, frame: Frame) -> Floats:
     if expr.vars:
         raise SpecError("this depends on an unknown", node.span, "use only columns and constants here")
     return np.broadcast_to(evaluate(expr), frame.rows.size)
+
+
+def require_defined(lowering: Lowering, node: tree.Node, values: Floats, dim: Dim) -> None:
+    """Refuse a value such as log(-1) or 0/0, which would otherwise pass for a missing cell and be left out."""
+    scope, undefined = lowering.scope, np.isnan(values)
+    if not undefined.any() or not (frame := scope.frame_of(dim)):
+        return
+    for part in scope.reach(node, lambda part: not reads_as_recorded(part)):
+        if reads_as_recorded(part):
+            undefined = undefined & ~np.isnan(evaluate(lowering.as_recorded(part, dim)))
+        elif isinstance(part, tree.Name) and scope.is_column(part.text):
+            is_missing = tree.Call(part.span, tree.Name(part.span, "missing"), (part,))
+            undefined = undefined & (evaluate(lowering.as_recorded(is_missing, dim)) == 0)
+    if undefined.any():
+        cause = f"{unparse(node)} is not a number here, though none of its cells is missing"
+        fix = "look for a log or root of a negative number, or 0/0; correct the cell, or leave the row out with 'where'"
+        raise DataError(cause, frame.table.place(int(undefined.argmax())), fix)
 
 
 def _aligned(parts: list[Labels]) -> tuple[tuple[str, ...], list[np.ndarray]]:
@@ -113,8 +145,8 @@ def matches(lowering: Lowering, node: tree.Operation, frame: Frame) -> Floats | 
             known = (*(name for found in everywhere for name in found.names), *frame.table.left_out)
             find_label(label, known, left.span.text, other)
             if not frame.table.options.exact:  # else the filter would silently drop the other spelling's rows
-                twins = [name for name in subject.names if name.casefold() == label.casefold()]
-                check_distinct(twins, left.span.text, frame.table.name)
+                for name in subject.names:
+                    check_distinct((label, name), left.span.text, frame.table.name)
             same |= subject.codes == (subject.names.index(label) if label in subject.names else -2)
         elif (found := labels(lowering, other, frame)) is None:
             return None

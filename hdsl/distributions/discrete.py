@@ -45,19 +45,21 @@ def _beta_binomial(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def _beta_binomial_cdf(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-    """There is no closed form, so this adds up the outcomes from 0 to x, which is known."""
+    """There is no closed form, so this adds up the outcomes from 0 to x."""
+    last = call("min", x, n) if x.vars else n
+    reach = call("min", range_of(x).high if x.vars else x, range_of(n).high)
 
-    def chance(k: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-        return call("le", k, n) * call("exp", _beta_binomial(call("min", k, n), n, a, b))
+    def chance(k: Expr, last: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+        return call("le", k, last) * call("exp", _beta_binomial(call("min", k, n), n, a, b))
 
     dim = x.dim or n.dim or a.dim or b.dim
     if dim is None:
-        return sum_of(chance(k * ONE, n, a, b) for k in range(int(range_of(x).high) + 1))
-    lengths = np.broadcast_to(np.nan_to_num(evaluate(call("min", x, range_of(n).high))), dim.size).astype(np.intp) + 1
+        return sum_of(chance(k * ONE, last, n, a, b) for k in range(int(evaluate(reach)) + 1))
+    lengths = np.broadcast_to(np.nan_to_num(evaluate(reach)), dim.size).astype(np.intp) + 1
     outcomes = Dim("outcome", int(lengths.sum()))
     owner = Index("outcome_of", np.repeat(np.arange(dim.size), lengths), outcomes, dim)
     k = Data("outcome", np.arange(outcomes.size) - np.repeat(np.cumsum(lengths) - lengths, lengths), outcomes)
-    return sum_by(chance(k, *(take(arg, owner) for arg in (n, a, b))), owner)
+    return sum_by(chance(k, *(take(arg, owner) for arg in (last, n, a, b))), owner)
 
 
 def _poisson_draws(rng: np.random.Generator, size: tuple[int, ...], rate: Array) -> Any:

@@ -84,12 +84,11 @@ class Law:
             if arg.vars:
                 walls += [_wall(Const(least), arg)] if math.isfinite(least) else []
                 walls += [_wall(arg, Const(most))] if math.isfinite(most) else []
+        return sum_of(walls) + (self._support_walls(x) if x else ZERO)
+
+    def _support_walls(self, x: Expr) -> Expr:
         low, high = self.ends()
-        if x and low and (x.vars or low.vars):
-            walls.append(_wall(low, x))
-        if x and high and (x.vars or high.vars):
-            walls.append(_wall(x, high))
-        return sum_of(walls)
+        return sum_of(_wall(a, b) for a, b in ((low, x), (x, high)) if a and b and (a.vars or b.vars))
 
     def log_density(self, x: Expr, *, inside: bool = False) -> Expr:
         """The normalised log density. Known values were checked on binding; `inside` vouches for an unknown one."""
@@ -100,7 +99,7 @@ class Law:
         zeros = call("log_add_exp", log(extra), counted)
         if self.lower:  # truncation may leave the extra zeros as the only ones
             zeros = call("if_else", call("gt", self.lower, 0), log(extra), zeros)
-        return call("if_else", is_zero, zeros, counted) + self.walls()
+        return call("if_else", is_zero, zeros, counted + self._support_walls(x)) + self.walls()
 
     def log_sf(self, x: Expr) -> Expr:
         """log P(X > x), for x in the support."""

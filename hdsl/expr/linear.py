@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from hdsl.expr.build import ONE, ZERO, call, sum_by, take
+from hdsl.expr.build import ONE, ZERO, call, rebuild, sum_by, take
 from hdsl.expr.nodes import Apply, Expr, Reduce, Take, Var, walk
 
 type Form = dict[Expr, Expr]  # atom -> coefficient; the atom ONE carries what is left over
@@ -87,18 +87,20 @@ def _culprits(node: Expr, names: Set[str]) -> Set[str]:
 
 def factorise(expr: Expr) -> tuple[Expr, Expr]:
     """An unknown part and a known part, whose product is the expression."""
-    if not expr.vars:
-        return ONE, expr
-    if isinstance(expr, Take):
-        unknown, known = factorise(expr.source)
-        return take(unknown, expr.index), take(known, expr.index)
-    if isinstance(expr, Apply) and expr.function in ("mul", "div", "square"):
-        unknowns, knowns = zip(*map(factorise, expr.children), strict=True)
-        return call(expr.function, *unknowns), call(expr.function, *knowns)
-    if isinstance(expr, Apply) and expr.function == "neg":
-        unknown, known = factorise(expr.children[0])
-        return unknown, -known
-    return expr, ONE
+
+    def is_product(node: Expr) -> bool:
+        multiplies = isinstance(node, Apply) and node.function in ("mul", "div", "square", "neg")
+        return bool(node.vars) and (multiplies or isinstance(node, Take))
+
+    done: dict[Expr, tuple[Expr, Expr]] = {}
+    for node in walk([expr], is_product):
+        if not is_product(node):
+            done[node] = (node, ONE) if node.vars else (ONE, node)
+            continue
+        unknowns, knowns = zip(*(done[child] for child in node.children), strict=True)
+        negates = isinstance(node, Apply) and node.function == "neg"
+        done[node] = unknowns[0] if negates else rebuild(node, list(unknowns)), rebuild(node, list(knowns))
+    return done[expr]
 
 
 def summands(expr: Expr) -> list[Expr]:

@@ -102,7 +102,9 @@ def _collapse(program: Program, effect: Unknown) -> Plan | str:
         return "nothing reads it"
     name, (a, b) = shown(effect.name), effect.law.args
     hit_sum, rest_sum = fold(sum_of(hits), f"{name}_hits"), fold(sum_of(rest), f"{name}_rest")
-    factors = [Factor(name, marginal(a, b, hit_sum, rest_sum), effect.dim), *(f for f in others if f.term is not ZERO)]
+    # The marginal's formula stays finite where the prior's arguments are negative, so the walls must stay too.
+    term = marginal(a, b, hit_sum, rest_sum) + effect.law.walls()
+    factors = [Factor(name, term, effect.dim), *(f for f in others if f.term is not ZERO)]
     collapsed = Program(
         tuple(unknown for unknown in program.unknowns if unknown is not effect),
         tuple(rows for rows in program.observations if effect.name not in rows.vars),

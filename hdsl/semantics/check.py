@@ -10,6 +10,10 @@ from hdsl.semantics.expressions import check_expression, reads_as_recorded
 from hdsl.semantics.spec import Definition, Spec, Stochastic, Target
 from hdsl.syntax import tree, unparse
 
+MAX_NAMES = 1000
+MAX_LAYERS = 100
+MAX_CORRELATED = 30
+
 
 def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
     errors: list[SpecError] = []
@@ -31,6 +35,9 @@ def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
         except SpecError as error:
             errors.append(error)
     spec = Spec(source, lines, stochastics, definitions)
+    if (count := len(stochastics) + len(definitions)) > MAX_NAMES:
+        cause = f"this defines {count:,} names, and the limit for a spec is {MAX_NAMES:,}"
+        raise SpecError(cause, source.name, "use a grouping, as in b[g], in place of many lines")
     errors += _cycles(spec)
     if not errors and not stochastics:
         errors.append(SpecError("the spec has no ~ statement", source.name, "add one, such as y ~ Normal(mu, sigma)"))
@@ -52,6 +59,9 @@ def _stochastics(line: tree.StochasticLine) -> list[Stochastic]:
         if len(targets) < 2 or len({target.keys for target in targets}) > 1:
             fix = "write a[g], b[g] ~ MvNormal([m1, m2], sd=[s1, s2], corr=R)"
             raise SpecError("MvNormal needs two or more names with the same grouping", line.span, fix)
+        if len(targets) > MAX_CORRELATED:
+            cause = f"this correlates {len(targets)} effects, and the limit is {MAX_CORRELATED}"
+            raise SpecError(cause, line.span, "split them into independent blocks")
         for key in ("mean", "sd"):
             items = distribution.args[key]
             if not isinstance(items, tree.ListOf) or len(items.items) != len(targets):
@@ -100,10 +110,11 @@ def _cycles(spec: Spec) -> Iterator[SpecError]:
     statements: list[tuple[str, Stochastic | Definition]] = [*spec.stochastics.items(), *spec.definitions.items()]
     for name, statement in statements:
         if isinstance(statement, Definition) or statement.distribution.name != "Density":
-            nodes = statement.right.descendants(lambda node: not reads_as_recorded(node))
+            right = statement.right if isinstance(statement, Definition) else statement.inputs
+            nodes = right.descendants(lambda node: not reads_as_recorded(node))
             reads.setdefault(name, {}).update({node.text: node for node in nodes if isinstance(node, tree.Name)})
     try:
-        TopologicalSorter(reads).prepare()
+        order = list(TopologicalSorter(reads).static_order())
     except CycleError as error:
         cycle = error.args[1][::-1]
         place = reads[cycle[0]][cycle[1]]
@@ -112,3 +123,11 @@ def _cycles(spec: Spec) -> Iterator[SpecError]:
             yield SpecError(f"'{cycle[0]}' is defined in terms of itself", place.span, fix)
         else:
             yield SpecError(f"these form a cycle: {' needs '.join(cycle)}", place.span, "remove one of the links")
+        return
+    layers: dict[str, int] = {}
+    for name in filter(spec.definitions.__contains__, order):
+        layers[name] = 1 + max((layers.get(read, 0) for read in reads[name]), default=0)
+        if layers[name] > MAX_LAYERS:
+            cause = f"the definitions are nested more than {MAX_LAYERS} deep, which is the limit"
+            yield SpecError(cause, spec.definitions[name].target.span, "build it from fewer layers of definitions")
+            return

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from hdsl.distributions import Convention, Family
 from hdsl.errors import Source, Span
-from hdsl.semantics.links import Link
+from hdsl.semantics.links import IDENTITY, Link
 from hdsl.syntax import tree
 
 
@@ -48,11 +48,22 @@ class Stochastic:
     def right(self) -> tree.Node:
         return self.distribution.call
 
+    @property
+    def inputs(self) -> tree.Node:
+        """What the law reads. That leaves out `censored=`, which looks at the cells as recorded."""
+        options = (node for key, node in self.distribution.options.items() if key != "censored")
+        return tree.ListOf(self.right.span, (*self.distribution.args.values(), *options))
+
 
 @dataclass(frozen=True, eq=False)
 class Definition:
     target: Target
     right: tree.Node
+
+    @property
+    def constant(self) -> tree.Number | None:
+        """The number of a line such as `k = 5`, which a setting can override."""
+        return tree.literal_number(self.right) if self.target.link is IDENTITY else None
 
     @property
     def members(self) -> tuple[tree.Name, ...]:
