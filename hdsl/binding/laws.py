@@ -116,16 +116,30 @@ def require_present(lowering: Lowering, node: tree.Node, expr: Expr, context: Di
     everywhere = np.ones(context.size if context else (), bool)
     for dim, bad in _gaps(expr, everywhere if needed is None else needed):
         element = int(bad.argmax())
-        frame = lowering.scope.frame_of(dim)
         for name in lowering.scope.columns_in(node):
-            column = frame and frame.column(name)
-            if frame and column and frame.table.is_missing(column)[element]:
+            if dim and (place := _missing_cell(lowering, name, dim, element)):
                 fix = f"fill it in, or add 'where not missing({spelled(name)})' to the data line"
-                raise fail_at(lowering, dim, element, node, f"{name} is missing, and {unparse(node)} needs it", fix)
+                raise DataError(f"{name} is missing, and {unparse(node)} needs it", place, fix)
         columns = ", ".join(lowering.scope.columns_in(node))
         fix = f"look for missing or out-of-range values of {columns}; 'where not missing(...)' leaves rows out"
         cause = f"{unparse(node)} is missing or not a finite number"
         raise fail_at(lowering, dim, element, node, cause, fix if columns else "change the expression")
+
+
+def _missing_cell(lowering: Lowering, name: str, dim: Dim, element: int) -> str | None:
+    """The place of the cell, in any table, that leaves a column with no value for this row or level."""
+    scope, levels = lowering.scope, lowering.levels
+    own = scope.frame_of(dim)
+    for frame in scope.holders(name):
+        if frame is own:
+            rows = np.array([element])
+        elif own and frame.by and (joined := levels.positions(own, levels.dim(frame.by))) is not None:
+            rows = np.flatnonzero(levels.positions(frame, levels.dim(frame.by)) == joined[element])
+        else:
+            rows = np.flatnonzero(levels.positions(frame, dim) == element)
+        if rows.size and frame.table.is_missing(frame.column(name) or name)[rows].all():
+            return frame.table.place(int(rows[0]))
+    return None
 
 
 def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:

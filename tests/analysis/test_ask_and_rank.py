@@ -5,7 +5,7 @@ import pytest
 from support.posteriors import LIMIT, REFERENCES, SPECS
 
 import hdsl
-from hdsl.analysis import blocks
+from hdsl.simulation import blocks
 
 ASKED = sorted(name for name, known in REFERENCES.items() if any(q.startswith("P(") for q in known.get("answers", {})))
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pyjags
 import pytest
+from support.spellings import SPELLINGS
+
+import hdsl
 from hdsl.backends.jags import BACKEND
 from hdsl.backends.jags.blocks import without_means
 from hdsl.backends.jags.emit import emit
 from hdsl.backends.jags.graph import Graph, Relation
 from hdsl.backends.jags.rotation import Sampled, rotate
 from hdsl.backends.jags.units import in_own_units
-from support.spellings import SPELLINGS
-
-import hdsl
 from hdsl.density import Density, starting_points
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, INV_GAMMA

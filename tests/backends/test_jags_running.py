@@ -9,10 +9,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from hdsl.backends.jags import BACKEND, graph, pool
 from scipy import stats
 
 import hdsl
+from hdsl.backends.jags import BACKEND, graph, pool
 from hdsl.codegen import Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError

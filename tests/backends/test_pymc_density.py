@@ -6,8 +6,6 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from hdsl.backends.pymc import BACKEND
-from hdsl.backends.pymc.emit import emit
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import in2out
@@ -16,6 +14,8 @@ from scipy import special, stats
 from support.spellings import SPELLINGS
 
 import hdsl
+from hdsl.backends.pymc import BACKEND
+from hdsl.backends.pymc.emit import emit
 from hdsl.density import Density, approximate
 from hdsl.expr import evaluate
 from hdsl.passes import rewrite

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hdsl.backends.pymc import BACKEND, kernel, process
-from hdsl.backends.pymc.emit import emit
 from scipy import stats
 
 import hdsl
+from hdsl.backends.pymc import BACKEND, kernel, process
+from hdsl.backends.pymc.emit import emit
 from hdsl.codegen import Settings
 from hdsl.errors import EngineError
 from hdsl.passes import rewrite

@@ -10,10 +10,10 @@ import textwrap
 import numpy as np
 import pytest
 import xarray as xr
-from hdsl.backends.pymc.emit import emit
 from scipy import stats
 
 import hdsl
+from hdsl.backends.pymc.emit import emit
 
 TABLE = {"g": ["a", "a", "b", "c"], "n": [3, 4, 7, 5], "k": [1, 0, 7, 0], "y": [1.2, 0.4, 3.3, 2.1]}
 

@@ -9,14 +9,14 @@ import cmdstanpy
 import numpy as np
 import pytest
 import stanli
+from support.spellings import CENSORED, CONVENTIONS, LINKED, PLAIN, SPELLINGS, TRUNCATED, ZERO_INFLATED
+
+import hdsl
 from hdsl.backends.stan import STAN
 from hdsl.backends.stan.compiled import CmdStanRunner
 from hdsl.backends.stan.emit import emit
 from hdsl.backends.stan.parameters import Parameters
 from hdsl.backends.stan.toolchain import find_cmdstan
-from support.spellings import CENSORED, CONVENTIONS, LINKED, PLAIN, SPELLINGS, TRUNCATED, ZERO_INFLATED
-
-import hdsl
 from hdsl.codegen.protocol import no_progress
 from hdsl.density import Density
 from hdsl.expr import evaluate

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stanli
-from hdsl.backends.stan import STAN
-from hdsl.backends.stan.dialect import RESERVED
 from scipy import stats
 from support.spellings import SPELLINGS
 
 import hdsl
+from hdsl.backends.stan import STAN
+from hdsl.backends.stan.dialect import RESERVED
 from hdsl.errors import UnsupportedError
 from hdsl.expr import evaluate
 

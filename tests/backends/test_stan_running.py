@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hdsl.backends.stan import STAN, STANLI, install, toolchain
-from hdsl.backends.stan.tuning import learnt_metric, metric_change
 
 import hdsl
+from hdsl.backends.stan import STAN, STANLI, install, toolchain
+from hdsl.backends.stan.tuning import learnt_metric, metric_change
 from hdsl.codegen import Settings
 from hdsl.errors import EngineError, UsageError
 

@@ -121,3 +121,9 @@ def test_specs_past_a_limit_are_refused():
 def test_a_definition_used_twice_is_worked_out_once(start, step):
     steps = "; ".join(f"d{n + 1} = {step.format(f'd{n}')}" for n in range(50))
     assert hdsl.parse(f"{start}; {steps}").check(TABLE)[-1].startswith("To sample")
+
+
+@pytest.mark.parametrize("lines", ["y ~ Normal(m * u, 1)", "y ~ Normal(a[g], 1); a[g] ~ Normal(m * u, 1)"])
+def test_a_gap_in_a_group_table_is_shown_at_its_own_row(lines):
+    with pytest.raises(hdsl.DataError, match="row 1: error: u is missing"):
+        program(f"{JOINED} {lines}; m ~ Flat()", tables={"g.csv": {"g": ["b", "a"], "u": [None, 1]}})
