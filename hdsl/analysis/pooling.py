@@ -5,36 +5,35 @@ averaged over the draws. In a conjugate model that is exactly the textbook's wei
 for Beta-Binomial, beta / (beta + exposure) for Gamma-Poisson, and sigma^2 / (sigma^2 + n tau^2) for Normal-Normal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
+from hdsl.analysis.levelwise import Statement, Surface, Terms, curvature, peak
 from hdsl.analysis.variance import variance_shares
-from hdsl.arrays import Array, Floats, Ints
+from hdsl.arrays import Array, Floats
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, POISSON
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, Apply, Expr, evaluate
-from hdsl.ir import Factor, Observation, Quantity, Unknown, shown
+from hdsl.ir import Observation, Quantity, Unknown, shown
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Block, Reader, slices
 
 DRAWS = 1000
-STEP = 0.01  # of the finite differences, in posterior spreads
-SEARCHED = np.sinh(np.linspace(-14, 14, 57))  # in posterior spreads from the median
-NARROWINGS = 50
-
-type Statement = Unknown | Observation | Factor
+REAL_LINE = (-np.inf, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
     """table: `level`, `size`, `separate`, `pooled`, `partial` with its `lower` and `upper`, and `shrinkage`.
 
-    `separate` and `pooled` maximise the likelihood, with the other unknowns at their posterior medians. `separate` is
-    NaN for a level with no data, and may be infinite. `variance` has a row for each level of a Normal model.
+    `separate` and `pooled` maximise the likelihood over a level's own effects, with the other unknowns at their
+    posterior medians. `separate` may be infinite, and is NaN where a level's data do not settle it. `variance` has a
+    row for each level of a Normal model.
     """
 
     name: str
@@ -63,32 +62,12 @@ class _Scale:
         gap = np.minimum(x - self.low, self.high - x)
         return np.log(gap).clip(-200) if np.isfinite(self.low) or np.isfinite(self.high) else x
 
+    def under(self, surface: Surface) -> Surface:
+        """The surface with its first effect on this scale."""
+        return lambda z: surface(np.vstack([self.value(z[0]), z[1:]]))
+
     def jacobian_curvature(self, z: Floats) -> Array:
         return np.asarray(2 * special.expit(z) * special.expit(-z) * np.isfinite(self.high - self.low))
-
-
-class _Terms:
-    """The log density of some statements as a function of each level's effect, with all else held fixed."""
-
-    def __init__(self, statements: Sequence[Statement], effect: Unknown, reader: Reader) -> None:
-        self.blocks = [Block([statement.log_density()], statement.dim) for statement in statements]
-        self.effect, self.reader = effect, reader
-        self.width = max([effect.size, *(block.size for block in self.blocks)])
-
-    def given(self, inputs: Sequence[dict[str, Floats]]) -> Callable[[Floats], Floats]:
-        def by_level(values: Floats) -> Floats:
-            sums = [
-                _sum_by(block.tape(own | {key: values[None, levels]})[0], levels, self.effect.size)
-                for block, own in zip(self.blocks, inputs, strict=True)
-                for key, levels in block.reading(self.effect.name).items()
-            ]
-            return sum(sums, np.zeros((1, self.effect.size)))
-
-        return by_level
-
-    def curvature(self, points: Sequence[Floats], step: Floats, among: slice) -> Floats:
-        below, middle, above = map(self.given([self.reader.inputs(block, among) for block in self.blocks]), points)
-        return np.asarray((2 * middle - below - above) / step**2)
 
 
 def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Pooling:
@@ -102,20 +81,23 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
     observed = [line for line in others if isinstance(line, Observation)]
     # An effect that is correlated with this one is part of its prior, unless nothing else tells of this one.
     informing, shaping = (others, [effect, *siblings]) if others else (list(siblings), [effect])
-    evidence, prior = _Terms(informing, effect, reader), _Terms(shaping, effect, reader)
+    effects = [effect, *_partners(draws, effect, observed)]
+    shaping += [partner for partner in effects if partner not in shaping]
+    evidence, prior = Terms(informing, effects, reader), Terms(shaping, effects, reader)
     scale = _Scale(effect.var.low, effect.var.high)
     with np.errstate(all="ignore"):
-        points = [np.quantile(values, [0.16, 0.5, 0.84], axis=0) for _, values in reader.runs(effect.var, effect.dim)]
-        low, centre, high = scale.unbounded(np.concatenate(points, axis=1))
+        points = np.stack([_quantiles(reader, own.var, [0.16, 0.5, 0.84]) for own in effects], axis=1)
+        points[:, 0] = scale.unbounded(points[:, 0])
+        low, centre, high = points
         width = np.where(high > low, (high - low) / 2, 1.0)
-        step = STEP * (width if effect.law.range() == (-np.inf, np.inf) else np.minimum(width, 1))
-        shrinkage = _shrinkage(evidence, prior, scale, centre, step)
-        by_level = evidence.given([_medians(reader, block) for block in evidence.blocks])
-        separate = _maximum(lambda z: by_level(scale.value(z))[0], centre, width)
-        pooled = _maximum(
-            lambda z: by_level(scale.value(z.repeat(effect.size))).sum(axis=1),
-            np.median(centre, keepdims=True),
-            np.median(width, keepdims=True),
+        near = width if effect.law.range() == REAL_LINE else np.minimum(width, 1)
+        shrinkage = _shrinkage(evidence, prior, scale, centre, near)
+        by_level = scale.under(evidence.given(partial(_medians, reader)))
+        separate = peak(by_level, centre, width)
+        pooled = peak(
+            lambda z: by_level(z.repeat(effect.size, axis=1)).sum(axis=1, keepdims=True),
+            np.median(centre, axis=1, keepdims=True),
+            np.median(width, axis=1, keepdims=True),
         )
         held, (key,) = _medians(reader, shown_as), shown_as.reading(effect.name)
         separate, pooled = (
@@ -146,45 +128,36 @@ def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
     return effects[0]
 
 
+def _partners(draws: ModelDraws, effect: Unknown, observed: Sequence[Observation]) -> list[Unknown]:
+    """The other effects of the same levels that these rows inform, as a slope goes with its intercept."""
+    read = {name for line in observed for name in line.log_density().vars} - {effect.name}
+    unknowns = [own for own in draws.binding.model.program.unknowns if own.name in read and own.dim is effect.dim]
+    return [own for own in unknowns if own.law.range() == REAL_LINE and not (own.var.discrete or own.ordered)]
+
+
+def _quantiles(reader: Reader, node: Expr, shares: Sequence[float]) -> Floats:
+    return np.hstack([np.quantile(values, shares, axis=0) for _, values in reader.runs(node, node.dim)])
+
+
 def _medians(reader: Reader, block: Block) -> dict[str, Floats]:
-    found = {}
-    for key, leaf in block.leaves.items():
-        medians = np.concatenate([np.median(values, axis=0) for _, values in reader.runs(leaf.node, leaf.node.dim)])
-        found[key] = medians[None] if leaf.positions is None else medians[None, leaf.positions]
-    return found
+    found = {key: _quantiles(reader, leaf.node, [0.5]) for key, leaf in block.leaves.items()}
+    return {
+        key: found[key] if leaf.positions is None else found[key][:, leaf.positions]
+        for key, leaf in block.leaves.items()
+    }
 
 
-def _sum_by(terms: Floats, levels: Ints, size: int) -> Floats:
-    flat = (levels + size * np.arange(len(terms))[:, None]).ravel()
-    return np.bincount(flat, terms.ravel(), len(terms) * size).reshape(-1, size).astype(float)
-
-
-def _shrinkage(evidence: _Terms, prior: _Terms, scale: _Scale, centre: Floats, step: Floats) -> Floats:
-    points, count = [scale.value(centre + side * step) for side in (-1, 0, 1)], evidence.reader.count
-    total, used = np.zeros(len(centre)), np.zeros(len(centre))
-    for among in slices(count, evidence.width):
-        pull = np.maximum(prior.curvature(points, step, among) + scale.jacobian_curvature(centre), 0)
-        weights = pull / (pull + np.maximum(evidence.curvature(points, step, among), 0))
-        weights = np.broadcast_to(weights, (among.stop - among.start, len(centre)))
+def _shrinkage(evidence: Terms, prior: Terms, scale: _Scale, centre: Floats, width: Floats) -> Floats:
+    reader, total, used = evidence.reader, np.zeros(evidence.size), np.zeros(evidence.size)
+    for among in slices(reader.count, evidence.width):
+        pull, push = (
+            curvature(scale.under(terms.given(partial(reader.inputs, among=among))), centre, width) / width[0] ** 2
+            for terms in (prior, evidence)
+        )
+        pull = np.maximum(pull + scale.jacobian_curvature(centre[0]), 0)
+        weights = np.broadcast_to(pull / (pull + np.maximum(push, 0)), (among.stop - among.start, evidence.size))
         total, used = total + np.nansum(weights, axis=0), used + np.isfinite(weights).sum(axis=0)
     return total / used
-
-
-def _maximum(function: Callable[[Floats], Floats], centre: Floats, width: Floats) -> Floats:
-    """Where each element of the function peaks: infinite if it never falls, and NaN if it is flat."""
-
-    def height(offset: Floats | float) -> Floats:
-        return np.nan_to_num(function(centre + width * offset), nan=-np.inf, neginf=-np.inf)
-
-    heights = np.array([height(offset) for offset in SEARCHED])
-    best = heights.argmax(axis=0).clip(1, len(SEARCHED) - 2)
-    low, high = SEARCHED[best - 1], SEARCHED[best + 1]
-    for _ in range(NARROWINGS):
-        left, right = low + 0.45 * (high - low), low + 0.55 * (high - low)
-        rising = height(left) < height(right)
-        low, high = np.where(rising, left, low), np.where(rising, high, right)
-    at_start, at_end = np.isclose(heights[[0, -1]], heights.max(axis=0), rtol=1e-12, atol=1e-9)
-    return np.select([at_start & at_end, at_start, at_end], [np.nan, -np.inf, np.inf], centre + width * low)
 
 
 def _sizes(statements: Sequence[Statement], effect: Unknown) -> tuple[Floats, str]:

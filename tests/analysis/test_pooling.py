@@ -67,3 +67,18 @@ def test_refusals(gallery):
         gallery("hospitals").pooling("mu")
     with pytest.raises(hdsl.UsageError, match="Normal response"):
         gallery("hospitals").variance_shares()
+
+
+def test_an_intercept_and_its_slope_are_fitted_together():
+    rows = data("sleepstudy")
+    rows = rows[(rows.Subject != rows.Subject[0]) | (rows.Days == 4)]  # one row cannot settle a line
+    fit = hdsl.load(SPECS / "sleepstudy.hm").fit(rows, seed=1)
+    groups = {str(label): own for label, own in rows.groupby("Subject") if len(own) > 1}
+    for name, position in (("b", 0), ("a", 1)):
+        found = fit.pooling(name)
+        lines = [np.polyfit(own.Days, own.Reaction, 1)[position] for own in groups.values()]
+        assert np.allclose(found.separate[list(groups)], lines, atol=1e-3)
+        assert np.allclose(found.pooled, np.polyfit(rows.Days, rows.Reaction, 1)[position], atol=1e-3)
+        assert np.isnan(found.separate[str(rows.Subject.iloc[0])])
+    error = column(fit, "sigma") ** 2 * np.mean(np.arange(10) ** 2) / (10 * np.var(np.arange(10)))
+    assert np.allclose(found.shrinkage[list(groups)], np.mean(error / (error + column(fit, "tau_a") ** 2)), atol=0.02)
