@@ -96,7 +96,7 @@ def runner(arguments: Arguments) -> Iterator[dict[str, Any]]:
     if arguments.cluster is None:
         yield {"workers": arguments.workers}
         return
-    from hdsl.api.runner import Cluster
+    from hdsl.api.cluster import Cluster
 
     with Cluster(arguments.cluster) as cluster:
         if not cluster.versions:

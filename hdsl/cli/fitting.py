@@ -24,10 +24,10 @@ from hdsl.results.summary import summarise
 
 def run(arguments: Arguments) -> int:
     """Fit a spec, and print the read-back, the summary and the verdict."""
-    if segments.wanted(arguments):
-        return segments.run(arguments)
     if arguments.out:
         _check_out(arguments)
+    if segments.wanted(arguments):
+        return segments.run(arguments)
     fit = common.fitted(arguments)
     summary = summarise(fit.posterior.draws, arguments.interval, arguments.show)
     readback = [] if arguments.quiet else ["\n".join(map(printable, fit.readback))]

@@ -9,7 +9,7 @@ import hdsl
 from hdsl.cli import common
 from hdsl.cli.common import Arguments
 from hdsl.errors import UsageError, printable
-from hdsl.reporting.formats import by_name
+from hdsl.reporting.formats import by_name, is_table_file, write_table
 from hdsl.results.storage import is_saved_fit
 
 if TYPE_CHECKING:
@@ -28,8 +28,9 @@ def wanted(arguments: Arguments) -> bool:
 
 
 def run(arguments: Arguments) -> int:
-    if arguments.out:
-        raise UsageError("--by keeps summaries, not draws, so there is no fit to save", fix="use --format csv > FILE")
+    if arguments.out and not is_table_file(arguments.out):
+        fix = "give --out a name that ends in .csv or .parquet"
+        raise UsageError("--by keeps summaries, not draws, so there is no fit to save", fix=fix)
     if is_saved_fit(arguments.target):
         raise UsageError("--by cannot split a saved fit", fix="give the spec instead")
     model = hdsl.load(arguments.target)
@@ -43,6 +44,8 @@ def run(arguments: Arguments) -> int:
             **common.inputs(arguments, model),
             **common.sampling_options(arguments),
         )
+    if arguments.out:
+        write_table(found.grid, arguments.out)
     label, first = next((label, segment) for label, segment in found.segments.items() if segment.readback)
     readback = "\n".join(map(printable, [f"First segment: {found.by} {label!r}", *first.readback]))
     if not arguments.quiet and arguments.format != "json":

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.arrays import Array, Bools, Floats, Ints
-from hdsl.tables.spelling import as_number, clean_label, text_of
+from hdsl.tables.spelling import OTHER_MARK, as_number, clean_label, text_of
 
 type Rows = Ints | slice
 type Coded = tuple[Ints, list[str]]
@@ -50,6 +50,16 @@ class Cells(ABC):
     @cached_property
     def has_comma(self) -> bool:
         return bool(self.matching(_COMMA).any())
+
+    def needing(self, mark: str, rows: Rows) -> Bools:
+        """Which cells are numbers only with this decimal mark."""
+        return np.isfinite(self.reading(mark)[rows]) & ~np.isfinite(self.reading(OTHER_MARK[mark])[rows])
+
+    @cached_property
+    def proved_mark(self) -> str | None:
+        """The decimal mark that the whole column proves, if its cells agree."""
+        proved = [mark for mark in OTHER_MARK if self.needing(mark, EVERY_ROW).any()]
+        return proved[0] if len(proved) == 1 else None
 
     def _spread(self, per_text: list[bool] | list[float], otherwise: float) -> Array:
         return np.array([*per_text, otherwise])[self.coded[0]]

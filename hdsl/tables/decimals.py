@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.arrays import Bools
-from hdsl.tables.cells import EVERY_ROW, Cells, NumberCells, Rows
+from hdsl.tables.cells import Cells, NumberCells, Rows
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import OTHER_MARK, as_number, is_number
 
@@ -45,17 +44,11 @@ def mark_shown(columns: Iterable[Iterable[str]]) -> str | None:
     return proved.pop() if len(proved) == 1 else None
 
 
-def column_mark(cells: Cells) -> str | None:
-    """The decimal mark that a whole column proves, if its cells agree."""
-    proved = [mark for mark in OTHER_MARK if _needs(cells, mark, EVERY_ROW).any()]
-    return proved[0] if len(proved) == 1 else None
-
-
 def settle_mark(cells: Cells, rows: Rows, convention: Convention) -> str | Doubt:
     """The mark for these rows: proved by them, or else by the rest of the column, or else by the rest of the file."""
     if isinstance(cells, NumberCells) or (convention.allows(".", as_decimal=True) and not cells.has_comma):
         return "."
-    needs_point, needs_comma = _needs(cells, ".", rows), _needs(cells, ",", rows)
+    needs_point, needs_comma = cells.needing(".", rows), cells.needing(",", rows)
     if needs_point.any() and needs_comma.any():
         rarer, commoner = sorted((needs_comma, needs_point), key=np.count_nonzero)
         return Doubt(int(rarer.argmax()), int(commoner.argmax()))
@@ -71,13 +64,8 @@ def settle_mark(cells: Cells, rows: Rows, convention: Convention) -> str | Doubt
     marks = [mark for mark in unsure if unsure[mark].any()]
     if not marks:
         return "."
-    convention = Convention(convention.usual, column_mark(cells) or convention.shown)
+    convention = Convention(convention.usual, cells.proved_mark or convention.shown)
     for decimal in OTHER_MARK:
         if all(convention.allows(mark, as_decimal=mark == decimal) for mark in marks):
             return decimal
     return Doubt(int(unsure[marks[-1]].argmax()))
-
-
-def _needs(cells: Cells, mark: str, rows: Rows) -> Bools:
-    """Which cells are numbers only with this decimal mark."""
-    return np.isfinite(cells.reading(mark)[rows]) & ~np.isfinite(cells.reading(OTHER_MARK[mark])[rows])

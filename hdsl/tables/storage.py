@@ -15,7 +15,7 @@ import numpy as np
 from hdsl.arrays import Array
 from hdsl.errors import DataError
 from hdsl.tables.cells import Cells, CodedCells, NumberCells, Rows, coded_rows
-from hdsl.tables.decimals import Convention, column_mark
+from hdsl.tables.decimals import Convention
 from hdsl.tables.options import ReadOptions
 from hdsl.tables.part import Part
 
@@ -58,7 +58,7 @@ def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> d
             arrays[f"{key}_texts{index}"] = np.frombuffer(json.dumps(texts).encode(), dtype=np.uint8)
             if not isinstance(rows, slice) and (cells.has_comma or convention != Convention()):
                 # The rows that are not stored may be the ones that settled the mark.
-                convention = replace(convention, shown=column_mark(cells) or convention.shown)
+                convention = replace(convention, shown=cells.proved_mark or convention.shown)
         columns.append([name, kind, asdict(convention)])
     suspects = list(part.suspects.items())
     if suspects and not isinstance(rows, slice):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hdsl
-from hdsl.api.runner import Cluster
+from hdsl.api.cluster import Cluster
 
 pytestmark = pytest.mark.engines
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import hdsl
+from hdsl.analysis import splitting
 from hdsl.analysis.refits import Recipe
-from hdsl.api import segments
-from hdsl.tables import storage
+from hdsl.tables.cells import Cells
 
 MEAN = "y ~ Normal(m, 1); m ~ Normal(0, 10)"
 ROWS = "shop,y\nb,5\na,1\n=c,-3\na,2\nb,7\n"
@@ -30,7 +30,7 @@ def run(cli, tmp_path):
 def kept(spec, by, **tables):
     """For each segment, the numbers of the rows that it takes from each table."""
     model = hdsl.parse(spec)
-    parts = segments.split(Recipe(model.spec.source, *model._read(None, {"tables": tables, "keep": [by]}), {}), by)
+    parts = splitting.split(Recipe(model.spec.source, *model._read(None, {"tables": tables, "keep": [by]}), {}), by)
     return {
         label: [table.row_numbers.tolist() for table in part.tables.kept] if isinstance(part, Recipe) else str(part)
         for label, part in parts.items()
@@ -146,9 +146,16 @@ def test_a_defined_grouping_can_split():
 
 
 def test_splitting_does_not_scan_the_table_for_each_segment(tmp_path, monkeypatch):
-    scanned, column_mark = [], storage.column_mark
-    monkeypatch.setattr(storage, "column_mark", lambda cells: scanned.append(len(cells.coded[0])) or column_mark(cells))
+    scanned, needing = [], Cells.needing
+    monkeypatch.setattr(Cells, "needing", lambda own, *rest: scanned.append(len(own.coded[0])) or needing(own, *rest))
     (tmp_path / "t.csv").write_text("s;y\n" + "".join(f"s{row % 1000};{row},5\n" for row in range(3000)))
     found = kept(f'data "a"; {MEAN}', "s", a=tmp_path / "t.csv")
     assert found == {f"s{number}": [[number + 1, number + 1001, number + 2001]] for number in range(1000)}
-    assert sum(scanned) < 3000 * 1000 / 5
+    assert 0 < sum(scanned) < 3000 * 10
+
+
+def test_out_writes_the_table_and_never_replaces_the_data(run, tmp_path):
+    run(ROWS, "--out", tmp_path / "all.parquet")
+    assert pd.read_parquet(tmp_path / "all.parquet").segment.tolist() == ["=c", "a", "b"]
+    run(ROWS, "--out", tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == ROWS
