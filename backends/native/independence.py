@@ -15,6 +15,8 @@ from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.density import Survey
 from hdsl.density.modes import FEW
 from hdsl.diagnostics import pareto_shape
+from hdsl.distributions import Law
+from hdsl.ir import Program
 
 from .proposal import Mixture
 
@@ -41,6 +43,15 @@ def _has_light_tail(log_weights: Floats) -> bool:
     return bool(tail[-1] < max(10, MODEST_SHARE * len(log_weights)) or pareto_shape(tail[1:] - tail[0]) < HEAVY_TAIL)
 
 
+def _has_funnel(program: Program) -> bool:
+    """Whether several values have an unknown spread. No proposal reaches such a neck, so no weight shows it."""
+
+    def spread(law: Law) -> frozenset[str]:
+        return law.family.standard(*law.args)[1].vars if law.family.standard else law.vars
+
+    return sum(unknown.size for unknown in program.unknowns if spread(unknown.law) and not unknown.var.discrete) > 1
+
+
 class Independence(Sampler):
     efficiency = 0.6
 
@@ -60,7 +71,7 @@ class Independence(Sampler):
     def earned(
         cls, found: Survey, settings: Settings, fallback: Callable[[Survey, Settings], Sampler]
     ) -> "Independence | None":
-        if found.density.size > FEW:
+        if found.density.size > FEW or _has_funnel(found.density.program):
             return None
         sampler = cls(found, settings, fallback)
         sampler._adapt()

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, Draws, Sampler, Settings
@@ -10,6 +11,7 @@ from hdsl.codegen.protocol import Progress
 from hdsl.density.modes import can_find_modes, survey
 from hdsl.errors import UsageError
 from hdsl.ir import Plan, Unknown
+from hdsl.results.exact_fit import exact_fits
 from hdsl.results.options import Options
 from hdsl.results.posterior import DIAGNOSED, ModelDraws, Posterior, Run
 from hdsl.results.verdict import DIVERGENT_LIMIT, R_HAT_LIMIT, Verdict, divergent_share, judge
@@ -18,7 +20,7 @@ from hdsl.simulation.redraw import can_defer
 
 MAX_VALUES = 500_000_000  # of all draws of all unknowns: 4 GB
 MAX_CAUTION = 2
-HOPELESS = 20  # stop early if the ESS would take this many times the budget
+HOPELESS = 20  # stop early if the ESS would take this many times the budget, or divergences are this far over theirs
 
 
 class _NothingToSample(Sampler):
@@ -53,13 +55,12 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
                     break
                 progress("checking", None)
                 draws, verdict = _recovered(binding, plan, raw, options, count)
+                improper = tuple(exact_fits(model.program, draws))
+                verdict = replace(verdict, doubts=improper or verdict.doubts)
                 wanted = _more(count, verdict, options.required_ess)
-                if (
-                    options.draws
-                    or wanted == count
-                    or count >= budget
-                    or (wanted > HOPELESS * budget and count > budget / 10)
-                ):
+                too_slow = wanted > HOPELESS * budget and count > budget / 10
+                hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
+                if options.draws or wanted == count or count >= budget or hopeless:
                     break
                 count = min(budget, wanted, 8 * count)
         if not retry:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from itertools import takewhile
 
 import pytest
 from support.posteriors import ROOT, SPECS
@@ -31,7 +32,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(text, namespace)
         elif language == "console":
             for command in re.findall(r"^\$ hdsl (.*)", text.replace("\\\n", ""), re.MULTILINE):
-                assert main(shlex.split(command.partition(" > ")[0], comments=True)) == 0, command
+                words = takewhile(lambda word: word != ">", shlex.split(command, comments=True))
+                assert main(list(words)) == 0, command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=named)

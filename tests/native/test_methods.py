@@ -147,3 +147,24 @@ def test_a_large_run_gives_the_same_draws_on_one_core_and_on_two(line, monkeypat
         draws.append(model.fit(table, seed=1, chains=3, draws=30, warmup=30)["a"])
     assert draws[0].shape == (3, 30, 80)
     assert draws[0].equals(draws[1])
+
+
+def test_a_centred_funnel_is_not_left_to_the_fast_path():
+    text = "y ~ Normal(a[g], 1); a[g] ~ Normal(0, tau); tau ~ HalfNormal(1)"
+    fit = hdsl.parse(text).fit({"g": range(5), "y": [0.1, -0.3, 0.2, 0, 0.4]}, seed=1, rewrite=False, draws=100)
+    assert "Hamiltonian" in fit.posterior.run.method
+
+
+@pytest.mark.parametrize(
+    ("line", "y"),
+    [
+        ("y ~ Normal(m, s); s ~ HalfNormal(2)", np.zeros(8)),
+        ("y ~ Normal(m * x, s); s ~ HalfNormal(2)", 0.3 * np.arange(8)),
+        ("y ~ Normal(m, s[g]); s[g] ~ HalfNormal(2)", [5, 5, 5, 5, 1, 4, 2, 8]),
+    ],
+)
+def test_a_response_that_is_fitted_exactly_is_not_trusted(line, y):
+    table = {"y": y, "x": np.arange(8), "g": list("aaaabbbb")}
+    assert "exactly" in str(hdsl.parse(f"{line}; m ~ Normal(0, 5)").fit(table, seed=1).verdict.doubts)
+    proper = hdsl.parse(f"{line.replace('HalfNormal(2)', 'LogNormal(0, 1)')}; m ~ Normal(0, 5)")
+    assert proper.fit(table, seed=1).converged
