@@ -1,4 +1,4 @@
-"""Names for the array types that every stage passes around."""
+"""The array types that every stage passes around, and their memory."""
 
 from typing import Any
 
@@ -9,3 +9,11 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.intp]
 type Bools = NDArray[np.bool_]
 type Array = NDArray[Any]
+
+
+def reuse_memory() -> None:
+    """glibc keeps freed memory only up to twice the largest array freed so far.
+
+    Without this one, never touched, every batch would fault its temporaries in again, which can double the time.
+    """
+    np.empty(2**21)

@@ -34,7 +34,7 @@ class _Pieces:
 
 
 class Gibbs(Walkers):
-    efficiency = 0.4
+    efficiency = 0.58
 
     def __init__(self, program: Program, residuals: list[Residual], gram: Gram, settings: Settings) -> None:
         self.gram = gram

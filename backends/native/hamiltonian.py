@@ -3,6 +3,8 @@
 The rewrites and a learnt metric leave a posterior that is close to standard Normal, so a jittered path of about a
 quarter turn does as well as NUTS would, and needs no branching. The standard Normal part of each leap is an exact
 rotation, so only the departure from it limits the step. Walkers share their warm-up, which keeps it short.
+
+Any gradient gives the right posterior, since a path is accepted by the exact density. So long tables use a rough one.
 """
 
 import math
@@ -18,14 +20,17 @@ from .metric import Metric
 from .walkers import State, Walkers
 
 DIVERGENCE = 1000.0  # an error in energy above this
-ACCEPTANCE = (0.8, 0.93, 0.98)  # aimed for, at each level of caution
+ACCEPTANCE = (0.88, 0.95, 0.98)  # aimed for, at each level of caution
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up; the metric is learnt after all but the last
+EASY_AFTER, EASY_LEAPS = 2, 4  # from this window on, a path of so few leaps shows that there is no more to learn
 SMALL_FACTOR = 12
 MAX_STEP, MAX_LEAPS = 0.8, 256
+LONG = 1000  # rows and levels, from which single precision repays a separate pass for the density
+ROUGHNESS = 0.01  # the most error in a rough gradient, in posterior sds
 
 
 class Hamiltonian(Walkers):
-    efficiency = 0.36
+    efficiency = 0.45
 
     def __init__(self, found: Survey, settings: Settings) -> None:
         whole, program = found.density, found.density.program
@@ -38,9 +43,27 @@ class Hamiltonian(Walkers):
         self.held = {unknown.name: values[unknown.name] for unknown in discrete}
         self.jumps = [Jumps(self.density, unknown, self.held[unknown.name]) for unknown in discrete]
         self.metric, self.centre = Metric.diagonal(found.modes[0].scale[smooth]), found.modes[0].centre[smooth]
-        self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
+        self._choose_gradient()
         self.step, self.duration = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
         self._warm_up((120 if settings.warmup is None else settings.warmup) * 2**settings.caution)
+
+    def _choose_gradient(self) -> None:
+        """A retry uses the exact one, in case it was single precision that overflowed."""
+        density, self.rough = self.density, False
+        self.heights, self.slopes = self._measure(self.points)
+        if density.program.elements >= LONG and not self.settings.caution:
+            with np.errstate(all="ignore"):
+                slopes = density.rough_gradient(self.points, self.held)
+                if np.all(np.abs(self.metric.force(slopes - self.slopes)) < ROUGHNESS):
+                    self.rough, self.slopes = True, slopes
+
+    def _gradient(self, points: Floats) -> Floats:
+        return (self.density.rough_gradient if self.rough else self.density.gradient)(points, self.held)
+
+    def _measure(self, points: Floats) -> tuple[Floats, Floats]:
+        if self.rough:
+            return self.density.log_density(points, self.held), self._gradient(points)
+        return self.density.with_gradient(points, self.held)
 
     def _transition(self) -> tuple[Floats, Bools]:
         """Move every walker once. Returns each one's chance of acceptance, and whether it diverged."""
@@ -48,7 +71,7 @@ class Hamiltonian(Walkers):
         for jump in self.jumps:
             self.held = self.held | {jump.unknown.name: jump.update(self.points, self.held, rng)}
         if self.jumps:
-            self.heights, self.slopes = self.density.with_gradient(self.points, self.held)
+            self.heights, self.slopes = self._measure(self.points)
         leaps = min(MAX_LEAPS, max(1, int(self.duration / self.step * rng.uniform(0.7, 1.3) + rng.random())))
         # Now and then a much shorter step, which is what gets a walker out of a narrow place.
         steps = (self.step * rng.uniform(0.8, 1.2, count) * np.where(rng.random(count) < 0.04, 0.25, 1))[:, None]
@@ -61,8 +84,8 @@ class Hamiltonian(Walkers):
                 place, momenta = cos * place + sin * momenta, cos * momenta - sin * place
                 points = self.centre + metric.velocity(place)
                 if leap > 1:
-                    momenta += steps * (metric.force(self.density.gradient(points, self.held)) + place)
-            heights, slopes = self.density.with_gradient(points, self.held)
+                    momenta += steps * (metric.force(self._gradient(points)) + place)
+            heights, slopes = self._measure(points)
             momenta += 0.5 * steps * (metric.force(slopes) + place)
             error = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - heights - energy
             diverged = ~(error < DIVERGENCE)
@@ -75,6 +98,7 @@ class Hamiltonian(Walkers):
 
     def _warm_up(self, length: int) -> None:
         target, done = ACCEPTANCE[self.settings.caution], 0
+        may_stop = self.settings.warmup is None and not (self.settings.caution or self.jumps)
         for window, share in enumerate(WINDOWS):
             points, slopes, log_steps, moved = [], [], [], np.zeros(len(self.points))
             for iteration in range(round(share * length)):
@@ -91,11 +115,14 @@ class Hamiltonian(Walkers):
             if len(points) < 4:
                 continue
             self.step = math.exp(np.mean(log_steps[len(log_steps) // 2 :]))
+            if may_stop and window >= EASY_AFTER and self.duration / self.step < EASY_LEAPS:
+                return
             if window < len(WINDOWS) - 1 and self.density.size:
                 lively = moved >= 0.2 * np.median(moved)
                 settled = slice(len(points) // 4, None)
                 self._learn(*(np.array(part[settled])[:, lively] for part in (points, slopes)))
                 self._replace(~lively)
+                self._choose_gradient()
 
     def _learn(self, points: Floats, slopes: Floats) -> None:
         points, slopes = (part.reshape(-1, self.density.size) for part in (points, slopes))

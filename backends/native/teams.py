@@ -4,14 +4,15 @@ The split depends on the model alone, so the draws are the same whether or not a
 """
 
 import os
+import pickle
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from multiprocessing import Pipe
+from socket import socket, socketpair
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,30 @@ class Teams(Sampler):
         self._resources.close()
 
 
+class _Line:
+    """Like `multiprocessing.Pipe`, but arrays go straight into place, which is several times quicker."""
+
+    def __init__(self, end: socket) -> None:
+        with end:
+            self.stream = end.makefile("rwb")
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self.stream, protocol=5)
+        self.stream.flush()
+
+    def recv(self) -> Any:
+        return pickle.load(self.stream)
+
+    def close(self) -> None:
+        with suppress(OSError):  # a request that a dead process never took
+            self.stream.close()
+
+
 class _Forked(Sampler):
     """A sampler in a copy of this process. It works from `request` on, and `draw` collects the result."""
 
     def __init__(self, start: Callable[[], Sampler]) -> None:
-        self.line, far_end = Pipe()
+        self.line, far_end = map(_Line, socketpair())
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the copy runs only NumPy
             self.pid = os.fork()
         if self.pid == 0:
@@ -79,7 +99,7 @@ class _Forked(Sampler):
     def _exchange(self, step: Callable[[], Any]) -> Any:
         try:
             return step()
-        except (EOFError, OSError) as error:
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
             raise EngineError("a sampling process was killed", fix="check that there is enough memory") from error
 
     def close(self) -> None:
@@ -88,7 +108,7 @@ class _Forked(Sampler):
         self.line.close()
 
 
-def _serve(start: Callable[[], Sampler], line: Any) -> None:
+def _serve(start: Callable[[], Sampler], line: _Line) -> None:
     parent = os.getppid()
 
     def leave_if_orphaned(*_: object) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.codegen.paths import MANY, SHORT_PATH, lag_correlations
 from hdsl.density import Density, approximate
 from hdsl.errors import EngineError
 from hdsl.ir import Program, shown
@@ -28,6 +29,7 @@ TARGET_ACCEPT = (0.8, 0.95, 0.99)
 WARMUP = (200, 600, 1000)
 MAX_DEPTH = (10, 11, 12)
 
+PILOT, LAGGING = 40, 0.85  # draws along short paths, and a correlation of successive ones that rules those out
 REPORT_MS = 4  # how often a chain reports, and so how far it runs past its goal
 CHECK_SECONDS = 0.5  # how often a chain is asked whether it has failed
 HEADROOM = 32  # nutpie reserves room for a whole run, so it is started for this many times the first request
@@ -50,22 +52,33 @@ class NutsSampler(Sampler):
         self.chains: list[_Chain] = []
         self.reported = threading.Event()
         self.capacity = 0
+        self.short_paths = program.size > MANY and not settings.caution
 
     def draw(self, count: int) -> Draws:
         try:
             if count > self.capacity:  # starting again with the same seeds repeats the earlier draws
-                self.close()
-                self.capacity = count * HEADROOM
-                for chain in range(self.settings.chains):
-                    self.chains.append(_Chain(self._model(self.starts[chain]), self._options(chain), self.reported))
-            self._advance(self.warmup + count)
-            points, divergent = zip(*(chain.trace(self.warmup, count) for chain in self.chains), strict=True)
+                self.capacity = max(count * HEADROOM, 2 * PILOT)
+                self._start()
+                if self.short_paths and lag_correlations(self._traces(PILOT)[0]).max() > LAGGING:
+                    self.short_paths = False
+                    self._start()
+            points, divergent = self._traces(count)
         except RuntimeError as error:
             names = ", ".join(shown(name) for name in self.density.slices)
             cause = f"nutpie failed while sampling {names}: {' '.join(str(error).split())}"
             raise EngineError(cause, fix="try another backend, such as --backend native") from error
-        values = self.density.constrain(self.rough.centre + self.rough.scale * np.stack(points))
-        return Draws(values, np.stack(divergent), "NUTS, by nutpie")
+        values = self.density.constrain(self.rough.centre + self.rough.scale * points)
+        return Draws(values, divergent, "NUTS, by nutpie")
+
+    def _start(self) -> None:
+        self.close()
+        for chain in range(self.settings.chains):
+            self.chains.append(_Chain(self._model(self.starts[chain]), self._options(chain), self.reported))
+
+    def _traces(self, count: int) -> tuple[Floats, Bools]:
+        self._advance(self.warmup + count)
+        points, divergent = zip(*(chain.trace(self.warmup, count) for chain in self.chains), strict=True)
+        return np.stack(points), np.stack(divergent)
 
     def close(self) -> None:
         while self.chains:
@@ -88,6 +101,8 @@ class NutsSampler(Sampler):
         options, caution = _bindings().PyNutsSettings.Diag(self.seeds[chain]), self.settings.caution
         lengths = {"num_chains": 1, "num_tune": self.warmup, "num_draws": self.capacity}
         options.update(lengths | {"target_accept": TARGET_ACCEPT[caution], "maxdepth": MAX_DEPTH[caution]})
+        if self.short_paths:
+            options.update({"target_integration_time": SHORT_PATH})
         return options
 
     def _advance(self, goal: int) -> None:

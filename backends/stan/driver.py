@@ -7,6 +7,7 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.codegen.paths import MANY, SHORT_PATH, lag_correlations
 from hdsl.density import starting_points
 from hdsl.errors import EngineError
 from hdsl.ir import Program, shown
@@ -25,6 +26,7 @@ SHARES = (0.3, 0.45)  # of warm-up, for the windows that learn the metric; the r
 SHORTEST_WINDOW = 15
 UNSETTLED = 12  # a metric that changes by more than this factor earns another window
 MAX_WINDOWS = 8
+SWINGING, LAGGING = -0.15, 0.25  # correlations of successive draws along full paths
 WORK_PER_LEG = 5e6  # numbers in the model times draws, between reports of progress
 
 
@@ -38,7 +40,7 @@ class StanSampler(Sampler):
         starts, scales = starting_points(program, settings.chains, settings.seed)
         self.position = self.parameters.joined(starts)
         self.inverse_metric = self.parameters.joined(scales) ** 2
-        self.step_size = 0.5
+        self.step_size, self.max_depth = 0.5, MAX_DEPTH[settings.caution]
         self.seeds = np.random.default_rng(settings.seed)
         self.warmed = 0
         self.kept: list[Trace] = []
@@ -72,7 +74,9 @@ class StanSampler(Sampler):
                 windows.append(length)
                 total += length
         if last:
-            self._tune(last, total)
+            lags = lag_correlations(self.parameters.unconstrained(self._tune(last, total)))
+            if len(lags) > MANY and not self.settings.caution and lags.mean() < SWINGING and lags.max() < LAGGING:
+                self.max_depth = min(self.max_depth, math.ceil(math.log2(1 + SHORT_PATH / self.step_size)))
 
     def _tune(self, length: int, total: int) -> Floats:
         """Adapt the step size, and give the points that were visited."""
@@ -87,7 +91,7 @@ class StanSampler(Sampler):
 
     def _run(self, tuning: int, draws: int) -> Trace:
         starts, seed = self.parameters.starts(self.position), int(self.seeds.integers(2**31 - 1))
-        care = ACCEPTANCE[self.settings.caution], MAX_DEPTH[self.settings.caution]
+        care = ACCEPTANCE[self.settings.caution], self.max_depth
         try:
             trace = self.runner.run(Leg(starts, seed, tuning, draws, self.inverse_metric, self.step_size, *care))
         except (StanFailure, OSError) as error:

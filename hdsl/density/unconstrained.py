@@ -94,6 +94,10 @@ class Density:
         return Tape(self.slopes)
 
     @cached_property
+    def _rough_gradient(self) -> Tape:
+        return Tape(self.slopes, single=True)
+
+    @cached_property
     def _constrain(self) -> Tape:
         return Tape(self.values.values())
 
@@ -111,6 +115,10 @@ class Density:
 
     def gradient(self, points: Floats, held: Mapping[str, Floats] | None = None) -> Floats:
         return self._joined(self._gradient(self.inputs(points, held)), points)
+
+    def rough_gradient(self, points: Floats, held: Mapping[str, Floats] | None = None) -> Floats:
+        """In single precision, which is several times quicker on long tables, and may be far out."""
+        return self._joined(self._rough_gradient(self.inputs(points.astype(np.float32), held)), points)
 
     def with_gradient(self, points: Floats, held: Mapping[str, Floats] | None = None) -> tuple[Floats, Floats]:
         value, *slopes = self._both(self.inputs(points, held))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays import Array, Floats
+from ..arrays import Array, Floats, reuse_memory
 from ..threads import for_each
 
 BLOCK_VALUES = 2**17
@@ -31,9 +31,6 @@ def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, resu
             found[:, part] = np.where(undefined, np.nan, measure(block))
 
     starts = range(0, columns, width)
-    if threaded := len(starts) >= BLOCKS_WORTH_THREADS:
-        # glibc keeps freed memory only up to twice the largest array freed so far. Without this one, never
-        # touched, every block would fault its temporaries in again, which doubles the time.
-        np.empty(16 * BLOCK_VALUES)
-    for_each(fill, starts, threaded=threaded)
+    reuse_memory()
+    for_each(fill, starts, threaded=len(starts) >= BLOCKS_WORTH_THREADS)
     return found

@@ -11,6 +11,7 @@ from hdsl.expr.functions import FUNCTIONS
 from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Reduce, Take, Var, walk
 
 SPARSE_AFTER, SPARSE_FROM = 10, 5000  # uses and elements
+FACTORS = 100  # of at most 2 each, so that no product overflows
 
 
 class _SumBy:
@@ -53,6 +54,15 @@ def _dot(a: Array, b: Array) -> Any:
     return np.vecdot(a, b)[..., None]
 
 
+def _sum_less_softplus(a: Array, x: Array) -> Any:
+    """The sum of a - softplus(x), as in a logistic regression. One logarithm serves a whole run of elements."""
+    factors = np.abs(x)
+    np.exp(np.negative(factors, out=factors), out=factors)
+    factors += 1
+    products = np.multiply.reduceat(factors, np.arange(0, x.shape[-1], FACTORS), axis=-1)
+    return (a - np.maximum(x, 0)).sum(axis=-1, keepdims=True) - np.log(products).sum(axis=-1, keepdims=True)
+
+
 def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
     """The function that computes a node, and the nodes that it reads."""
     if isinstance(node, Apply):
@@ -68,16 +78,25 @@ def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
     source = node.source
     if isinstance(source, Apply) and source.function in ("mul", "square") and all(c.dim for c in source.children):
         return _dot, (source.children[0], source.children[-1])
+    if isinstance(source, Apply) and source.function == "sub" and node.source.dim.size > FACTORS:
+        first, last = source.children
+        if isinstance(last, Apply) and last.function == "softplus" and last.dim:
+            return _sum_less_softplus, (first, last.children[0])
     if not node.vars:
         return partial(np.sum, axis=-1, keepdims=True), node.children
     ones = np.ones((node.source.dim.size, 1))
     return lambda values: values @ ones, node.children
 
 
+def _narrowed(function: Callable[..., Any], *operands: Array) -> Array:
+    return np.asarray(function(*operands), np.float32)
+
+
 class Tape:
     """Expressions prepared for many evaluations: known parts are computed once, and spent arrays are freed early."""
 
-    def __init__(self, outputs: Iterable[Expr]) -> None:
+    def __init__(self, outputs: Iterable[Expr], *, single: bool = False) -> None:
+        """With `single`, inputs and results are in single precision."""
         outputs = list(outputs)
         nodes = walk(outputs)
         operations = {node: _operation(node) for node in nodes if node.children}
@@ -103,9 +122,12 @@ class Tape:
                     reads = [slots[operand] for operand in operands]
                     spent = [slots[operand] for operand in operands if last_reader[operand] is node]
                     if node.vars:
-                        self._steps.append((function, slot, reads, spent))
+                        widens = single and not isinstance(function, np.ufunc)
+                        self._steps.append((partial(_narrowed, function) if widens else function, slot, reads, spent))
                     else:
                         self._known[slot] = np.asarray(function(*(self._known[read] for read in reads)))
+            if single:
+                self._known = [None if known is None else known.astype(np.float32) for known in self._known]
 
     def __len__(self) -> int:
         return len(self._steps)

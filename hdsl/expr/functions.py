@@ -11,21 +11,27 @@ from hdsl.arrays import Array
 STIRLING_FROM = 1e4  # above this, a difference of two log-gammas starts to lose digits
 
 
+def _by_series_if_large(direct: Any, series: Callable[[Array, Array], Any], a: Array, k: Array) -> Any:
+    if not np.any(large := a > STIRLING_FROM):
+        return direct
+    found, (a, k, large) = np.asarray(direct), np.broadcast_arrays(a, k, large)
+    found[large] = series(a[large], k[large])
+    return found
+
+
 def log_rising(a: Array, k: Array) -> Any:
     """lgamma(a + k) - lgamma(a), accurate however large `a` is."""
-    direct = special.gammaln(a + k) - special.gammaln(a)
-    if np.all(a <= STIRLING_FROM):
-        return direct
-    series = k * np.log(a + k) + (a - 0.5) * np.log1p(k / a) - k - k / (12 * a * (a + k))
-    return np.where(a > STIRLING_FROM, series, direct)
+
+    def series(a: Array, k: Array) -> Any:
+        return k * np.log(a + k) + (a - 0.5) * np.log1p(k / a) - k - k / (12 * a * (a + k))
+
+    return _by_series_if_large(special.gammaln(a + k) - special.gammaln(a), series, a, k)
 
 
 def log_rising_slope(a: Array, k: Array) -> Any:
     """The derivative of `log_rising` in `a`."""
     direct = special.digamma(a + k) - special.digamma(a)
-    if np.all(a <= STIRLING_FROM):
-        return direct
-    return np.where(a > STIRLING_FROM, np.log1p(k / a) + k / (2 * a * (a + k)), direct)
+    return _by_series_if_large(direct, lambda a, k: np.log1p(k / a) + k / (2 * a * (a + k)), a, k)
 
 
 def _inv_logit(x: Array) -> Any:

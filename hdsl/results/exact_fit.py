@@ -26,6 +26,6 @@ def exact_fits(program: Program, draws: Draws) -> Iterator[str]:
             for run, values in reader.runs(scale, scale.dim)
         ):
             yield (
-                f"the model fits some or all of {shown(line.name)} exactly, so their scale falls to 0 and the posterior "
+                f"the model fits some or all of {shown(line.name)} exactly, so the scale falls to 0 and the posterior "
                 "is improper; look for constant or copied values, or keep the scale from 0 with a LogNormal prior"
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 SAMPLE_DIMS = ("chain", "draw")
 
 
-def dataset(items: Iterable[tuple[str, Dim | None, Array]]) -> xr.Dataset:
-    """Arrays shaped (chain, draw, size) or (size,). A name that ArviZ reserves or netCDF refuses gains underscores."""
+def dataset(items: Iterable[tuple[str, Dim | None, Array]], shape: Sequence[int] = ()) -> xr.Dataset:
+    """Arrays shaped (chain, draw, size) or (size,). A name that ArviZ reserves or netCDF refuses gains underscores.
+
+    `shape` gives the chains and draws even if there is no array.
+    """
     import xarray as xr
 
     items, taken = list(items), set(SAMPLE_DIMS)
@@ -33,24 +36,23 @@ def dataset(items: Iterable[tuple[str, Dim | None, Array]]) -> xr.Dataset:
 
     names = [unique(name) for name, _, _ in items]
     dims = {dim: unique(dim.name) for dim in dict.fromkeys(dim for _, dim, _ in items) if dim}
-    coords: dict[str, Array] = {name: _labels(dim) for dim, name in dims.items()}
-    variables = {}
+    coords = {name: _labels(dim) for dim, name in dims.items()}
+    variables, sizes = {}, dict(zip(SAMPLE_DIMS, shape, strict=False))
     for name, (_, dim, values) in zip(names, items, strict=True):
         leading = SAMPLE_DIMS[: values.ndim - 1]
-        coords |= {axis: np.arange(size) for axis, size in zip(leading, values.shape, strict=False)}
+        sizes |= zip(leading, values.shape, strict=False)
         variables[name] = ((*leading, dims[dim]), values) if dim else (leading, values[..., 0])
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, coords | {axis: np.arange(size) for axis, size in sizes.items()})
 
 
 def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr.Dataset]:
     """`posterior` holds these quantities, and its attribute `left_to_redraw` names the other reported ones."""
     model, draws = posterior.binding.model, posterior.draws
     left = [quantity.name for quantity in model.reported if quantity not in quantities]
-    held = dataset((q.name, q.dim, draws.of(q)) for q in quantities).assign_coords(
-        dict(zip(SAMPLE_DIMS, map(np.arange, draws.shape), strict=True))
-    )
+    held = dataset(((q.name, q.dim, draws.of(q)) for q in quantities), draws.shape)
+    held.attrs = {"left_to_redraw": ", ".join(left)} if left else {}
     found = {
-        "posterior": held.assign_attrs({"left_to_redraw": ", ".join(left)} if left else {}),
+        "posterior": held,
         "observed_data": dataset((r.name, r.dim, evaluate(r.value)) for r in model.responses),
     }
     if posterior.divergent is not None:
@@ -58,10 +60,8 @@ def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr
     return found
 
 
-def _labels(dim: Dim) -> Array:
-    # NumPy's own text type is far quicker to fill from row numbers, but pads every label to the longest.
-    return (
-        dim.keys.astype(f"U{len(str(dim.keys.max())) + 1}")
-        if isinstance(dim.keys, np.ndarray)
-        else np.array(dim.labels, dtype=object)
-    )
+def _labels(dim: Dim) -> Any:
+    """As plain objects, since pandas would otherwise take long to convert them to its own text type."""
+    import pandas as pd
+
+    return pd.Index(dim.labels, dtype=object)

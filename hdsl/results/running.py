@@ -5,10 +5,14 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
+
+from hdsl.arrays import reuse_memory
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, Draws, Sampler, Settings
 from hdsl.codegen.protocol import Progress
 from hdsl.density.modes import can_find_modes, survey
+from hdsl.diagnostics import mixing
 from hdsl.errors import UsageError
 from hdsl.ir import Plan, Unknown
 from hdsl.results.exact_fit import exact_fits
@@ -20,6 +24,7 @@ from hdsl.simulation.redraw import can_defer
 
 MAX_VALUES = 500_000_000  # of all draws of all unknowns: 4 GB
 MAX_CAUTION = 2
+MANY = 300  # values to judge
 HOPELESS = 20  # stop early if the ESS would take this many times the budget, or divergences are this far over theirs
 
 
@@ -33,6 +38,7 @@ class _NothingToSample(Sampler):
 
 def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, progress: Progress) -> Posterior:
     started, engine = time.perf_counter(), backend.engine()
+    reuse_memory()
     model = binding.model
     deferred = sum(step.size for step in plan.recovery if isinstance(step, Unknown) and can_defer(step))
     derived = sum(q.dim.size for q in model.reported if q.dim and q.expr.children and not is_wide(q.dim))
@@ -54,14 +60,18 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
                 if retry := caution < MAX_CAUTION and divergent_share(raw) > caution * DIVERGENT_LIMIT:
                     break
                 progress("checking", None)
-                draws, verdict = _recovered(binding, plan, raw, options, count)
-                improper = tuple(exact_fits(model.program, draws))
-                verdict = replace(verdict, doubts=improper or verdict.doubts)
-                wanted = _more(count, verdict, options.required_ess)
-                too_slow = wanted > HOPELESS * budget and count > budget / 10
-                hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
-                if options.draws or wanted == count or count >= budget or hopeless:
-                    break
+                # Judging many values is costly, and can wait while a single one shows that the run is a little short.
+                early = width > MANY and not options.draws and count < budget
+                wanted = _more(count, *_worst_scalar(raw), options.required_ess) if early else count
+                if not count < wanted < 3 * count:
+                    draws, verdict = _recovered(binding, plan, raw, options, count)
+                    improper = tuple(exact_fits(model.program, draws))
+                    verdict = replace(verdict, doubts=improper or verdict.doubts)
+                    wanted = _more(count, verdict.least_ess, verdict.worst_r_hat, options.required_ess)
+                    too_slow = wanted > HOPELESS * budget and count > budget / 10
+                    hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
+                    if options.draws or wanted == count or count >= budget or hopeless:
+                        break
                 count = min(budget, wanted, 8 * count)
         if not retry:
             break
@@ -84,8 +94,17 @@ def _first_count(options: Options, sampler: Sampler, width: int) -> int:
     return max(100, math.ceil(margin * options.required_ess / sampler.efficiency / options.chains))
 
 
-def _more(count: int, verdict: Verdict, ess: int) -> int:
+def _worst_scalar(raw: Draws) -> tuple[float, float]:
+    """The least ESS and the greatest R-hat of the single values that were sampled."""
+    scalars = [values for values in raw.values.values() if values.shape[2] == 1]
+    if not scalars:
+        return np.inf, 1.0
+    found = mixing(np.concatenate(scalars, axis=2))
+    return np.fmin.reduce([np.inf, *found.ess_bulk, *found.ess_tail]), np.fmax.reduce([1.0, *found.r_hat])
+
+
+def _more(count: int, least_ess: float, worst_r_hat: float, ess: int) -> int:
     """How many draws each chain seems to need. The same count means that more would not help."""
-    if verdict.least_ess >= ess and verdict.worst_r_hat < R_HAT_LIMIT:
+    if least_ess >= ess and worst_r_hat < R_HAT_LIMIT:
         return count
-    return math.ceil(count * max(1.25, 1.15 * ess / max(verdict.least_ess, 1)))
+    return math.ceil(count * max(1.25, 1.15 * ess / max(least_ess, 1)))

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -10,6 +11,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from hdsl.errors import Source, Span, SpecError, raise_together
+from hdsl.files import cache_folder
 from hdsl.syntax import tree
 from hdsl.syntax.mistakes import explain
 from hdsl.syntax.tokens import Keywords
@@ -22,8 +24,17 @@ MAX_ERRORS = 10
 @cache
 def _lark() -> Lark:
     grammar = files("hdsl.grammar").joinpath("hm.lark").read_text(encoding="utf-8")
-    starts = ["spec", "question"]
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=Keywords(), start=starts, propagate_positions=True)
+    with suppress(OSError):  # Lark does without a cache that it cannot read or write
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    return Lark(
+        grammar,
+        parser="lalr",
+        lexer="basic",
+        postlex=Keywords(),
+        start=["spec", "question"],
+        propagate_positions=True,
+        cache=str(cache_folder() / "grammar"),
+    )
 
 
 def parse_spec(text: str, name: str) -> tuple[Source, tuple[tree.Line, ...]]:
