@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from hdsl.density.normal_block import is_plain_normal, linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
-from hdsl.expr import ZERO, Apply, Expr, Range, range_of, substitute, walk
+from hdsl.expr import ONE, ZERO, Apply, Expr, Range, Take, range_of, substitute, sum_of, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
-from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
+from hdsl.ir import Factor, Observation, Program, Unknown, suffixed, total_name
 
 # For more trials, and for Poisson counts, the module samples from a mixture that only resembles them. For none, NaN.
 EXACT_TRIALS = Range(1, 19)
+MOST_CROSSED = 500  # levels in the second largest grouping; a block costs their cube
 
 
 def glm_is_exact(program: Program) -> bool:
@@ -86,3 +88,32 @@ def without_means(program: Program) -> tuple[Program, Mapping[str, Expr]]:
             deviation = Unknown.of(suffixed(name, "deviation"), effect.dim, Law(NORMAL, (ZERO, effect.law.args[1])))
             program, values = replaced(program, values, effect, deviation, mean + deviation.var)
     return program, values
+
+
+def is_too_dense(program: Program) -> bool:
+    """Whether it is a Normal linear model that is quicker to update one level at a time."""
+    sizes = sorted(dim.size for dim in {unknown.dim for unknown in program.unknowns} if dim)
+    return len(sizes) > 1 and sizes[-2] > MOST_CROSSED and linear_model(program) is not None
+
+
+def with_intercept(program: Program) -> tuple[Program, Mapping[str, Expr]]:
+    """With the intercept as the mean of an effect, since out of a block the two would crawl along a ridge."""
+    if not program.observations or not is_plain_normal(program.observations[0]):
+        return program, {}
+    rows, *others = program.observations
+    names = {unknown.name for unknown in program.unknowns if in_block(program, unknown)}
+    form = linear_form(rows.law.args[0], names)
+    added = {variable_of(atom): atom for atom, coefficient in form.items() if coefficient is ONE}
+    plain = [u for u in program.unknowns if u.var in added and u.name in names and u.law.family is NORMAL]
+    intercept = next((unknown for unknown in plain if not unknown.dim), None)
+    effects = [unknown for unknown in plain if isinstance(added[unknown.var], Take) and not unknown.law.args[0].vars]
+    if not (intercept and effects) or any(u.dim for u in program.unknowns if u.name in intercept.vars):
+        return program, {}
+    effect = min(effects, key=lambda unknown: unknown.size)
+    mean, sd = effect.law.args
+    total = Unknown.of(total_name(effect.name), effect.dim, Law(NORMAL, (mean + intercept.var, sd)))
+    predictor = sum_of(coefficient * atom for atom, coefficient in form.items() if atom is not intercept.var)
+    law = Law(NORMAL, (substitute(predictor, {effect.name: total.var}), rows.law.args[1]))
+    program = replace(program, observations=(replace(rows, law=law), *others))
+    program, values = replaced(program, {}, effect, total, total.var - intercept.var)
+    return program.in_order(), values

@@ -15,7 +15,7 @@ from hdsl.errors import EngineError
 from hdsl.expr import Data, Tape, Var, substitute, walk
 from hdsl.ir import Program, shown
 
-from .blocks import glm_is_exact, without_means
+from .blocks import glm_is_exact, is_too_dense, with_intercept, without_means
 from .emit import emit
 from .graph import CHECK_LIMIT, Graph
 from .pool import JagsError, Pool
@@ -32,7 +32,7 @@ METHODS = {"glm::": "block updates", "bugs::Conjugate": "conjugate updates", "Sl
 
 def samplers_off(program: Program) -> list[str]:
     """Holmes-Held is exact, but slower than the Polya-Gamma updates that take its place."""
-    return ["glm::Holmes-Held", *([] if glm_is_exact(program) else ["glm::Generic"])]
+    return ["glm::Holmes-Held", *([] if glm_is_exact(program) and not is_too_dense(program) else ["glm::Generic"])]
 
 
 class JagsSampler(Sampler):
@@ -60,7 +60,7 @@ class JagsSampler(Sampler):
     def _build(self) -> None:
         program, settings = self._program, self._settings
         settings.progress("compiling", None)
-        blocked, effects = without_means(program)
+        blocked, effects = with_intercept(program) if is_too_dense(program) else without_means(program)
         moved = in_own_units(rotate(blocked, settings.chains, settings.seed))
         graph = Graph(moved.program, moved.starts, idiomatic=False)
         source = emit(graph)

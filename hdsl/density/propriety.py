@@ -5,7 +5,7 @@ import numpy as np
 from hdsl.density.approximation import Approximation, approximate
 from hdsl.density.unconstrained import Density
 from hdsl.errors import SpecError
-from hdsl.ir import Program, shown
+from hdsl.ir import Program, shown, unshifted
 
 STRIDE, STRIDES = 4.0, 14  # each probe goes this many times as far as the last; more are made on a wide scale
 GONE = 200.0  # a fall in log density that no tail comes back from
@@ -14,7 +14,7 @@ ELEMENTS_PROBED = 4
 
 def require_proper(program: Program, names: set[str]) -> None:
     """Push each named unknown ever further out, refitting the others, and refuse if the density does not fall."""
-    improper = [unknown for unknown in program.improper if unknown.name in names]
+    improper = [unknown for unknown in program.improper if unshifted(unknown.name) in names]
     if not improper:
         return
     density, rng = Density(program), np.random.default_rng(0)
@@ -25,7 +25,7 @@ def require_proper(program: Program, names: set[str]) -> None:
         for position in loosest:
             for sign, words in ((1, "grows"), (-1, "shrinks")):
                 if not _tail_falls(density, rough, int(position), sign):
-                    name = shown(unknown.name.rpartition("`_")[2])
+                    name = shown(unshifted(unknown.name).rpartition("`_")[2])
                     cause = f"the posterior is improper: it does not fall off as {name} {words}"
                     raise SpecError(cause, fix=f"give {name} a proper prior, in place of Flat or Density")
 

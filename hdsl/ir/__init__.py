@@ -11,10 +11,12 @@ from hdsl.ir.model import (
     prefixed,
     shown,
     suffixed,
+    total_name,
+    unshifted,
 )
 from hdsl.ir.plan import Assign, Capabilities, Plan, Step
 
 __all__ = [
     "Assign", "BoundModel", "Capabilities", "Factor", "Observation", "Plan", "Program", "Quantity", "Response",
-    "Step", "Unknown", "prefixed", "shown", "suffixed",
+    "Step", "Unknown", "prefixed", "shown", "suffixed", "total_name", "unshifted",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 from typing import Any
 
 from hdsl.distributions import Law
@@ -18,6 +19,15 @@ def prefixed(prefix: str, name: str) -> str:
 
 def suffixed(name: str, suffix: str) -> str:
     return f"{name}_`{suffix}"
+
+
+def total_name(name: str) -> str:
+    """For an unknown that is sampled with something added to it."""
+    return suffixed(name, "total")
+
+
+def unshifted(name: str) -> str:
+    return name.partition(total_name(""))[0]
 
 
 def shown(name: str) -> str:
@@ -135,6 +145,12 @@ class Program:
             tuple(replace(factor, term=change(factor.term)) for factor in self.factors),
             {change(expr): name for expr, name in self.names.items()},
         )
+
+    def in_order(self) -> Program:
+        """With each unknown after those that its law reads, once a change of variable has upset that."""
+        by_name = {unknown.name: unknown for unknown in self.unknowns}
+        order = TopologicalSorter({name: sorted(unknown.vars) for name, unknown in by_name.items()}).static_order()
+        return replace(self, unknowns=tuple(by_name[name] for name in order))
 
     def substitute(self, values: Mapping[str, Expr]) -> Program:
         return self.map(lambda expr: substitute(expr, values))

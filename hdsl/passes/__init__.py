@@ -1,6 +1,7 @@
 """The rewrites: a program to a plan that is quicker to sample and has the same posterior."""
 
 from hdsl.ir import Capabilities, Plan, Program
+from hdsl.passes.centre import centre_predictors
 from hdsl.passes.conjugate import collapse_conjugates
 from hdsl.passes.indicators import sum_out_indicators
 from hdsl.passes.normals import collapse_normals
@@ -9,7 +10,15 @@ from hdsl.passes.pool import pool_rows, pool_terms
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
 # parameterising comes last because it hides each effect's law inside a factor.
-PASSES = (sum_out_indicators, collapse_conjugates, collapse_normals, pool_rows, pool_terms, parameterise)
+PASSES = (
+    sum_out_indicators,
+    collapse_conjugates,
+    collapse_normals,
+    pool_rows,
+    pool_terms,
+    centre_predictors,
+    parameterise,
+)
 
 
 def rewrite(program: Program, capabilities: Capabilities) -> Plan:

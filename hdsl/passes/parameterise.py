@@ -16,7 +16,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from graphlib import TopologicalSorter
 
 import numpy as np
 
@@ -27,10 +26,11 @@ from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
 from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, sum_of, total
-from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed, total_name, unshifted
 from hdsl.passes.deviations import as_deviations
 from hdsl.passes.information import Information, measure
 from hdsl.passes.scales import soften_scales
+from hdsl.passes.shifts import is_shiftable, shifted, upstream
 
 RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
 POOR = 0.8  # and below which Gibbs samplers do better without conjugacy than with the funnel
@@ -74,8 +74,8 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
         pending.remove(effect.name)
         step = _Effect(plan.program, effect, at, steps[effect.name]).rewritten(between, capabilities.compiles)
         for name in (done.name for done in step.recovery if done.name in pending):
-            pending[pending.index(name)] = suffixed(name, "total")
-            steps[suffixed(name, "total")] = steps[name]
+            pending[pending.index(name)] = total_name(name)
+            steps[total_name(name)] = steps[name]
         plan = plan.then(step)
     return plan
 
@@ -87,7 +87,7 @@ class _Effect:
         family = effect.law.family
         assert family.standard
         self.program, self.effect, self.at = program, effect, at
-        self.name = shown(effect.name.partition("_`total")[0])
+        self.name = shown(unshifted(effect.name))
         to_link, self.from_link, self.log_slope = _LINKS[family.link]
         self.centre, self.spread = family.standard(*effect.law.args)
         self.z = Var(suffixed(effect.name, "z"), effect.dim)
@@ -102,13 +102,8 @@ class _Effect:
         """The other unbounded unknowns that could be added to this one in a predictor."""
         if self.effect.dim is None or self.effect.law.family.location is None:
             return []
-        return [
-            unknown
-            for unknown in self.program.unknowns
-            if unknown is not self.effect and self.effect.name not in unknown.vars
-            and unknown.law.plain and not unknown.ordered
-            and (unknown.law.family.location is not None or (unknown.law.family is FLAT and unknown.dim is None))
-        ]  # fmt: skip
+        others = (unknown for unknown in self.program.unknowns if unknown is not self.effect)
+        return [unknown for unknown in others if self.effect.name not in unknown.vars and is_shiftable(unknown)]
 
     def _partner(self) -> Unknown | None:
         """The intercept with the most room, if it has more than the effects' mean needs."""
@@ -119,10 +114,8 @@ class _Effect:
             return spread / math.sqrt(unknown.size) / abs(self.evidence.partners[unknown.name])
 
         # What this effect's own value is made from cannot also take up its mean.
-        upstream = {*self.effect.vars, *self.evidence.drift}
-        for unknown in reversed(self.program.unknowns):
-            upstream |= unknown.vars if unknown.name in upstream else set()
-        free = (u for u in self.program.unknowns if self.evidence.partners.get(u.name) and u.name not in upstream)
+        sources = upstream(self.program, {*self.effect.vars, *self.evidence.drift})
+        free = (u for u in self.program.unknowns if self.evidence.partners.get(u.name) and u.name not in sources)
         best = max(free, key=room, default=None)
         return best if best and room(best) > self.typical.mean() / np.sqrt(self.effect.size) else None
 
@@ -138,7 +131,7 @@ class _Effect:
         if self.richness.min() > RICH and not free_mean and not fixed_shape:
             return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
         note = f"put {self.name} between centred and non-centred, level by level, since {share}"
-        note += f"; its mean is sampled with {shown(partner.name.partition('_`total')[0])}" if partner else ""
+        note += f"; its mean is sampled with {shown(unshifted(partner.name))}" if partner else ""
         plan = replace(self._between(partner, free_mean), notes=(note,))
         return plan.then(soften_scales(plan.program, self.spread.vars, self.richness, self.at))
 
@@ -182,26 +175,11 @@ class _Effect:
         changed = Program(unknowns, program.observations, factors, {**program.names, effect.var: self.name})
         jacobian = Factor(self.name, log_jacobian, effect.dim)
         return Plan(
-            _in_order(changed.substitute({effect.name: value})), (Assign(effect.var, value),), log_jacobian=(jacobian,)
+            changed.substitute({effect.name: value}).in_order(), (Assign(effect.var, value),), log_jacobian=(jacobian,)
         )
 
     def _absorbed(self, program: Program, name: str, mean: Expr) -> Plan:
-        """Sample the intercept plus the effects' mean in the intercept's place, under the same law shifted."""
-        partner = next(unknown for unknown in program.unknowns if unknown.name == name)
-        offset, location = self.evidence.partners[name] * mean, partner.law.family.location
-        args = tuple(arg + offset if position == location else arg for position, arg in enumerate(partner.law.args))
-        moved = Unknown.of(suffixed(name, "total"), partner.dim, Law(partner.law.family, args))
-        self.at[moved.name] = self.at[name] + self.evidence.partners[name] * np.mean(
-            self.linked - evaluate(self.centre, self.at)
-        )
-        unknowns = tuple(moved if unknown is partner else unknown for unknown in program.unknowns)
-        changed = replace(program, unknowns=unknowns, names={**program.names, partner.var: shown(name)})
-        return Plan(
-            _in_order(changed.substitute({name: moved.var - offset})), (Assign(partner.var, moved.var - offset),)
-        )
-
-
-def _in_order(program: Program) -> Program:
-    by_name = {unknown.name: unknown for unknown in program.unknowns}
-    order = TopologicalSorter({name: sorted(unknown.vars) for name, unknown in by_name.items()}).static_order()
-    return replace(program, unknowns=tuple(by_name[name] for name in order))
+        """Sample the intercept plus the effects' mean in the intercept's place."""
+        partner, rate = next(u for u in program.unknowns if u.name == name), self.evidence.partners[name]
+        self.at[total_name(name)] = self.at[name] + rate * np.mean(self.linked - evaluate(self.centre, self.at))
+        return shifted(program, partner, rate * mean)

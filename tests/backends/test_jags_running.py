@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import hdsl
-from hdsl.backends.jags import BACKEND, graph, pool
+from hdsl.backends.jags import BACKEND, blocks, graph, pool
 from hdsl.codegen import Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
@@ -180,3 +180,14 @@ def test_no_worker_outlives_a_script_without_a_main_guard(how, tmp_path):
             break
         time.sleep(0.1)
     assert not any(map(is_running, workers))
+
+
+def test_large_crossed_effects_are_updated_singly_and_exactly(monkeypatch):
+    monkeypatch.setattr(blocks, "MOST_CROSSED", 1)
+    found = drawn("y ~ Normal(m + a[g] + b[h], 1); a[g], b[h] ~ Normal(0, 1); m ~ Normal(2, 3)", TABLE, 4000)
+    assert "block" not in found.method
+    design = np.column_stack([np.ones(6), np.eye(3).repeat(2, axis=0), np.tile(np.eye(2), (3, 1))])
+    covariance = np.linalg.inv(design.T @ design + np.diag([1 / 9, 1, 1, 1, 1, 1]))
+    draws = np.concatenate([found.values[name] for name in "mab"], axis=2).reshape(-1, 6)
+    assert np.allclose(draws.mean(axis=0), covariance @ (design.T @ TABLE["y"] + np.eye(6)[0] * 2 / 9), atol=0.06)
+    assert np.allclose(np.cov(draws.T), covariance, atol=0.07)

@@ -168,3 +168,26 @@ def test_a_response_that_is_fitted_exactly_is_not_trusted(line, y):
     assert "exactly" in str(hdsl.parse(f"{line}; m ~ Normal(0, 5)").fit(table, seed=1).verdict.doubts)
     proper = hdsl.parse(f"{line.replace('HalfNormal(2)', 'LogNormal(0, 1)')}; m ~ Normal(0, 5)")
     assert proper.fit(table, seed=1).converged
+
+
+@pytest.mark.parametrize(
+    "lines", ["exp(m + a[g] + b * x)); a[g] ~ Normal(0, 1)", "exp(a[g] + b * x)); a[g] ~ Normal(m, 1)"]
+)
+def test_a_predictor_far_from_zero_gives_the_centred_answer(lines):
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(30, size=300), rng.normal(size=300)
+    table = {"g": g, "x": x, "y": rng.poisson(np.exp(rng.normal(size=30)[g] + 0.3 * x))}
+    text = f"y ~ Poisson({lines}; m ~ Flat(); b ~ Normal(0, 1)"
+    near, far = (fitted(text, table | {"x": x + year}, "Hamiltonian") for year in (-x.mean(), 2000))
+    assert far.posterior.draws.shape[1] < 5000
+    intercepts = near["m"].values, (far["m"] + far["b"] * (2000 + x.mean())).values
+    for one, other in (intercepts, (near["b"].values, far["b"].values)):
+        assert other.mean() == pytest.approx(one.mean(), abs=0.12 * one.std())
+        assert other.std() == pytest.approx(one.std(), rel=0.1)
+
+
+@pytest.mark.parametrize("rest", ["b * x)); b ~ Normal(0, 1)", "a[g])); a[g] ~ Normal(0, t); t ~ HalfNormal(1)"])
+def test_a_flat_intercept_is_probed_though_it_was_shifted(rest):
+    table = {"g": np.arange(40) % 8, "x": np.arange(40) / 10, "y": np.zeros(40)}
+    with pytest.raises(hdsl.SpecError, match=r"improper.* m shrinks"):
+        hdsl.parse(f"m ~ Flat(); y ~ Poisson(exp(m + {rest}").fit(table, seed=1, draws=10)

@@ -1,0 +1,69 @@
+"""Sample an intercept at the predictors' means. At a year of 0 it is almost perfectly tied to the slope."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
+
+import numpy as np
+
+from hdsl.density.normal_block import linear_model
+from hdsl.expr import ONE, Const, Data, Expr, evaluate, sum_of
+from hdsl.expr.linear import Form, NotLinearError, linear_form, variable_of
+from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, unshifted
+from hdsl.passes.shifts import is_shiftable, shifted, upstream
+
+OFF_CENTRE = 0.3  # a predictor's mean, in its own sds, from which it is worth centring
+
+
+def centre_predictors(program: Program, capabilities: Capabilities) -> Plan:
+    plan = Plan(program)
+    if capabilities.crossed_normals and linear_model(program):
+        return plan  # the engine draws the coefficients together
+    waiting = {unknown.name for unknown in program.unknowns if is_shiftable(unknown)}
+    # Rows go first. Where their intercept is an effect, its shift then passes up to the effect's own mean.
+    while waiting and (step := next(_shifts(plan.program, waiting, capabilities.compiles), None)):
+        waiting.remove(step.recovery[0].name)
+        plan = plan.then(step)
+    return plan
+
+
+def _shifts(program: Program, waiting: Set[str], fixed_shape: bool) -> Iterator[Plan]:
+    by_name = {unknown.name: unknown for unknown in program.unknowns}
+    effects = [unknown for unknown in reversed(program.unknowns) if unknown.dim and is_shiftable(unknown)]
+    roots = [*(arg for line in program.observations for arg in line.law.args), *(u.law.args[-2] for u in effects)]
+    for form in _predictors(roots, waiting):
+        steady = [(by_name[v.name], c) for atom, c in form.items() if (v := variable_of(atom)) and isinstance(c, Const)]
+        intercepts = [(unknown, c.value) for unknown, c in steady if unknown.name in waiting and c.value]
+        if not intercepts or any(unknown.name != unshifted(unknown.name) for unknown, _ in steady):
+            continue
+        intercept, sign = min(intercepts, key=lambda pair: (pair[0].dim is not None, -pair[0].size))
+        if means := _means(program, form, intercept, fixed_shape):
+            offset = sum_of(Data("centre", mean / sign, None) * slope for slope, mean in means.items())
+            note = f"sampled {shown(intercept.name)} at the predictors' means"
+            yield replace(shifted(program, intercept, offset), notes=(note,))
+
+
+def _predictors(roots: Sequence[Expr], names: Set[str]) -> Iterator[Form]:
+    """The largest sums in which the named unknowns are linear."""
+    pending, seen = list(reversed(roots)), set()
+    while pending:
+        if (node := pending.pop()) in seen or node.vars.isdisjoint(names):
+            continue
+        seen.add(node)
+        try:
+            yield linear_form(node, names)
+        except NotLinearError:
+            pending += node.children
+
+
+def _means(program: Program, form: Form, intercept: Unknown, fixed_shape: bool) -> dict[Expr, float]:
+    """The mean of what multiplies each single slope."""
+    found = {}
+    for slope, predictor in form.items():
+        if slope is ONE or slope.dim or predictor.vars or isinstance(predictor, Const):
+            continue
+        values = evaluate(predictor)
+        if intercept.name in upstream(program, set(slope.vars)) or not np.isfinite(values).all():
+            continue
+        if fixed_shape or abs(values.mean()) > OFF_CENTRE * values.std():
+            found[slope] = float(values.mean())
+    return found
