@@ -15,6 +15,7 @@ from hdsl.errors import SpecError
 
 MAX_STEPS = 300
 MEMORY = 8
+WILD = 10  # times the misfit at the starting point itself
 SETTLED = 0.05  # a gain in the bound, over five steps, that is not worth more steps
 
 
@@ -73,10 +74,12 @@ def approximate(
         start = start if np.isfinite(density.log_density(start[None])[0]) else feasible_points(density, 1, rng)[0]
     moving = 1.0 if pinned is None else 1.0 * ~pinned
     with np.errstate(all="ignore"):
+        # A slope on a predictor in the hundreds must start narrow, or a few wild points would steer every step.
+        tolerable = WILD * (density.size + abs(density.log_density(start[None])[0]))
         for log_scale in (-1.5, -5, -10, -20):
             state = np.stack([start, np.where(moving, log_scale, -30.0) * np.ones(density.size)])
             value, slope = bound(state)
-            if np.isfinite(value):
+            if value < tolerable:
                 break
         history: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
         values = [value]
