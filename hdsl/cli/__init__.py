@@ -1,6 +1,7 @@
 """Arguments in; printed output and an exit status out."""
 
 import argparse
+import io
 import os
 import sys
 import traceback
@@ -34,6 +35,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, so that any label can be printed
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         status: int = arguments.command(arguments)

@@ -1,5 +1,7 @@
 """The rewrites: a program to a plan that is quicker to sample and has the same posterior."""
 
+import numpy as np
+
 from hdsl.ir import Capabilities, Plan, Program
 from hdsl.passes.centre import centre_predictors
 from hdsl.passes.conjugate import collapse_conjugates
@@ -23,6 +25,7 @@ PASSES = (
 
 def rewrite(program: Program, capabilities: Capabilities) -> Plan:
     plan = Plan(program)
-    for rewrite_pass in PASSES:
-        plan = plan.then(rewrite_pass(plan.program, capabilities))
+    with np.errstate(all="ignore"):  # a rough fit of an odd model may overflow, which costs only speed
+        for rewrite_pass in PASSES:
+            plan = plan.then(rewrite_pass(plan.program, capabilities))
     return plan

@@ -69,7 +69,7 @@ def parse_question(text: str) -> tree.Node:
 
 def _source(text: str, name: str) -> Source:
     if len(text) > MAX_CHARACTERS:
-        cause = f"this has {len(text):,} characters, and the limit for a spec is {MAX_CHARACTERS:,}"
+        cause = f"this has more than {MAX_CHARACTERS:,} characters, which is the limit for a spec"
         raise SpecError(cause, name, "keep data in a table, and check that this is the right file")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return Source(name, unicodedata.normalize("NFC", text))

@@ -103,3 +103,13 @@ def test_an_interrupt_leaves_an_earlier_output_whole(tmp_path):
         assert process.wait(60) == 130
     assert saved.read_text() == "earlier"
     assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
+
+
+def test_any_locale_and_a_damaged_cache_are_no_failure(tmp_path):
+    (tmp_path / "t.csv").write_text("Hospital,Cases,Deaths\n東京,40,3\nZürich,50,2\n", encoding="utf-8")
+    (tmp_path / "grammar").write_bytes(b"damaged")
+    settings = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "HDSL_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "hdsl", "run", HOSPITALS, "--data", tmp_path / "t.csv", "--seed", "1"]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, encoding="utf-8")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "p[東京]" in done.stdout
