@@ -13,7 +13,7 @@ test: lint ## Everything, on every engine
 	$(BIN)/pytest -n auto --dist worksteal
 
 quick: lint ## Without the other engines and the slow tests
-	$(BIN)/pytest -n auto -m "not engines"
+	$(BIN)/pytest -n auto --dist worksteal -m "not engines"
 
 lint: .venv/.full
 	$(BIN)/ruff check

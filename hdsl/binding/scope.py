@@ -122,6 +122,8 @@ class Scope:
         }
         for used in (name for line in spec.lines for name in names_in(line) if id(name) not in pair_labels):
             yield from self.check_known(used)
+        for key in (key for frame in self.frames for key in frame.by if key.text == ROW and not frame.column(ROW)):
+            yield SpecError("a group-level table cannot be joined by row", key.span, "name the column of its labels")
         keys = {key.text for frame in self.frames for key in frame.by}
         for name, definition in spec.definitions.items():
             if name in self.headers and not (definition.members and name in keys):

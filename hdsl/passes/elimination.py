@@ -119,7 +119,7 @@ class Elimination:
 
     def _canonical(self, atom: Expr, reached: Bools) -> Expr:
         """One atom for one effect, whatever stands in for the levels that have no rows."""
-        if not isinstance(atom, Take) or variable_of(atom) is None:
+        if not isinstance(atom, Take) or atom.dim is None or variable_of(atom) is None:
             return atom
         values = atom.index.values[reached]
         if atom.dim is atom.source.dim and np.array_equal(values, np.flatnonzero(reached)):

@@ -127,3 +127,8 @@ def test_a_definition_used_twice_is_worked_out_once(start, step):
 def test_a_gap_in_a_group_table_is_shown_at_its_own_row(lines):
     with pytest.raises(hdsl.DataError, match="row 1: error: u is missing"):
         program(f"{JOINED} {lines}; m ~ Flat()", tables={"g.csv": {"g": ["b", "a"], "u": [None, 1]}})
+
+
+def test_a_group_table_cannot_be_joined_by_row():
+    with pytest.raises(hdsl.SpecError, match="joined by row"):
+        program('data "a.csv"; data "g.csv" by row; y ~ Normal(m * u, 1); m ~ Flat()', tables={"g.csv": GROUPS})

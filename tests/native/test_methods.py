@@ -58,6 +58,7 @@ def logit_groups(groups, tau):
     }
 
 
+@pytest.mark.engines
 @pytest.mark.parametrize(("groups", "tau"), [(4, 0.8), (30, 0.0), (30, 1.5)])
 def test_the_general_sampler_survives_funnels(groups, tau):
     table = logit_groups(groups, tau)

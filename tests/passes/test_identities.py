@@ -40,6 +40,7 @@ NORMAL_EFFECTS = [
     "a[g], a2[g] ~ MvNormal([m, c], sd=[s, t], corr=R)",
 ]
 ADDED = ["0", "c * x", "c * level", "b[outer]", "f[crossed]", "z[crossed]", "w[crossed]", "r * x", "exp(r * x)", "x"]
+ADDED += ['w["1"] + w[crossed]', 'b["0"]', "m + r * (x + 9)"]
 SDS = ["s", "1.3", "se", "s * se", "v[g]", "sqrt(s^2 + se^2)"]
 OTHERS = [
     "hits ~ Binomial(n, p[g]); p[g] ~ Beta(mean=q, size=k)",
@@ -72,7 +73,7 @@ def random_case(seed):
     return hdsl.parse(text).bind(table).model.program
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(40), *(pytest.param(s, marks=pytest.mark.engines) for s in range(40, 120))])
 def test_random_models(seed):
     program = random_case(seed)
     for capabilities in ALL:

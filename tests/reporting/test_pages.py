@@ -13,6 +13,8 @@ import pytest
 import hdsl
 from hdsl.cli import main
 
+pytestmark = pytest.mark.engines
+
 
 def words(page):
     return html.unescape(re.sub(r"<[^>]+>", "", page.partition("<body>")[2]))
