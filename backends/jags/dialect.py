@@ -10,8 +10,6 @@ from hdsl.expr.printer import COMPARE, UNARY, Code, Printer
 # JAGS keeps variables apart from functions and distributions, so only its keywords and our loop counters can clash.
 RESERVED = frozenset({"model", "data", "var", "in", "for", "T", "I", "deviance", "i", "j"})
 
-type Power = Callable[[Expr, int], Expr]
-
 
 class Native(NamedTuple):
     """One of JAGS's distributions."""
