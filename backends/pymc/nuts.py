@@ -102,7 +102,8 @@ class NutsSampler(Sampler):
         lengths = {"num_chains": 1, "num_tune": self.warmup, "num_draws": self.capacity}
         options.update(lengths | {"target_accept": TARGET_ACCEPT[caution], "maxdepth": MAX_DEPTH[caution]})
         if self.short_paths:
-            options.update({"target_integration_time": SHORT_PATH})
+            # With no least depth, a step longer than the path makes no leap at all, and the chain never moves again.
+            options.update({"target_integration_time": SHORT_PATH, "mindepth": 1})
         return options
 
     def _advance(self, goal: int) -> None:

@@ -156,3 +156,11 @@ def test_an_interrupt_ends_the_compile(workers, monkeypatch):
 def test_importing_the_backend_imports_no_engine():
     code = "import sys, hdsl.backends.pymc; sys.exit(bool({'pymc', 'pytensor', 'nutpie', 'numba'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_step_longer_than_a_short_path_still_moves(monkeypatch):
+    for name, value in {"MANY": 0, "SHORT_PATH": 0.01, "LAGGING": 2}.items():
+        monkeypatch.setattr(f"hdsl.backends.pymc.nuts.{name}", value)
+    model = hdsl.parse("y ~ Normal(m, 1); m ~ Normal(0, 1)")
+    draws = model.fit({"y": [1.0]}, backend="pymc", rewrite=False, seed=1, draws=1000)["m"]
+    assert draws.std("draw").values == pytest.approx([0.5**0.5] * 4, rel=0.2)
