@@ -12,7 +12,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).parents[2] / "docs" / "scale.md"
 HDSL = str(Path(sys.executable).with_name("hdsl"))
-SIZES = (50, 500, 2_000, 20_000)
+SIZES = (200, 2_000, 20_000)
 SPECS = {
     "rows.hm": "y ~ Normal(a[g], sigma)\na[g] ~ Normal(mu, tau)\n"
     "mu ~ Normal(0, 10); sigma ~ HalfNormal(5); tau ~ HalfNormal(5)\n",
