@@ -126,7 +126,7 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
     if pooled:
         columns |= {name: pooled.table.columns[name] for name in ("size", "separate", "shrinkage")}
         figures += [shrinkage_figure(pooled)] if plotted else []
-        notes += [*pooled.notes, "Separate estimates and shrinkage hold any other unknowns fixed."]
+        notes += [*pooled.notes, "Separate estimates and shrinkage hold any shared unknowns fixed."]
     if 1 < len(labels) <= ROWS:
         with suppress(HdslError):  # a derived value may be undefined in some draws, and then has no rank
             ranking = rank(draws, spelled(effect.name), interval)

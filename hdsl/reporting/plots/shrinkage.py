@@ -14,7 +14,7 @@ def shrinkage_figure(found: Pooling) -> Picture:
     size, separate, pooled, partial = (np.asarray(columns[key]) for key in ("size", "separate", "pooled", "partial"))
     labels, notes = (
         list(columns["level"]),
-        ["A separate estimate fits its level's data alone, with any other unknowns at their medians."],
+        ["A separate estimate fits its level's data alone, with any shared unknowns at their medians."],
     )
     if absent := int(np.isnan(separate).sum()):
         notes.append(f"Levels with none: {absent:,}.")
