@@ -31,7 +31,7 @@ bench: .venv/.full ## hdsl beside hand-written programs
 	cd / && python3 -m pip install --quiet --target "$(CURDIR)/.tools" uv
 
 $(BIN)/python: | $(filter .tools/%,$(UV))
-	$(UV) venv --quiet --python 3.12 .venv
+	$(UV) venv --quiet --python $(file < .python-version) .venv
 
 .venv/.plain: pyproject.toml | $(BIN)/python $(filter .tools/%,$(UV))
 	$(UV) pip install --quiet --compile-bytecode --python .venv -e .

@@ -1,7 +1,5 @@
 """The exception family. An error is data until it is printed: a place, a cause and a fix."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable

@@ -42,7 +42,7 @@ class Relation:
     def exprs(self) -> tuple[Expr, ...]:
         return (self.left, *self.args, *(end for end in (self.lower, self.upper) if end))
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Relation":
+    def map(self, change: Callable[[Expr], Expr]) -> Relation:
         lower, upper = (end and change(end) for end in (self.lower, self.upper))
         return replace(self, args=tuple(map(change, self.args)), lower=lower, upper=upper)
 

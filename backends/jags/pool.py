@@ -60,7 +60,7 @@ class Pool:
             while True:
                 kind, content = pickle.load(process.stdout)
                 self._replies.put((number, kind, content))
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             self._replies.put((number, "failed", f"its process ended with status {process.wait()}"))
         except MemoryError:
             self._replies.put((number, "failed", "its draws do not fit in memory"))

@@ -70,7 +70,7 @@ class Independence(Sampler):
     @classmethod
     def earned(
         cls, found: Survey, settings: Settings, fallback: Callable[[Survey, Settings], Sampler]
-    ) -> "Independence | None":
+    ) -> Independence | None:
         if found.density.size > FEW or _has_funnel(found.density.program):
             return None
         sampler = cls(found, settings, fallback)

@@ -22,7 +22,7 @@ class Metric:
     stretches: Floats  # for each direction, its sd less 1
 
     @classmethod
-    def diagonal(cls, scale: Floats) -> "Metric":
+    def diagonal(cls, scale: Floats) -> Metric:
         return cls(scale, np.empty((len(scale), 0)), np.empty(0))
 
     def _mixed(self, rows: Floats, stretches: Floats) -> Floats:
@@ -37,7 +37,7 @@ class Metric:
     def whitened(self, points: Floats) -> Floats:
         return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
 
-    def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> "Metric":
+    def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> Metric:
         """`singles` are the coordinates of scalars and small factors, whose correlations matter most."""
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
         with np.errstate(all="ignore"):

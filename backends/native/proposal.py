@@ -45,7 +45,7 @@ class Mixture:
         found: Floats = top + np.log((np.exp(usual - top) + np.exp(wide - top)).sum(axis=0))
         return found
 
-    def split(self) -> "Mixture":
+    def split(self) -> Mixture:
         """Each component as two, along its longest axis."""
         centres, roots = [], []
         for centre, root in zip(self.centres, self.roots, strict=True):
@@ -54,7 +54,7 @@ class Mixture:
             roots += [np.linalg.cholesky(root @ root.T - 0.36 * np.outer(axis, axis))] * 2
         return Mixture(np.repeat(self.shares / 2, 2), np.array(centres), np.array(roots))
 
-    def refitted(self, points: Floats, weights: Floats, rounds: int) -> "Mixture":
+    def refitted(self, points: Floats, weights: Floats, rounds: int) -> Mixture:
         """Expectation-maximisation, held back towards the present fit where few points speak."""
         columns, size, mixture = np.ascontiguousarray(points.T), points.shape[1], self
         weights = weights * weights.sum() / (weights @ weights)  # so that they add up to their effective number

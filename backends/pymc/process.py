@@ -82,7 +82,7 @@ class Worker:
         assert self._process.stdout
         try:
             failure, reply = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             status = self._process.wait()
             self._log.seek(0)
             last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]

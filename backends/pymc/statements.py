@@ -33,7 +33,7 @@ class Statement:
     def exprs(self) -> list[Expr]:
         return [part for part in (self.var, self.value, *self.arguments.values()) if part]
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Statement":
+    def map(self, change: Callable[[Expr], Expr]) -> Statement:
         arguments = {key: change(argument) for key, argument in self.arguments.items()}
         return replace(self, value=self.value and change(self.value), arguments=arguments)
 

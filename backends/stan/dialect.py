@@ -105,7 +105,7 @@ class StanPrinter(Printer):
         symbol, needed = dotted.get(function, ("", False))
         return self.infix(function, args[0], args[1], symbol) if needed else self.combine(function, *args)
 
-    def _whole(self) -> "StanPrinter":
+    def _whole(self) -> StanPrinter:
         return StanPrinter(self.names, self.ints, self.groupings)
 
     def _condition(self, node: Expr) -> Code:

@@ -58,7 +58,7 @@ class Native:
         """The arguments that must be ints."""
         return self.args[:1] if self.name in ("binomial", "binomial_logit", "beta_binomial") else ()
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Native":
+    def map(self, change: Callable[[Expr], Expr]) -> Native:
         return Native(self.name, tuple(map(change, self.args)), tuple((change(b), change(x)) for b, x in self.slopes))
 
 

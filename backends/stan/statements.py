@@ -31,7 +31,7 @@ class Tilde:
     def ints(self) -> tuple[Expr, ...]:
         return (self.left, *self.native.trials) if self.discrete else ()
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Tilde":
+    def map(self, change: Callable[[Expr], Expr]) -> Tilde:
         return Tilde(change(self.left), self.native.map(change), self.discrete)
 
 
@@ -42,7 +42,7 @@ class Increment:
     exprs: tuple[Expr, ...]
     ints: tuple[Expr, ...] = ()
 
-    def map(self, change: Callable[[Expr], Expr]) -> "Increment":
+    def map(self, change: Callable[[Expr], Expr]) -> Increment:
         return Increment(tuple(map(change, self.exprs)))
 
 

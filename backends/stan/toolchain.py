@@ -44,7 +44,7 @@ class CmdStan:
     version: tuple[int, ...]
 
     @classmethod
-    def at(cls, folder: Path) -> "CmdStan | None":
+    def at(cls, folder: Path) -> CmdStan | None:
         """The installation in a folder, if there is one and it is recent enough."""
         with suppress(OSError):
             if found := re.search(

@@ -31,7 +31,7 @@ class Terms:
     responses: tuple[Response, ...]
 
     @classmethod
-    def of(cls, binding: Binding, response: str | None) -> "Terms":
+    def of(cls, binding: Binding, response: str | None) -> Terms:
         lines = [line for line in chosen_responses(binding, response) if line.parts]
         return cls(tuple(sorted(lines, key=lambda line: line.name.casefold())))
 
@@ -50,7 +50,7 @@ class Terms:
             yield from ((line, part, rows, numbers[positions_of(line, rows)]) for part, rows in line.parts)
             start = numbers[-1] + 1
 
-    def same_data(self, other: "Terms") -> bool:
+    def same_data(self, other: Terms) -> bool:
         def cells(line: Response) -> Floats:
             return np.array([evaluate(line.value), scored(line, censored=True)])[:, scored(line)]
 

@@ -28,7 +28,7 @@ class Recipe:
     frozen: Mapping[str, Frozen]
 
     @classmethod
-    def of(cls, binding: Binding) -> "Recipe":
+    def of(cls, binding: Binding) -> Recipe:
         return cls(binding.spec.source, binding.tables, binding.constants, binding.frozen)
 
     def spec(self) -> Spec:

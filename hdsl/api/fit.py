@@ -1,7 +1,5 @@
 """A fitted model, and the questions that it answers."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -80,7 +80,7 @@ class Model:
 
         return model_html(self.spec)
 
-    def graph(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> "Picture":
+    def graph(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> Picture:
         """The plate diagram, as a Matplotlib figure. The table says what is observed, and which plates nest."""
         from hdsl.reporting.diagram import drawing, structure
 
@@ -156,7 +156,7 @@ class Model:
         executor: Executor | None = None,
         progress: bool | Progress = False,
         **sampling: Unpack[Sampling],
-    ) -> "Segments":
+    ) -> Segments:
         """Fit the rows of each label of the column `by` alone, and summarise `names`. Check `converged`."""
         from hdsl.analysis.refits import Recipe
         from hdsl.api.runner import Jobs

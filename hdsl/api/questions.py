@@ -1,7 +1,5 @@
 """The questions that a fit answers. Their modules load when asked, so that a plain run does not wait for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass

@@ -88,7 +88,7 @@ def _packed(work: Callable[[Any], Any]) -> bytes | None:
     """None if a worker could not rebuild it, as with a backend that the user's own script defines."""
     try:
         parcel = pickle.dumps(work)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except pickle.PicklingError, AttributeError, TypeError:
         return None
     return None if b"__main__" in parcel else parcel
 
@@ -127,13 +127,13 @@ class _Processes:
             worker.stdin.write(message)
             worker.stdin.flush()
             outcome = pickle.load(worker.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             return EngineError(f"a worker process ended with status {worker.wait()}", fix="try --workers 1")
         with self.lock:
             self.idle.append(worker)
         return outcome
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> subprocess.Popen[bytes]:
         # In a session of its own, so that the engines that it starts can be ended with it.
         worker = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],

@@ -1,7 +1,5 @@
 """Calls that look beyond one element: aggregates, `scale` and `lag`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

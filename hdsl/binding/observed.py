@@ -1,7 +1,5 @@
 """Bind an observed line: which elements give a term, which are censored, and whether the values are possible."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """`p[g]` and `p["label"]`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

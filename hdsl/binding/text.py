@@ -1,7 +1,5 @@
 """Expressions whose values are labels: groupings, and comparisons with quoted text."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

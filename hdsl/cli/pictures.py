@@ -30,7 +30,7 @@ def _destination(arguments: Arguments, ending: str, formats: dict[str, str]) -> 
     return path, formats[suffix]
 
 
-def _write_figure(figure: "Picture", path: Path, format: str) -> None:
+def _write_figure(figure: Picture, path: Path, format: str) -> None:
     from hdsl.reporting.canvas import rendered
 
     with written_whole(path) as draft:

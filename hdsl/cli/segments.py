@@ -65,7 +65,7 @@ def run(arguments: Arguments) -> int:
     return 0 if found.converged else common.UNTRUSTED
 
 
-def _document(segment: "Segment") -> dict[str, Any]:
+def _document(segment: Segment) -> dict[str, Any]:
     return {
         **{key: getattr(segment, key) for key in ("status", "problems", "seed", "readback")},
         "verdict": asdict(segment.verdict) if segment.verdict else None,

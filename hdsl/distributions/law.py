@@ -1,7 +1,5 @@
 """A distribution with its arguments, truncation and zero inflation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Every value is a scalar or a vector over one `Dim`. Nodes are interned, so equal
 comparing is `is`, and a shared subexpression is computed once. A scalar stands for itself at every element of a dim.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ class Range(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
 
-    def within(self, other: "Range") -> bool:
+    def within(self, other: Range) -> bool:
         return other.low <= self.low and self.high <= other.high
 
 

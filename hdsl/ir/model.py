@@ -1,7 +1,5 @@
 """A model with its data. Definitions are inlined, so a statement's expressions reach only data and unknowns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter

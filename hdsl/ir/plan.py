@@ -52,7 +52,7 @@ class Plan:
     constants: tuple[Factor, ...] = ()
     log_jacobian: tuple[Factor, ...] = ()
 
-    def then(self, later: "Plan") -> "Plan":
+    def then(self, later: Plan) -> Plan:
         """This plan followed by a rewrite of its program."""
         return Plan(
             later.program,

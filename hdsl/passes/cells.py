@@ -19,7 +19,7 @@ class Cells:
     first: Index  # an element of each cell
 
     @classmethod
-    def from_index(cls, index: Index) -> "Cells":
+    def from_index(cls, index: Index) -> Cells:
         """A position that nothing points at gets the first element, as a harmless stand-in."""
         assert index.dim
         first = np.zeros(index.into.size, np.intp)

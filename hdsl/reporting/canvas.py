@@ -62,7 +62,7 @@ def finished(figure: Picture) -> Picture:
 def _characters(path: str) -> frozenset[int]:
     try:
         return frozenset(font_manager.get_font(path).get_charmap())
-    except (OSError, RuntimeError):  # Matplotlib's list outlives fonts that were removed
+    except OSError, RuntimeError:  # Matplotlib's list outlives fonts that were removed
         return frozenset()
 
 

@@ -19,7 +19,7 @@ class Grid:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
-    def rows(self, positions: Sequence[int] | Array) -> "Grid":
+    def rows(self, positions: Sequence[int] | Array) -> Grid:
         return Grid(
             {
                 name: np.asarray(cells, dtype=getattr(cells, "dtype", object))[positions]
@@ -35,7 +35,7 @@ class Grid:
         return frame.set_index(frame.columns[0]) if self.keyed else frame
 
     @staticmethod
-    def stacked(grids: Sequence["Grid"]) -> "Grid":
+    def stacked(grids: Sequence[Grid]) -> Grid:
         """Grids with the same columns, one below another."""
         columns = {
             name: np.concatenate([grid.columns[name] for grid in grids])

@@ -1,7 +1,5 @@
 """Draws as labelled xarray objects, in the layout that ArviZ reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 

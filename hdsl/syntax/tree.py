@@ -11,10 +11,10 @@ class Node:
     span: Span = field(compare=False, repr=False)
 
     @property
-    def children(self) -> tuple["Node", ...]:
+    def children(self) -> tuple[Node, ...]:
         return ()
 
-    def descendants(self, enter: Callable[["Node"], bool] = lambda node: True) -> Iterator["Node"]:
+    def descendants(self, enter: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
         """This node and those below it, in reading order. A node that `enter` rejects is not opened."""
         stack: list[Node] = [self]
         while stack:

@@ -1,7 +1,5 @@
 """The cells of one column, as the source gave them. Nothing here judges a cell."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

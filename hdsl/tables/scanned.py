@@ -3,8 +3,6 @@
 A sample only chooses which form a column is first held in. Either form gives the same labels and numbers.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from functools import cached_property

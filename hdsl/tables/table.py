@@ -1,7 +1,5 @@
 """A table: some rows of one or more sources. A cell is judged only when its row is kept and its column is asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -32,7 +32,7 @@ class Window:
     whole: bool = False  # one bin for each whole number
 
     @classmethod
-    def around(cls, values: Floats, series: Series) -> "Window":
+    def around(cls, values: Floats, series: Series) -> Window:
         low, high = np.quantile(values, [0.002, 0.998])
         if low == high:
             return cls(low + np.array([-1.5, -0.5, 0.5, 1.5]), whole=True)
