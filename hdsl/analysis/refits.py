@@ -32,4 +32,4 @@ class Recipe:
         return cls(binding.spec.source, binding.tables, binding.constants, binding.frozen)
 
     def spec(self) -> Spec:
-        return check_spec(*parse_spec(self.source.text, self.source.name))
+        return check_spec(self.source, parse_spec(self.source.text, self.source.name)[1])

@@ -24,11 +24,11 @@ from hdsl.results.options import Options
 from hdsl.results.posterior import ModelDraws, Posterior, Run
 from hdsl.results.verdict import Verdict
 from hdsl.semantics import check_spec
+from hdsl.semantics.saved import FORMAT, SavedSource, fitted_under
 from hdsl.simulation import Draws
 from hdsl.syntax import parse_spec
 from hdsl.tables import Table
 
-FORMAT = 1
 SIGNATURE = b"\x89HDF"
 
 
@@ -57,7 +57,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     import xarray as xr
 
     check_destination(path)
-    binding, draws = posterior.binding, posterior.draws
+    binding, draws, source = posterior.binding, posterior.draws, posterior.binding.spec.source
     held = [quantity for quantity in binding.model.reported if not draws.is_large(quantity)]
     tree = groups(posterior, held)
     arrays: list[Array] = []
@@ -73,7 +73,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     record = {
         "format": FORMAT,
         "versions": {package: version(package) for package in ("hdsl", "numpy", "scipy")},
-        "spec": asdict(binding.spec.source),
+        "spec": {"name": source.name, "text": source.text, "fitted_under": fitted_under(source)},
         "constants": {name: float(value) for name, value in binding.constants.items()},
         "tables": [
             {"arrays": {key: kept(array) for key, array in parts.items()}, "description": text}
@@ -140,7 +140,8 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     frozen = {
         key: Frozen(array(f["values"]), f["labels"] and tuple(f["labels"])) for key, f in record["frozen"].items()
     }
-    spec = check_spec(*parse_spec(record["spec"]["text"], record["spec"]["name"]))
+    source = SavedSource(**{"fitted_under": record["format"]} | record["spec"])
+    spec = check_spec(source, parse_spec(source.text, source.name)[1])
     binding = bind(spec, Tables(tables, tuple(record["rows_read"])), record["constants"], frozen)
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
     values = {name: array(where).reshape(*shape, -1) for name, where in record["unknowns"].items()}

@@ -15,6 +15,8 @@ import xarray as xr
 from support.posteriors import ROOT, SPECS
 
 import hdsl
+from hdsl.analysis.refits import Recipe
+from hdsl.semantics.saved import FORMAT, fitted_under
 
 GOLDEN = Path(__file__).with_name("format_1.nc")
 
@@ -27,6 +29,14 @@ def test_a_format_1_file_keeps_its_meaning():
     mean = np.exp(raw.a.sel(g="Köln") + raw.b * (9 - x.mean()) / x.std(ddof=1) + raw.sigma**2 / 2)
     assert np.allclose(fit.predict({"g": "Köln", "x": 9}, expected=True, draws=True)[..., 0], mean)
     assert fit.ask("k")["median"].item() == 0.3 and fit.predict().row.tolist() == ["6"]
+
+
+def test_a_fit_stays_under_the_rules_of_its_format(gallery, tmp_path):
+    for fit, rules in ((hdsl.load_fit(GOLDEN), 1), (gallery("ar1"), FORMAT)):
+        fit.save(tmp_path / "again.nc")
+        binding = hdsl.load_fit(tmp_path / "again.nc").posterior.binding
+        assert fitted_under(binding.lowering.scope.spec.source) == rules
+        assert fitted_under(Recipe.of(binding).spec().source) == rules
 
 
 @pytest.mark.parametrize(
