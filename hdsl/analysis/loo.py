@@ -6,22 +6,28 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
-from hdsl.analysis.marginal import as_sampled, held_out_term
+from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals
+from hdsl.analysis.ownership import Batch, Ownership
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
+from hdsl.analysis.walls import bounding_rows
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding, bind
 from hdsl.errors import HdslError, UsageError
-from hdsl.expr import Index, evaluate, restrict
+from hdsl.expr import ZERO, Index, evaluate, restrict
 from hdsl.ir import Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
-from hdsl.simulation import Reader, slices
+from hdsl.simulation import Reader, spaced
 
 REFITS = 30
 FEWEST_DRAWS = 100
 FEWEST_EFFECTIVE = 10  # draws behind a held-out row's predictive density
+AMPLE_EFFECTIVE = 400  # such draws, at which integrating would gain little
+INTEGRATED_DRAWS = 2000  # or twice the ESS, if that is more
+COARSEST = 0.5  # the share of an integral that may rest on one node
+_NODES = 8  # the random stream that shifts the nodes and the probes
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,17 +78,21 @@ class Score:
 
 
 def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Runner, refits: int = REFITS) -> Score:
-    """PSIS-LOO. The rows with the highest unreliable Pareto k, up to `refits` of them, are left out and refitted."""
+    """PSIS-LOO. Up to `refits` rows whose weights are unreliable are left out and refitted, the worst first."""
     terms, reader = Terms.of(posterior.binding, response), Reader(posterior.draws)
     if reader.count < FEWEST_DRAWS:
         raise UsageError(f"{reader.count} draws are too few for LOO", fix=f"fit with at least {FEWEST_DRAWS}")
-    elpd, shapes, integrated = np.empty(terms.size), np.empty(terms.size), 0
-    efficiency = float(np.clip(np.nan_to_num(posterior.verdict.least_ess / reader.count, nan=1), 0.01, 1))
+    model, rng = posterior.binding.model, posterior.run.options.rng(_NODES)
+    ownership, observations = Ownership(model), model.program.observations
+    batches = {id(part): list(ownership.batches(part, np.arange(len(ownership.span(part))))) for part in observations}
+    bounds = dict(zip(batches, bounding_rows(posterior.draws, model.program, [*batches.values()], rng), strict=True))
+    (elpd, shapes), integrated = np.empty((2, terms.size)), 0
     for line, part, rows, numbers in terms.parts():
-        term, count = held_out_term(posterior.binding.model, part)
-        integrated += count
-        for some, values in reader.runs(on_column_scale(term, line, part, rows), part.dim):
-            elpd[numbers[some]], shapes[numbers[some]] = _smoothed(values, efficiency)
+        sampled = as_sampled(model, part)
+        found, shapes[numbers] = _weighted(posterior, reader, sampled, batches[id(sampled)], rng)
+        elpd[numbers] = found + evaluate(on_column_scale(ZERO, line, part, rows))
+        shapes[numbers[bounds[id(sampled)]]] = np.inf  # some weights are infinite, though no draw shows it
+        integrated += sum(len(batch.rows) for batch in batches[id(sampled)] if can_integrate(sampled, batch))
     limit, labels = min(0.7, 1 - 1 / np.log10(reader.count)), terms.labels()
     unreliable = np.argsort(-shapes, kind="stable")[: int((shapes > limit).sum())]
     refitted, doubts = np.zeros(terms.size, bool), list[str]()
@@ -95,8 +105,10 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
     if left := len(unreliable) - len(folds):
         fix = f"allow more refits, with --refits {len(unreliable)}"
         doubts.append(f"{_rows(left)} with a Pareto k above {limit:.2f} went without a refit; {fix}")
-    notes = [f"integrated out the effect of {_rows(integrated)} that had one alone"] if integrated else []
+    notes = [f"integrated out the latent values of {_rows(integrated)}"] if integrated else []
     notes += [f"refitted {_rows(refitted.sum())} with a Pareto k above {limit:.2f}"] if refitted.any() else []
+    if count := sum(len(bounds[id(as_sampled(model, part))]) for _, part, _, _ in terms.parts()):
+        notes.append(f"Pareto k is infinite for {_rows(count)} without which an unknown could take other values")
     return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts))
 
 
@@ -117,11 +129,37 @@ def _rows(count: int | np.integer) -> str:
     return f"{count:,} row{'s' if count != 1 else ''}"
 
 
-def _smoothed(log_likelihood: Floats, efficiency: float) -> tuple[Floats, Floats]:
+def _weighted(
+    posterior: Posterior, reader: Reader, part: Observation, batches: Sequence[Batch], rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Each row's leave-one-out log density and Pareto k, which is infinite if its own values defy integration."""
+    ess = float(np.nan_to_num(posterior.verdict.least_ess, nan=reader.count, posinf=reader.count))
+    thinned = Reader(posterior.draws, chosen=spaced(reader.count, max(INTEGRATED_DRAWS, int(2 * ess))))
+    size = part.dim.size if part.dim else 1
+    elpd, shapes, plain, failed = np.empty(size), np.empty(size), np.ones(size, bool), np.zeros(size, bool)
+    for batch in batches:
+        if not can_integrate(part, batch):
+            failed[batch.rows] = True
+            continue
+        plain[batch.rows], source = False, reader if exact_term(part, batch) else thinned
+        for some in marginals(source, part, batch, rng, fitted_with=True):
+            elpd[some.rows], found = _smoothed(some.log_likelihood, ess)
+            with np.errstate(all="ignore"):
+                weights = softmax(-some.log_likelihood, axis=0)
+            # Weights this even are safe, and their tail is only the noise of the nodes.
+            shapes[some.rows] = np.where(weights.max(axis=0) * source.count < 2, np.minimum(found, 0), found)
+            failed[some.rows] = ~((weights * some.coarseness).sum(axis=0) < COARSEST)
+    positions = np.flatnonzero(plain)
+    for run, values in reader.runs(part.log_density(), part.dim, positions):
+        elpd[positions[run]], shapes[positions[run]] = _smoothed(values, ess)
+    return elpd, np.where(failed, np.inf, shapes)
+
+
+def _smoothed(log_likelihood: Floats, ess: float) -> tuple[Floats, Floats]:
     """Each column's leave-one-out log density and Pareto k."""
     from arviz_stats.base import array_stats
 
-    columns = np.ascontiguousarray(log_likelihood.T)
+    columns, efficiency = np.ascontiguousarray(log_likelihood.T), float(np.clip(ess / len(log_likelihood), 0.01, 1))
     weights, shapes = np.full(columns.shape, -np.log(columns.shape[1])), np.zeros(len(columns))
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for at, column in enumerate(columns):
@@ -163,7 +201,7 @@ def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple
     refit = fit(_without(binding, terms, fold), options)
     if not refit.verdict.trusted:
         return f"the refit is not to be trusted: {refit.verdict.doubts[0]}"
-    elpd, effective = _predictive(refit.draws, binding, terms, fold)
+    elpd, effective = _predictive(refit.draws, binding, terms, fold, options.rng(_NODES))
     if not effective >= FEWEST_EFFECTIVE:
         return f"a row is so surprising that its score rests on about {effective:.0f} draws; raise --ess"
     return elpd
@@ -183,17 +221,33 @@ def _without(binding: Binding, terms: Terms, fold: Ints) -> Binding:
     return replace(binding, model=replace(model, program=replace(model.program, observations=tuple(kept))))
 
 
-def _predictive(draws: ModelDraws, binding: Binding, terms: Terms, fold: Ints) -> tuple[Floats, float]:
-    """The log predictive density of each held-out term, and the fewest effective draws behind any of them."""
-    reader, found, fewest = Reader(draws), [], np.inf
-    for line, part, rows, numbers in terms.parts():
-        held = np.isin(numbers, fold)
-        term = on_column_scale(held_out_term(binding.model, part, held)[0], line, part, rows)
-        positions = np.flatnonzero(held)
-        for some in slices(len(positions), reader.count):
-            values = reader.at(term, part.dim, positions[some])
-            found.append(_log_mean(values))
-            with np.errstate(all="ignore"):
-                effective = np.exp(2 * logsumexp(values, axis=0) - logsumexp(2 * values, axis=0))
-            fewest = min(fewest, np.nan_to_num(effective).min())
+def _predictive(
+    draws: ModelDraws, binding: Binding, terms: Terms, fold: Ints, rng: np.random.Generator
+) -> tuple[Floats, float]:
+    """The log predictive density of each held-out term, and the fewest effective draws behind any of them.
+
+    The refit never saw these rows, so it drew their own values fairly. Integrating them out only lessens the noise.
+    """
+    reader, ownership, found, fewest = Reader(draws), Ownership(binding.model), [], np.inf
+    parts = [(line, part, rows, np.flatnonzero(np.isin(numbers, fold))) for line, part, rows, numbers in terms.parts()]
+    held = np.concatenate([ownership.span(as_sampled(binding.model, part))[at] for _, part, _, at in parts])
+    for line, part, rows, positions in parts:
+        sampled = as_sampled(binding.model, part)
+        elpd, effective = np.zeros((2, len(ownership.span(sampled))))
+        for run, values in reader.runs(sampled.log_density(), part.dim, positions):
+            elpd[positions[run]], effective[positions[run]] = _averaged(values)
+        for batch in ownership.batches(sampled, positions, held):
+            noisy = effective[batch.rows].min() < AMPLE_EFFECTIVE
+            if exact_term(sampled, batch) or (noisy and can_integrate(sampled, batch)):
+                for some in marginals(reader, sampled, batch, rng, fitted_with=False):
+                    elpd[some.rows], effective[some.rows] = _averaged(some.log_likelihood)
+        found.append((elpd + evaluate(on_column_scale(ZERO, line, part, rows)))[positions])
+        fewest = effective[positions].min(initial=fewest)
     return np.concatenate(found), fewest
+
+
+def _averaged(log_values: Floats) -> tuple[Floats, Floats]:
+    """Each column's log mean, and the effective draws behind it. A law whose arguments are invalid gives nothing."""
+    values = np.where(np.isnan(log_values), -np.inf, log_values)
+    with np.errstate(all="ignore"):
+        return _log_mean(values), np.nan_to_num(np.exp(2 * logsumexp(values, axis=0) - logsumexp(2 * values, axis=0)))

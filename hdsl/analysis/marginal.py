@@ -1,19 +1,31 @@
-"""Log-likelihoods for cross-validation, with a conjugate effect integrated out where a row has it to itself.
+"""A held-out row's log-likelihood, with the latent values that it owns integrated out (Vehtari and others, 2016).
 
-Such a row alone sets its effect, so importance weights cannot undo its influence. Given the other unknowns, though,
-its density with the effect integrated over its prior is known exactly, and those weights are well behaved.
+Such a row alone sets those values, so importance weights cannot undo its influence. Given the other unknowns, though,
+its density is a ratio of two small integrals, with and without its own term, and those weights are well behaved.
 """
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.arrays import Bools
-from hdsl.distributions import Law
-from hdsl.distributions.continuous import BETA, EXPONENTIAL, GAMMA, NORMAL
-from hdsl.distributions.discrete import BERNOULLI, BETA_BINOMIAL, BINOMIAL, NEG_BINOMIAL, POISSON
-from hdsl.distributions.maths import log, log1p, sqrt
-from hdsl.expr import ONE, Data, Expr, Take, call, evaluate, sum_of, take
-from hdsl.expr.linear import NotLinearError, factorise, linear_form, variable_of
+from hdsl.analysis.conjugates import closed_form
+from hdsl.analysis.ownership import Batch, Elements
+from hdsl.analysis.quadrature import MOST_NODES, log_integral, node_count
+from hdsl.arrays import Floats, Ints
+from hdsl.distributions.continuous import FLAT
+from hdsl.expr import Apply, Expr, Reduce, Take, Tape, Var, call, evaluate, walk
 from hdsl.ir import BoundModel, Observation, Unknown
+from hdsl.simulation import Reader, slices
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """For some rows of an observation, arrays shaped (draw, row)."""
+
+    rows: Ints
+    log_likelihood: Floats
+    coarseness: Floats  # the share of an integral that rests on one node
 
 
 def as_sampled(model: BoundModel, part: Observation) -> Observation:
@@ -22,50 +34,104 @@ def as_sampled(model: BoundModel, part: Observation) -> Observation:
     return next(rows for own, rows in zip(written, model.program.observations, strict=True) if own is part)
 
 
-def held_out_term(model: BoundModel, rows: Observation, held: Bools | None = None) -> tuple[Expr, int]:
-    """The log-likelihood of each row, and how many of the rows have an effect integrated out.
-
-    The `held` rows are left out together; by default, each row is left out alone.
-    """
-    rows = as_sampled(model, rows)
-    candidates = [u for u in model.program.unknowns if u.dim and u.name in rows.vars and u.law.plain]
-    for effect in sorted(candidates, key=lambda unknown: -unknown.size):
-        alone_here = rows.law.plain and not rows.censored and len(model.program.readers(effect.name)) == 1
-        if alone_here and (found := _integrated(rows, effect)):
-            atom, factor, marginal = found
-            levels = atom.index.values if isinstance(atom, Take) else np.arange(effect.size)
-            reads = np.broadcast_to(evaluate(factorise(factor)[1]) != 0, len(levels))
-            kept = np.bincount(levels, reads if held is None else reads & ~held)[levels]
-            alone = reads & (kept == (1 if held is None else 0))
-            if alone.all():
-                return marginal, len(alone)
-            if alone.any():
-                return call("if_else", Data("alone", alone, rows.dim), marginal, rows.log_density()), int(alone.sum())
-    return rows.log_density(), 0
+def exact_term(part: Observation, batch: Batch) -> Expr | None:
+    return closed_form(part, batch.unknowns[0]) if len(batch.unknowns) == 1 and not batch.others else None
 
 
-def _integrated(rows: Observation, effect: Unknown) -> tuple[Expr, Expr, Expr] | None:
-    """The effect as the rows index it, what multiplies it there, and their log density without it."""
-    family, args, y = rows.law.family, list(rows.law.args), rows.value
-    argument = args.pop(1 if family is BINOMIAL else 0)
-    try:
-        form = linear_form(argument, {effect.name})
-    except NotLinearError:
-        return None
-    atoms = [atom for atom in form if variable_of(atom) is effect.var]
-    if len(atoms) != 1 or atoms[0].dim is not rows.dim or any(effect.name in arg.vars for arg in args):
-        return None
-    atom, factor, pair = atoms[0], form.pop(atoms[0]), (effect.law.family, family)
-    prior = [take(arg, atom.index) if isinstance(atom, Take) else arg for arg in effect.law.args]
-    if pair == (NORMAL, NORMAL):
-        mean = sum_of(other * weight for other, weight in form.items()) + factor * prior[0]
-        return atom, factor, Law(NORMAL, (mean, sqrt(args[0] ** 2 + (factor * prior[1]) ** 2))).log_density(y)
-    if form:
-        return None
-    if pair in ((BETA, BINOMIAL), (BETA, BERNOULLI)) and factor is ONE:
-        return atom, factor, Law(BETA_BINOMIAL, (*(args or [ONE]), *prior)).log_density(y)
-    if pair == (GAMMA, POISSON):
-        return atom, factor, Law(NEG_BINOMIAL, (factor * prior[0] / prior[1], prior[0])).log_density(y)
-    if pair == (GAMMA, EXPONENTIAL):
-        return atom, factor, log(factor * prior[0] / prior[1]) - (prior[0] + 1) * log1p(factor * y / prior[1])
-    return None
+def can_integrate(part: Observation, batch: Batch) -> bool:
+    """Not an improper prior alone, nor too many values, nor a tail that is itself a sum over outcomes."""
+    names = {unknown.name for unknown in batch.unknowns}
+    terms = [s.log_density() for s in (part, *batch.unknowns, *(some.statement for some in batch.others))]
+    return (
+        (bool(batch.others) or all(unknown.law.family is not FLAT for unknown in batch.unknowns))
+        and node_count([unknown.var for unknown in batch.unknowns]) <= MOST_NODES
+        and not any(isinstance(node, Reduce) and node.vars & names for node in walk(terms))
+    )
+
+
+def marginals(
+    reader: Reader, part: Observation, batch: Batch, rng: np.random.Generator, *, fitted_with: bool | None
+) -> Iterator[Marginal]:
+    """`fitted_with` says whether the draws were fitted with these rows or without them; None if they are no fit."""
+    term, variables = exact_term(part, batch), [unknown.var for unknown in batch.unknowns]
+    if term is not None:
+        for run, values in reader.runs(term, part.dim, batch.rows):
+            yield Marginal(batch.rows[run], values, np.zeros(values.shape))
+        return
+    readers = sum(len(terms.rows) for terms in batch.others) // len(batch.rows)
+    for run in slices(len(batch.rows), reader.count * (8 + readers)):
+        some = batch.part(run)
+        each, owned = np.arange(len(some.rows)), list(zip(some.unknowns, some.levels.T, strict=True))
+        drawn = [reader.at(unknown.var, unknown.dim, levels) for unknown, levels in owned]
+        rest = [Elements(unknown, levels, each) for unknown, levels in owned] + list(some.others)
+        whole = _Integrand(reader, some, [*rest, Elements(part, some.rows, each)])
+        values, coarseness = log_integral(whole, variables, drawn, rng, through=fitted_with is True)
+        if some.others:  # or else only the priors are left, which integrate to 1
+            without = log_integral(_Integrand(reader, some, rest), variables, drawn, rng, through=fitted_with is False)
+            with np.errstate(invalid="ignore"):
+                values, coarseness = values - without[0], np.maximum(coarseness, without[1])
+        yield Marginal(some.rows, values, coarseness)
+
+
+class _Integrand:
+    """For each draw and row, a sum of terms as a function of the row's own values. All else is computed once."""
+
+    def __init__(self, reader: Reader, batch: Batch, terms: Sequence[Elements]) -> None:
+        self.reader, self.batch = reader, batch
+        self.names = {unknown.name for unknown in batch.unknowns}
+        self.fixed: dict[str, Floats] = {}
+        self.parts = []
+        for some in terms:
+            statement = some.statement
+            term = statement.law.log_density(statement.var) if isinstance(statement, Unknown) else None
+            tape = Tape([self._opened(term or statement.log_density(), some.elements, some.rows)])
+            rows, starts = np.unique(some.rows, return_index=True)
+            self.parts.append((tape, some.rows, rows, starts))
+
+    def __call__(self, values: Sequence[Floats]) -> Floats:
+        total = np.zeros((self.reader.count, len(self.batch.rows)))
+        for tape, owners, rows, starts in self.parts:
+            one_each = len(owners) == len(rows) == total.shape[1]
+            own = {f"own{at}": v if one_each or not v.ndim else v[:, owners] for at, v in enumerate(values)}
+            (found,) = tape(self.fixed | own)
+            if one_each:
+                total += found
+            else:
+                total[:, rows] += np.add.reduceat(np.broadcast_to(found, (len(total), len(owners))), starts, axis=1)
+        return total
+
+    def _held(self, values: Floats) -> Var:
+        self.fixed[name := f"fixed{len(self.fixed)}"] = values
+        return Var(name)
+
+    def _at(self, node: Expr, positions: Ints) -> Expr:
+        if not node.vars:
+            return self._held(evaluate(node)[positions]) if node.dim else node
+        return self._held(self.reader.at(node, node.dim, positions if node.dim else None))
+
+    def _opened(self, root: Expr, positions: Ints, owners: Ints) -> Expr:
+        """The expression at these positions, as an elementwise function of the own values and of fixed arrays."""
+        done: dict[Expr, Expr] = {}
+        for node in walk([root], lambda node: isinstance(node, Apply) and node.vars & self.names):
+            if node.vars.isdisjoint(self.names):
+                done[node] = self._at(node, positions)
+            elif isinstance(node, Apply):
+                done[node] = Apply(node.function, *(done[child] for child in node.children))
+            elif isinstance(node, Take):
+                at = node.index.values[positions] if node.dim else np.full(len(positions), node.index.values)
+                done[node] = self._opened(node.source, at, owners)
+            else:
+                assert isinstance(node, Var)
+                done[node] = self._variable(node, positions, owners)
+        return done[root]
+
+    def _variable(self, var: Var, positions: Ints, owners: Ints) -> Expr:
+        found = None
+        for at, unknown in enumerate(self.batch.unknowns):
+            if unknown.name == var.name:
+                is_own = self.batch.levels[owners, at] == (positions if var.dim else 0)
+                if is_own.all():
+                    return Var(f"own{at}")
+                found = call("if_else", self._held(is_own * 1.0), Var(f"own{at}"), found or self._at(var, positions))
+        assert found
+        return found
