@@ -1,6 +1,5 @@
 """The exception family. An error is data until it is printed: a place, a cause and a fix."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -115,7 +114,31 @@ def raise_together(errors: Iterable[HdslError]) -> None:
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is likeliest to be a slip for."""
-    folded = {candidate.casefold(): candidate for candidate in known}
-    matches = difflib.get_close_matches(word.casefold(), folded, n=1)
-    return folded[matches[0]] if matches else None
+    """The one known word that `word` is a slip for, if any. A guess gets followed, so mere likeness is not enough."""
+    spelled = {candidate: _bare(candidate) for candidate in known}
+    bare = _bare(word)
+    found = [candidate for candidate, other in spelled.items() if other == bare]
+    found = found or [candidate for candidate in spelled if _is_slip(word.casefold(), candidate.casefold())]
+    return found[0] if len(found) == 1 else None
+
+
+def _bare(word: str) -> str:
+    return re.sub(r"(?<!\d)[ _.](?!\d)|(?<=[^\W\d])[ _.-](?=\w)", "", word.casefold())
+
+
+def _is_slip(word: str, meant: str) -> bool:
+    """Whether two letters are swapped, or one is wrong, added or left out, where that rarely makes another word.
+
+    So not min for sin, x2 for x1, probit for iprobit, log1p for log1m, or mu_b for mu_a.
+    """
+    short, long = sorted((word, meant), key=len)
+    at = next((at for at, letter in enumerate(short) if letter != long[at]), len(short))
+    if short == long or re.findall(r"\d+", short) != re.findall(r"\d+", long):
+        return False
+    if len(short) == len(long) and short == long[:at] + long[at : at + 2][::-1] + long[at + 2 :]:
+        return len(short) >= 3
+    if at == 0 or not long[at - 1 : at + 1].isalpha():
+        return False
+    if len(short) == len(long):
+        return len(short) >= 5 and long[at + 1 : at + 2].isalpha() and short[at + 1 :] == long[at + 1 :]
+    return len(short) >= 4 and short == long[:at] + long[at + 1 :]

@@ -1,7 +1,8 @@
 """The rows to predict, appended to the fitted tables, and the check that their labels are known."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from hdsl.binding.aggregates import keys_of, step_name
 from hdsl.binding.forward import Forward
 from hdsl.binding.levels import listed, recode
 from hdsl.binding.scope import Frame
+from hdsl.binding.sources import uses_of
 from hdsl.errors import DataError, UsageError, closest
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
-from hdsl.tables import Labels, Table, TableSource, read_table
+from hdsl.tables import Labels, Table, TableSource, names_among, read_table
+from hdsl.tables.likeness import near_spelling
 
 MOST_AHEAD = 100_000
 
@@ -34,7 +37,7 @@ def read_new(binding: Binding, frame: Frame, source: TableSource, reading: Mappi
         size = max([1, *(len(cells) for cells in source.values() if np.ndim(cells))])
         source = {name: cells if np.ndim(cells) else [cells] * size for name, cells in source.items()}
         source = source or {frame.table.header[0]: [None]}
-    return read_table(source, binding.spec.mentioned | set(frame.table.header[:1]), options)
+    return read_table(source, binding.spec.mentioned | set(frame.table.header[:1]), options, uses_of(binding.spec))
 
 
 def rows_ahead(binding: Binding, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
@@ -104,26 +107,50 @@ def _comparable(table: Table, column: str) -> Array | None:
         return np.where(codes < 0, np.nan, codes)
 
 
-def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], frame: Frame) -> None:
-    """A label that the fit never saw is more often a slip than a new group."""
+def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], frame: Frame, *, new_levels: bool) -> None:
+    """A label that the fit never saw is more often a slip than a new group. Only a grouping can have a new level."""
     fitted, scope = binding.lowering, forward.scope
     lines = [scope.observed[name] for name in names]
     lines += [line for name in sorted(scope.ancestors(lines)) if (line := scope.spec.stochastics.get(name))]
     groupings = [line.target.keys for line in lines if line.target.keys and not scope.is_row(line.target.keys[0].text)]
-    groupings += [(name,) for line in lines for name in _compared_as_text(forward, line.right)]
-    for keys in sorted(dict.fromkeys(groupings), key=len):
+    singles = dict.fromkeys(key for keys in groupings for key in keys)
+    grouped = {member for key in singles for member in forward.levels.members(key)}
+    for line in lines:
+        for columns in text.compared_columns(fitted, line.inputs):
+            _refuse_unknown_values(binding, forward, columns, grouped)
+    for keys in dict.fromkeys([*((key,) for key in singles), *groupings]):
         known, dim = fitted.levels.dim(keys).labels, forward.levels.dim(keys)
-        if dim.size > len(known):
-            level = int(recode(Labels(np.arange(dim.size), dim.labels), known).argmin())
-            positions, label = forward.levels.positions(frame, dim), dim.labels[level]
-            place = frame.table.name if positions is None else frame.table.place(int((positions == level).argmax()))
+        if dim.size == len(known):
+            continue
+        codes = recode(Labels(np.arange(dim.size), dim.labels), known)
+        fresh = [dim.labels[level] for level in np.flatnonzero(codes < 0)]
+        near = near_spelling(fresh, known) if len(keys) == 1 and not frame.table.options.exact else None
+        if near:
+            label = near[0]
+            fix = f"did you mean '{near[1]}'? If it is a new one, give it a name that is less like that one's"
+        elif new_levels:
+            continue
+        else:
+            label, guess = fresh[0], closest(fresh[0], known[:5000])
+            fix = f"did you mean '{guess}'? If" if guess else f"its labels are {text.some_of(known)}; if"
+            fix += " it is a new one, add --new-levels (new_levels=True)"
+        positions, level = forward.levels.positions(frame, dim), dim.labels.index(label)
+        place = frame.table.name if positions is None else frame.table.place(int((positions == level).argmax()))
+        raise DataError(f"the fit has no {listed(keys)} '{label}'", place, fix)
+
+
+def _refuse_unknown_values(
+    binding: Binding, forward: Forward, columns: Sequence[tree.Name], grouped: Collection[tree.Name]
+) -> None:
+    """A compared value has no effect to draw afresh: it would only count as unequal, like any slip."""
+    fitted = binding.lowering
+    known = names_among([own for name in columns for f in fitted.scope.frames if (own := fitted.labels(name, f))])
+    for name, frame in product(columns, forward.scope.frames):
+        labels = None if name in grouped else forward.labels(name, frame)
+        if labels and (unknown := (labels.codes >= 0) & (recode(labels, known) < 0)).any():
+            row = int(unknown.argmax())
+            label = labels.names[labels.codes[row]]
             guess = closest(label, known[:5000])
-            fix = (f"did you mean '{guess}'? If" if guess else "if") + " it is a new one, add --new-levels"
-            raise DataError(f"the fit has no {listed(keys)} '{label}'", place, f"{fix} (new_levels=True)")
-
-
-def _compared_as_text(forward: Forward, root: tree.Node) -> Iterator[tree.Name]:
-    for node in forward.scope.reach(root):
-        compares = isinstance(node, tree.Operation) and node.operator in ("eq", "ne", "in")
-        if compares and any(isinstance(part, tree.String) for part in node.descendants()):
-            yield from (n for n in node.children if isinstance(n, tree.Name) and forward.scope.is_column(n.text))
+            fix = f"did you mean '{guess}'?" if guess else f"use one of {text.some_of(known)}"
+            cause = f"the fit has no {name.text} '{label}', and a column that is only compared takes no new level"
+            raise DataError(cause, frame.table.place(row), fix)

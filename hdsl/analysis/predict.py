@@ -1,7 +1,7 @@
 """Predictions for new rows, for the steps ahead, and for the responses that the fitted table lacks."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from hdsl.binding.observed import is_predictor
 from hdsl.binding.scope import Scope
 from hdsl.diagnostics import spread
 from hdsl.errors import DataError, UsageError
-from hdsl.expr import Dim, Expr, evaluate
+from hdsl.expr import Dim, Expr, Var, evaluate
 from hdsl.ir import Response
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -91,7 +91,7 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
         forward.completed(name)
     projection = Projection(forward, list(targets), draws.shape[0] * draws.shape[1], rng)
     for name, positions in targets.items() if are_new else ():
-        _require_inputs(projection, name, positions)
+        _require_inputs(projection, name, positions, request.expected)
     _carry_over(draws, projection)
     projection.draw_cells()
     means = {name: _mean(forward, projection.responses[name]) for name in targets if request.expected}
@@ -130,8 +130,9 @@ def _for_new_rows(binding: Binding, request: Request) -> tuple[Forward, dict[str
     new = new_rows.read_new(binding, frame, source, request.reading)
     tables = new_rows.extended_tables(binding, frame, new)
     forward = Forward(Scope(binding.spec, tables, binding.constants), binding.frozen, binding.lowering)
-    if not request.new_levels:
-        new_rows.refuse_unseen(binding, forward, names, forward.scope.frames[scope.frames.index(frame)])
+    new_rows.refuse_unseen(
+        binding, forward, names, forward.scope.frames[scope.frames.index(frame)], new_levels=request.new_levels
+    )
     positions = frame.table.size + np.arange(new.size)
     described = {name: cells for name, cells in columns_of(new, binding.spec).items() if name not in names}
     return (
@@ -141,14 +142,27 @@ def _for_new_rows(binding: Binding, request: Request) -> tuple[Forward, dict[str
     )
 
 
-def _require_inputs(projection: Projection, name: str, positions: Ints) -> None:
+def _require_inputs(projection: Projection, name: str, positions: Ints, expected: bool) -> None:
     forward, dim = projection.forward, projection.responses[name].dim
     frame = forward.scope.frame_of(dim)
     if frame and (lacking := projection.without_predecessor(name)[positions]).any():
         cause = f"there is no earlier value for {unparse(forward.lags(name)[0])}"
         fix = "add rows for the times in between, or use --ahead"
         raise DataError(cause, frame.table.place(int(positions[lacking.argmax()])), fix)
-    forward.response(name, np.isin(np.arange(dim.size), positions))
+    only_mean = expected and name not in forward.cells
+    unread = _unread_by_mean(forward, projection.responses[name]) if only_mean else ()
+    forward.response(name, np.isin(np.arange(dim.size), positions), unread)
+
+
+def _unread_by_mean(forward: Forward, response: Response) -> set[str]:
+    """The arguments that the mean does not depend on, such as a Normal's sd."""
+    distribution, law = forward.scope.observed[response.name].distribution, response.law
+    if law.family.whole_vectors:
+        return set()
+    stand_ins = {key: Var(f"argument {key}") for key in distribution.args}
+    law = replace(law, args=distribution.convention.to_standard(*stand_ins.values()))
+    read = _mean(forward, replace(response, law=law)).vars
+    return {key for key, var in stand_ins.items() if var.name not in read}
 
 
 def _carry_over(draws: ModelDraws, projection: Projection) -> None:

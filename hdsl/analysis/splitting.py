@@ -15,7 +15,7 @@ from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, HdslError, Source, Span, UsageError, closest, raise_together
 from hdsl.syntax import tree
-from hdsl.tables import Table, check_distinct, sorted_labels
+from hdsl.tables import Table, check_distinct, names_among
 
 type Incidence = Any  # a sparse boolean matrix; most have a row for each segment and a column for each row of a table
 
@@ -57,7 +57,7 @@ def _members(scope: Scope, by: str) -> tuple[tuple[str, ...], dict[Frame, Incide
         guess = closest(by, scope.headers)
         fix = f"did you mean '{guess}'?" if guess else "name a column of the table"
         raise UsageError(f"there is no column '{by}' to split by", fix=fix)
-    labels = (*sorted_labels(name for own in found.values() for name in own.names), UNLABELLED)
+    labels = (*names_among(found.values()), UNLABELLED)
     if not any(frame.table.options.exact for frame in found):
         check_distinct(labels[:-1], by, " and ".join(frame.table.name for frame in found))
     members = {frame: _incidence(recode(own, labels) % len(labels), len(labels)) for frame, own in found.items()}

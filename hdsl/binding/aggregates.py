@@ -59,6 +59,8 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
             return result
         values = evaluate(result)
         values = np.broadcast_to(values, into.size) if into else values
+        if how in ("mean", "sd"):
+            values = _exact_where_constant(lowering, node, values, source, index)
         if index and every_row and index is not every_row:  # a sum of nothing but missing cells is missing, not 0
             has_rows = np.isin(np.arange(index.into.size), every_row.values)
             values = np.where(has_rows & (index.counts.values == 0), np.nan, values)
@@ -69,6 +71,23 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
     return Data(
         name, gather(frozen.values, recode(Labels(np.arange(into.size), into.labels), frozen.labels or ())), into
     )
+
+
+def _exact_where_constant(
+    lowering: Lowering, node: tree.Call, values: Floats, source: Expr, index: Index | None
+) -> Floats:
+    """The sd of 0.1, 0.1, 0.1 comes to 2e-17, and dividing by it would turn rounding errors into a predictor."""
+    low, high = (evaluate(_reduced(end, source, None, index)) for end in ("min", "max"))
+    if node.function.text == "mean":
+        return np.where(low == high, low, values)
+    argument = node.args[0]
+    is_column = isinstance(argument, tree.Name) and lowering.scope.is_column(argument.text)
+    rounding = 4 * np.finfo(float).eps if is_column else 1e-12  # arithmetic may have cancelled some digits
+    constant = np.isfinite(values) & (high - low <= rounding * np.abs(high))
+    if node.function.span == node.span and constant.all():  # as `scaled` spells it
+        cause = f"{unparse(argument)} is {low:.12g} throughout, so it cannot be scaled"
+        raise SpecError(cause, node.span, "these rows say nothing about its effect: drop the term, or add other rows")
+    return np.where(constant, 0.0, values)
 
 
 def _require_one_table(lowering: Lowering, node: tree.Call) -> None:

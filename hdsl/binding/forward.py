@@ -1,7 +1,7 @@
 """Bind a spec in order to draw its responses: for new rows after a fit, or for a table simulated from the prior."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,9 +39,14 @@ class Forward(Unknowns):
         self.cells: dict[str, Cells] = {}
         self.carried: dict[Var, tuple[Expr, Dim | None]] = {}  # variables that stand for values of the fitted model
 
-    def response(self, name: str, needed: Bools | None = None) -> Response:
-        """An observed line, with no terms. Only the `needed` elements must have their predictors."""
+    def response(self, name: str, needed: Bools | None = None, unread: Collection[str] = ()) -> Response:
+        """An observed line, with no terms. Only the `needed` elements must have their predictors.
+
+        The arguments that are `unread` need none, and stand at 1 in the law.
+        """
         line = self.scope.observed[name]
+        args = {key: tree.Number(a.span, "1") if key in unread else a for key, a in line.distribution.args.items()}
+        line = replace(line, distribution=replace(line.distribution, args=args))
         value, dim = observed.column_of(self, line)
         with self.working_on(tree.Name(line.target.span, f"the line for {name}")):
             law = observed.law_of(self, line, dim, np.zeros(dim.size, bool) if needed is None else needed)

@@ -10,7 +10,7 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, Span, SpecError
 from hdsl.expr import Dim, Index
 from hdsl.syntax import tree
-from hdsl.tables import Labels, check_distinct, sorted_labels
+from hdsl.tables import Labels, check_distinct, names_among
 
 type Keys = tuple[tree.Name, ...]
 type Reader = Callable[[Frame], Array | None]  # a value for each row of a table, if that table has one
@@ -82,9 +82,10 @@ class Levels:
     def _single(self, key: tree.Name) -> _Grouping:
         frames = self.scope.frames
         found = [labels for name in self.members(key) for frame in frames if (labels := self._labels(name, frame))]
-        names = found[0].names if len(found) == 1 else sorted_labels({name for part in found for name in part.names})
+        names = found[0].names if len(found) == 1 else names_among(found)
         if len(found) > 1 and not any(frame.table.options.exact for frame in frames):
-            check_distinct(names, key.text, " and ".join(frame.table.name for frame in frames))
+            place = " and ".join(frame.table.name for frame in frames)
+            check_distinct(names, key.text, place, legacy=frames[0].table.options.legacy)
         return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
 
     def _combined(self, keys: Keys) -> _Grouping:

@@ -11,6 +11,7 @@ from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.syntax.unparse import spelled
 from hdsl.tables import Table
+from hdsl.tables.spelling import folded
 
 ROW = "row"
 
@@ -27,7 +28,8 @@ class Frame:
         """The header that a name stands for: itself, or else the only one that differs from it in case."""
         if name in self.table.header:
             return name
-        similar = [header for header in self.table.header if header.casefold() == name.casefold()]
+        wanted = folded(name)
+        similar = [header for header in self.table.header if folded(header) == wanted]
         return similar[0] if len(similar) == 1 else None
 
 
@@ -185,7 +187,8 @@ class Scope:
         parents = self.ancestors(list(idle.values()))
         for name in [name for name in idle if name not in parents] or idle:
             guess = closest(name, self.headers)
-            fix = f"did you mean the column '{guess}'? If not, write" if guess else "use it in another line, or write"
+            fix = f"did you mean the column '{guess}'? If not, use" if guess else "name a column, or use"
+            fix += " it in another line, or write"
             cause = f"'{name}' is not a column, and nothing observed depends on it"
             yield SpecError(cause, idle[name].target.span, f"{fix} 'new {name} ~' to predict it")
         for name, line in self.unknowns.items():

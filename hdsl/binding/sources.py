@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hdsl.binding import compared, text
 from hdsl.binding.laws import require_present
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
@@ -15,7 +16,7 @@ from hdsl.errors import SpecError, UsageError, closest, raise_together
 from hdsl.expr import evaluate
 from hdsl.semantics import Spec
 from hdsl.syntax import tree
-from hdsl.tables import ReadOptions, Table, read_table
+from hdsl.tables import ReadOptions, Table, Uses, read_table
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def load_tables(
                 f"there is no file {source}", line.span, "the path is relative to the spec; --data replaces it"
             )
         own = replace(options, exact=line.exact, missing=line.missing) if line else options
-        tables.append(read_table(source, spec.mentioned | set(keep), own))
+        tables.append(read_table(source, spec.mentioned | set(keep), own, uses_of(spec)))
     lowering = Lowering(Scope(spec, tables, constants), {})
     kept = [
         _filtered(lowering, number, line.where) if line and line.where else tables[number]
@@ -78,7 +79,23 @@ def _filtered(lowering: Lowering, number: int, condition: tree.Node) -> Table:
     if not rows.size:
         cause = f"this keeps none of the {frame.rows.size:,} rows of {frame.table.name}"
         raise SpecError(cause, condition.span, "loosen the condition")
-    return frame.table.keep(rows)
+    kept = frame.table.keep(rows)  # judged only now, since the condition may be what removes the doubtful rows
+    for name in (name for names in text.compared_columns(lowering, condition) for name in names):
+        if column := frame.column(name.text):
+            compared.check_compared(kept, column, text.quoted(lowering, condition))
+    return kept
+
+
+def uses_of(spec: Spec) -> Uses:
+    counts = set()
+    for name, line in spec.stochastics.items():
+        distribution = line.distribution
+        if distribution.family and distribution.family.discrete:
+            counts.add(name)
+        for key, node in distribution.args.items():
+            if isinstance(node, tree.Name) and distribution.convention.params[key].whole:
+                counts.add(node.text)
+    return Uses(frozenset(counts), frozenset(spec.stochastics))
 
 
 def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:

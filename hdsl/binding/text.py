@@ -1,10 +1,12 @@
 """Expressions whose values are labels: groupings, and comparisons with quoted text."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hdsl.arrays import Floats
+from hdsl.binding import compared
 from hdsl.binding.levels import recode
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, closest
@@ -12,7 +14,10 @@ from hdsl.expr import Dim, evaluate
 from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
 from hdsl.syntax import tree, unparse
-from hdsl.tables import Labels, check_distinct, clean_label, labels_of_numbers, sorted_labels
+from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among
+from hdsl.tables.likeness import near_spelling
+from hdsl.tables.options import DEFAULT_MISSING
+from hdsl.tables.spelling import standard
 
 if TYPE_CHECKING:
     from hdsl.binding.lowering import Lowering
@@ -30,12 +35,19 @@ def literal_label(lowering: Lowering, node: tree.Node) -> str | None:
 
 
 def find_label(label: str, labels: tuple[str, ...], of: str, node: tree.Node) -> int:
-    if label not in labels:
-        guess = closest(label, labels[:5000])
-        some = ", ".join(labels[:8]) + (", ..." if len(labels) > 8 else "")
-        fix = f'did you mean "{guess}"?' if guess else f"its labels are {some}"
-        raise SpecError(f"{of} has no label '{label}'", node.span, fix)
-    return labels.index(label)
+    for spelling in label, standard(label):
+        if spelling in labels:
+            return labels.index(spelling)
+    near = near_spelling([label], labels[:5000])
+    guess = near[1] if near else closest(label, labels[:5000])
+    fix = f'did you mean "{guess}"?' if guess else f"its labels are {some_of(labels)}"
+    if label in DEFAULT_MISSING:
+        fix += '; such a cell is missing, which missing(...) tests, unless the data line says `missing [""]`'
+    raise SpecError(f"{of} has no label '{label}'", node.span, fix)
+
+
+def some_of(labels: tuple[str, ...]) -> str:
+    return ", ".join(labels[:8]) + (", ..." if len(labels) > 8 else "")
 
 
 def _branches(node: tree.Node) -> tuple[tree.Node, ...]:
@@ -110,45 +122,82 @@ def require_defined(lowering: Lowering, node: tree.Node, values: Floats, dim: Di
 
 
 def _aligned(parts: list[Labels]) -> tuple[tuple[str, ...], list[np.ndarray]]:
-    names = sorted_labels({name for part in parts for name in part.names})
+    names = names_among(parts)
     return names, [recode(part, names) for part in parts]
 
 
+def _sides(node: tree.Operation) -> list[tree.Node]:
+    return [part for side in node.operands for part in (side.items if isinstance(side, tree.ListOf) else [side])]
+
+
 def compares_text(lowering: Lowering, node: tree.Operation) -> bool:
-    sides = [part for side in node.operands for part in (side.items if isinstance(side, tree.ListOf) else [side])]
+    sides, scope = _sides(node), lowering.scope
     if any(is_text(lowering, side) for side in sides):
         return True
-    columns = [side.text for side in sides if isinstance(side, tree.Name) and lowering.scope.is_column(side.text)]
+    columns = [side.text for side in sides if isinstance(side, tree.Name) and scope.is_column(side.text)]
     if len(columns) < len(sides):
         return False
-    frame = lowering.scope.holders(columns[0])[0]
+    held = [(frame.table, frame.column(name) or "") for name in columns for frame in scope.holders(name)[:1]]
+    if all(table.has_value_labels(column) for table, column in held):  # each may code one answer in its own way
+        return True
     try:
-        frame.table.numbers(frame.column(columns[0]) or "")
+        held[0][0].numbers(held[0][1])
     except DataError:
         return True
     return False
 
 
+def compared_columns(lowering: Lowering, root: tree.Node) -> Iterator[list[tree.Name]]:
+    """For each comparison of text in an expression, the columns whose labels it reads."""
+    for node in lowering.scope.reach(root):
+        if isinstance(node, tree.Operation) and node.operator in ("eq", "ne", "in") and compares_text(lowering, node):
+            yield _label_columns(lowering, node)
+
+
+def _label_columns(lowering: Lowering, comparison: tree.Operation) -> list[tree.Name]:
+    found, pending, seen, scope = [], _sides(comparison), set(), lowering.scope
+    while pending:
+        part = pending.pop(0)
+        if isinstance(part, tree.Name) and part.text not in seen:
+            seen.add(part.text)
+            if definition := scope.spec.definitions.get(part.text):
+                pending += definition.members or [definition.right]
+            elif scope.is_column(part.text):
+                found.append(part)
+        pending += _branches(part)[1:]
+    return found
+
+
+def quoted(lowering: Lowering, node: tree.Node) -> set[str]:
+    """The labels that the spec, or this expression, puts in quotes."""
+    parts = (part for root in (*lowering.scope.spec.lines, node) for part in root.descendants())
+    texts = {clean_label(part.text) for part in parts if isinstance(part, tree.String)}
+    return texts | set(map(standard, texts))
+
+
 def matches(lowering: Lowering, node: tree.Operation, frame: Frame) -> Floats | None:
     """`==`, `!=` or `in` between labels, for each row of a table. NaN where a label is missing."""
-    left, right = node.operands
+    (left, right), table = node.operands, frame.table
     if literal_label(lowering, left) is not None and node.operator != "in":
         left, right = right, left
     if (subject := labels(lowering, left, frame)) is None:
         return None
+    name, named = left.span.text, quoted(lowering, node)
+    for part in _label_columns(lowering, node) if lowering.judges_labels else ():
+        if column := frame.column(part.text):
+            compared.check_compared(table, column, named)
     same, absent = np.zeros(frame.rows.size, bool), subject.codes < 0
     for other in right.items if isinstance(right, tree.ListOf) else [right]:
         if (label := literal_label(lowering, other)) is not None:
             everywhere = [found for f in lowering.scope.frames if (found := labels(lowering, left, f))]
-            known = (*(name for found in everywhere for name in found.names), *frame.table.left_out)
-            find_label(label, known, left.span.text, other)
-            if not frame.table.options.exact:  # else the filter would silently drop the other spelling's rows
-                for name in subject.names:
-                    check_distinct((label, name), left.span.text, frame.table.name)
+            known = (*(own for found in everywhere for own in found.names), *table.left_out)
+            label = known[find_label(label, known, name, other)]
+            compared.check_spelled_apart(table, name, subject, label, named)
             same |= subject.codes == (subject.names.index(label) if label in subject.names else -2)
         elif (found := labels(lowering, other, frame)) is None:
             return None
         else:
+            compared.check_sides(table, (name, other.span.text), subject, found)
             _, (mine, theirs) = _aligned([subject, found])
             same, absent = same | (mine == theirs), absent | (theirs < 0)
     return np.where(absent, np.nan, same != (node.operator == "ne"))

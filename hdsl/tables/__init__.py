@@ -3,8 +3,9 @@
 Polars is imported only when a file or a Polars or Arrow frame is read.
 """
 
-from hdsl.tables.labels import Labels, check_distinct, labels_of_numbers, sorted_labels
-from hdsl.tables.options import ReadOptions
+from hdsl.tables.labels import Labels, labels_of_numbers, names_among, sorted_labels
+from hdsl.tables.likeness import check_distinct
+from hdsl.tables.options import ReadOptions, Uses
 from hdsl.tables.reading import TableSource, read_table
 from hdsl.tables.spelling import clean_label
 from hdsl.tables.table import Table
@@ -14,9 +15,11 @@ __all__ = [
     "ReadOptions",
     "Table",
     "TableSource",
+    "Uses",
     "check_distinct",
     "clean_label",
     "labels_of_numbers",
+    "names_among",
     "read_table",
     "sorted_labels",
 ]

@@ -13,10 +13,14 @@ from hdsl.tables.spelling import OTHER_MARK, as_number, is_number
 
 @dataclass(frozen=True)
 class Convention:
-    """What a source suggests: the mark that usually goes with its separator, and the mark that its columns show."""
+    """What a source suggests: the mark that usually goes with its separator, and the mark that its columns show.
+
+    whole: the column holds counts.
+    """
 
     usual: str = "."
     shown: str | None = None
+    whole: bool = False
 
     def allows(self, mark: str, *, as_decimal: bool) -> bool:
         """Whether a lone mark before three digits is safely a decimal mark, or safely a thousands separator."""
@@ -64,6 +68,11 @@ def settle_mark(cells: Cells, rows: Rows, convention: Convention) -> str | Doubt
     marks = [mark for mark in unsure if unsure[mark].any()]
     if not marks:
         return "."
+    if convention.whole and len(marks) == 1 and not convention.allows(marks[0], as_decimal=True):
+        # As decimals, these would be fractions, or would have been written 900,000 where the column has 900.
+        as_decimals = np.minimum(with_point, with_comma)
+        if (as_decimals % 1 > 0).any() or (with_point == with_comma).any():
+            return OTHER_MARK[marks[0]]
     convention = Convention(convention.usual, cells.proved_mark or convention.shown)
     for decimal in OTHER_MARK:
         if all(convention.allows(mark, as_decimal=mark == decimal) for mark in marks):

@@ -27,10 +27,11 @@ def load_pandas(frame: Any, wanted: Collection[str], mark: str) -> Loaded:
         return (frame[labels[position]] if distinct else frame.iloc[:, position]).array
 
     columns = {position: _cells(column(position), mark) for position in wanted_positions(header, wanted)}
+    orders = _orders({position: column(position) for position in columns}, mark)
     first = len(labels) if levels else 0
     if header and first not in columns and _ends_in_total(column(first)):
         columns[first] = _cells(column(first), mark)
-    return Loaded(header, len(frame), columns)
+    return Loaded(header, len(frame), columns, orders=orders)
 
 
 def load_mapping(mapping: Mapping[Any, Any], wanted: Collection[str], mark: str, name: str) -> Loaded:
@@ -47,7 +48,24 @@ def load_mapping(mapping: Mapping[Any, Any], wanted: Collection[str], mark: str,
         raise DataError(f"the columns differ in length: {lengths}", name, "give each column one value for each row")
     if values and _is_column(values[0]) and len(values[0]) == size and _ends_in_total(values[0]):
         positions = sorted({0, *positions})
-    return Loaded(header, size, {position: _cells(values[position], mark) for position in positions})
+    columns = {position: _cells(values[position], mark) for position in positions}
+    return Loaded(header, size, columns, orders=_orders({at: values[at] for at in positions}, mark))
+
+
+def order_of(values: Any, mark: str) -> list[str]:
+    """The labels of an ordered pandas categorical, a Polars Enum or an ordered Arrow dictionary; else none."""
+    kind = getattr(values, "dtype", None)
+    if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
+        listed = values.dtype.categories.to_list()
+    elif getattr(getattr(values, "type", None), "ordered", False):
+        listed = [value for chunk in getattr(values, "chunks", [values]) for value in chunk.dictionary.to_pylist()]
+    else:
+        return []
+    return list(dict.fromkeys(text_of(value, mark) or "" for value in listed))
+
+
+def _orders(columns: Mapping[int, Any], mark: str) -> dict[int, list[str]]:
+    return {position: order for position, values in columns.items() if (order := order_of(values, mark))}
 
 
 def _column_name(label: object) -> str:
@@ -83,5 +101,7 @@ def _cells(values: Any, mark: str) -> Cells:
         (getattr(values, how)() for how in ("tolist", "to_pylist", "to_list") if hasattr(values, how)), values
     )
     if set(map(type, listed)) <= {float, type(None)}:
-        return NumberCells(np.array(listed, dtype=np.float64))
+        # Listing widens single precision, which must be known for what it is.
+        narrow = str(getattr(values, "dtype", getattr(values, "type", ""))).lower() in ("float32", "float")
+        return NumberCells(np.array(listed, dtype=np.float32 if narrow else np.float64))
     return CodedCells.of(text_of(value, mark) for value in listed)

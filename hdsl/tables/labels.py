@@ -1,68 +1,64 @@
 """Groupings: integer codes, the labels that they stand for, and the order of those labels."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
-from hdsl.errors import DataError
 from hdsl.tables.cells import NumberCells
-from hdsl.tables.spelling import clean_label
-
-_PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
-_TYPED_FORMS = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\xad")
+from hdsl.tables.spelling import PLAIN_NUMBER, clean_label
 
 
 @dataclass(frozen=True)
 class Labels:
-    """One code per row, -1 where the label is missing, and the labels that occur, in order."""
+    """One code per row, -1 where the label is missing, and the labels that occur, in order.
+
+    order: the order that the source gave its labels, if it gave one, whether they occur or not.
+    """
 
     codes: Ints
     names: tuple[str, ...]
+    order: tuple[str, ...] = ()
 
 
-def sorted_labels(names: Iterable[str]) -> tuple[str, ...]:
-    """The distinct names, in numeric order if all are numbers, else in text order."""
+def sorted_labels(names: Iterable[str], order: Sequence[str] = ()) -> tuple[str, ...]:
+    """The distinct names, first those that `order` has. The rest are in numeric order if all are numbers."""
+    if order:
+        present = set(names)
+        return (*(name for name in dict.fromkeys(order) if name in present), *sorted_labels(present.difference(order)))
     ordered = sorted(dict.fromkeys(names))  # a set would lose the order that most files have, and sort slowly
-    if all(map(_PLAIN_NUMBER.fullmatch, ordered)):
+    if all(map(PLAIN_NUMBER.fullmatch, ordered)):
         ordered.sort(key=Decimal)  # not float, which would confuse long identifiers
     return tuple(ordered)
 
 
-def labels_of_texts(codes: Ints, texts: Sequence[str], missing: Collection[str] = ()) -> Labels:
+def names_among(columns: Collection[Labels]) -> tuple[str, ...]:
+    """The labels of several columns, in the order of the first that has one."""
+    order = next((column.order for column in columns if column.order), ())
+    return sorted_labels((name for column in columns for name in column.names), order)
+
+
+def labels_of_texts(
+    codes: Ints, texts: Sequence[str], missing: Collection[str] = (), order: Sequence[str] = ()
+) -> Labels:
     """Labels from codes into texts that all occur, but may be untrimmed, repeated or missing."""
-    cleaned = [clean_label(text) for text in texts]
-    names = sorted_labels(text for text in cleaned if text not in missing)
+    cleaned, missing = [clean_label(text) for text in texts], frozenset(missing)
+    names = sorted_labels((text for text in cleaned if text not in missing), order)
     position = {name: code for code, name in enumerate(names)}
     recoded = np.array([*(position.get(text, -1) for text in cleaned), -1], dtype=np.intp)
-    return Labels(recoded[codes], names)
+    return Labels(recoded[codes], names, tuple(order))
+
+
+def respelled(labels: Labels, spell: Callable[[str], str]) -> Labels:
+    """The labels under other spellings, which may join some of them."""
+    names = tuple(map(spell, labels.names))
+    if names == labels.names and not labels.order:
+        return labels
+    return labels_of_texts(labels.codes, names, order=tuple(map(spell, labels.order)))
 
 
 def labels_of_numbers(values: Floats) -> Labels:
     """Labels for a derived column: NaN is missing, and 2.0 is "2"."""
     return labels_of_texts(*NumberCells(values).coded)
-
-
-def check_distinct(names: Iterable[str], column: str, place: str) -> None:
-    """Refuse two labels that are probably one group typed in two ways."""
-    seen: dict[str | Decimal, str] = {}
-    for name in names:
-        first = seen.setdefault(_likeness(name), name)
-        if first != name:
-            how = (
-                "are spellings of one number" if _PLAIN_NUMBER.fullmatch(name) else "differ only in case or typography"
-            )
-            raise DataError(
-                f"the labels {first!r} and {name!r} in column '{column}' {how}",
-                place,
-                "spell them alike if they are one group, or add `exact` to the data line to keep them apart",
-            )
-
-
-def _likeness(name: str) -> str | Decimal:
-    if _PLAIN_NUMBER.fullmatch(name):
-        return Decimal(name)
-    return " ".join((name if name.isascii() else name.translate(_TYPED_FORMS)).casefold().split())

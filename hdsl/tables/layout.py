@@ -3,12 +3,16 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
+from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import SPACES, folded, is_number
 
 type Record = Sequence[str]
 
 HEAD_ROWS = 200
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
+_DIGIT = re.compile(r"\d")
 _NOTE_START = re.compile(r"(?i)\s*(?:#+\s|[*†‡©]|```|(?:data )?(?:sources?|notes?|quelle|fuente|nb)\b\s*\d*\s*[:.])")
 
 
@@ -48,6 +52,25 @@ def _is_better(row: Header, best: Header, cells: Record, after_blank: bool, data
     if more:
         return row.matches > best.matches or after_blank or (fuller and not data_rows)
     return row.matches == best.matches and (after_blank or not data_rows) and (bool(row.matches) or best.filled <= 2)
+
+
+def count_wordy_rows(rows: Sequence[Record]) -> int:
+    """How many of the first rows, up to two, hold no number, and have a word atop a column that has digits."""
+
+    def is_numeric(cell: str) -> bool:
+        return is_number(cell) or _DATE.match(cell) is not None
+
+    top = list(takewhile(lambda row: not any(map(is_numeric, row)), rows[:3]))
+    if not 0 < len(top) < 3 or len(rows) < len(top) + 3:
+        return 0
+    for cells in zip(*rows, strict=False):
+        above, below = cells[: len(top)], cells[len(top) :]
+        numbered = not any(map(_DIGIT.search, above)) and all(map(_DIGIT.search, below))
+        if all(cell.strip(SPACES) not in DEFAULT_MISSING for cell in above) and (
+            numbered or all(map(is_numeric, below))
+        ):
+            return len(top)
+    return 0
 
 
 def is_note(record: Record, width: int, after_blank: bool) -> bool:

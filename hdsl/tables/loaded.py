@@ -16,6 +16,10 @@ class Loaded:
 
     columns: by position in the header. Besides the wanted ones, any that may name a totals row.
     lines: the file line of each row, if the source has lines.
+    orders: the labels of each ordered column, in its order.
+    value_labels: for each column of labelled codes, the label of each code.
+    merged: for each column with a number in cells merged over several rows, the first line of one.
+    wordy_rows: how many of the first rows have only words, in columns that otherwise hold digits.
     """
 
     header: Sequence[str]
@@ -24,6 +28,10 @@ class Loaded:
     lines: Ints | None = None
     convention: Convention = field(default_factory=Convention)
     notes: Sequence[str] = ()
+    orders: dict[int, list[str]] = field(default_factory=dict)
+    value_labels: dict[int, dict[str, str]] = field(default_factory=dict)
+    merged: dict[int, int] = field(default_factory=dict)
+    wordy_rows: int = 0
 
 
 def wanted_positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:

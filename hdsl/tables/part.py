@@ -11,10 +11,11 @@ from hdsl.errors import DataError
 from hdsl.tables.cells import Cells, Rows
 from hdsl.tables.decimals import Convention, Doubt, settle_mark
 from hdsl.tables.options import ReadOptions
-from hdsl.tables.spelling import as_number, clean_label, is_number, numbers_among
+from hdsl.tables.spelling import FAILED_FORMULA, as_number, clean_label, is_number, numbers_among
 
 _DECIMAL_FIX = "say which mark is the decimal one, with --decimal point or --decimal comma"
 _LONGEST_SHOWN = 60
+_NO_ANSWER = re.compile(r"(?i)\b(?:refus|missing|unknown|no answer|not (?:applicable|a[sn]|stated)|do ?n.?t know|dk\b)")
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Part:
     row_numbers: each row's count among the source's data rows; None while that is its position plus one.
     conventions: for each column, what the source suggests of its decimal mark.
     suspects: the rows that may be totals, each with the text that names it.
+    orders, value_labels, wordy_rows: as in `Loaded`, but by the columns' names.
     """
 
     name: str
@@ -35,6 +37,9 @@ class Part:
     row_numbers: Ints | None = None
     conventions: dict[str, Convention] = field(default_factory=dict)
     suspects: dict[int, str] = field(default_factory=dict)
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    wordy_rows: int = 0
 
     def counted(self, rows: Rows) -> Ints:
         if self.row_numbers is not None:
@@ -49,10 +54,24 @@ class Part:
     def mark(self, column: str, rows: Rows) -> str | Doubt:
         return self.options.mark or settle_mark(self.columns[column], rows, self.conventions.get(column, Convention()))
 
+    def missing_cells(self, column: str) -> tuple[str, ...]:
+        """The cells that mean no value, with the codes whose labels do."""
+        words = self.options.missing_cells
+        return (*words, *(code for code, label in self.value_labels.get(column, {}).items() if label in words))
+
+    def missing_clause(self, *more: str) -> str:
+        """The clause that adds to the missing cells. A list replaces the usual words, so it repeats those in use."""
+        words = self.options.missing or [
+            word
+            for word in self.options.missing_cells
+            if not word or any((cells.among((word,)) & ~cells.among(())).any() for cells in self.columns.values())
+        ]
+        return f"missing {json.dumps([*words, *more], ensure_ascii=False)}"
+
     def is_missing(self, column: str, rows: Rows) -> Bools:
-        cells = self.columns[column]
-        missing = cells.among(self.options.missing_cells)[rows]
-        if codes := numbers_among(self.options.missing_cells):
+        cells, words = self.columns[column], self.missing_cells(column)
+        missing = cells.among(words)[rows]
+        if codes := numbers_among(words):
             return missing | np.isin(cells.reading(self.options.mark or ".")[rows], codes)
         return missing
 
@@ -60,13 +79,26 @@ class Part:
         mark = self.mark(column, rows)
         if isinstance(mark, Doubt):
             raise self._unsettled(column, np.arange(self.size)[rows], mark)
-        values = self.columns[column].reading(mark)[rows]
-        if self.options.missing is None and np.isfinite(values).all():
-            return values
-        missing = self.is_missing(column, rows) | np.isin(values, numbers_among(self.options.missing_cells))
+        values, codes = self.columns[column].reading(mark)[rows], numbers_among(self.missing_cells(column))
+        if self.options.missing is None:
+            self._refuse_no_answer(column, rows, values)
+            if not codes and np.isfinite(values).all():
+                return values
+        missing = self.is_missing(column, rows) | np.isin(values, codes)
         if (bad := ~(missing | np.isfinite(values))).any():
-            raise self._not_numbers(column, np.arange(self.size)[rows][bad])
+            raise self._not_numbers(column, np.arange(self.size)[rows][bad], bool(np.isfinite(values).any()))
         return np.where(missing, np.nan, values)
+
+    def _refuse_no_answer(self, column: str, rows: Rows, values: Floats) -> None:
+        """Refuse a code such as 99 "Refused", which the file labels but does not declare missing."""
+        for code, label in self.value_labels.get(column, {}).items():
+            if _NO_ANSWER.search(label) and (found := values == as_number(code, ".")).any():
+                fix = (
+                    f"if it means no value, add `{self.missing_clause(label)}` to the data line, with any others "
+                    f"like it; if the number is meant, add `{self.missing_clause()}`"
+                )
+                cause = f"{code} in column '{column}' is labelled '{label}', but is used as a number"
+                raise DataError(cause, self.place(np.arange(self.size)[rows][found.argmax()]), fix)
 
     def _unsettled(self, column: str, rows: Ints, doubt: Doubt) -> DataError:
         text, place = clean_label(self.columns[column].text(rows[doubt.row])), self.place(rows[doubt.row])
@@ -81,20 +113,33 @@ class Part:
             f"write the column's numbers in one way, or {_DECIMAL_FIX}",
         )
 
-    def _not_numbers(self, column: str, rows: Ints) -> DataError:
+    def _not_numbers(self, column: str, rows: Ints, has_numbers: bool) -> DataError:
         text = clean_label(self.columns[column].text(rows[0]))
         shown = text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
         others = f" (the first of {len(rows)} such cells)" if len(rows) > 1 else ""
         infinite = np.isinf(as_number(text, ".")) or text.lower().lstrip("+-") in ("inf", "infinity")
-        listed = json.dumps([*self.options.missing_cells, shown], ensure_ascii=False)
-        fix = f"correct the cell or, if it means no value, add `missing {listed}` to the data line"
-        if re.fullmatch(r"\([\d., ]+\)|[\d., ]+-", text):
+        # Declaring a cell missing drops its row unseen, so that is offered only where the cell may hold no value.
+        if infinite or FAILED_FORMULA.fullmatch(text):
+            fix = "correct the cell, or the formula that gave it; empty it only if there is no value"
+        elif re.fullmatch(r"\([\d., ]+\)|\d[\d., ]*-", text):
             fix = "if it is negative, write it with a minus sign in front"
-        elif is_number(text) and not infinite:
+        elif re.fullmatch(r"[<>≤≥]=?\s*[-+]?[\d.,]+|[\d.,]+\+", text):
+            fix = "if it is a limit, write the number alone, mark such rows in another column, and model the censoring"
+        elif is_number(text):
             fix = f"correct the cell, or {_DECIMAL_FIX}"
-        elif is_number(text.strip("%$€£¥")) and not infinite:
+        elif re.match(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d\d|\d\d?:\d\d", text):
+            fix = "write a date or a time as a number, such as the days since a start, or use the column as a grouping"
+        elif re.match(r"[-+]?[$€£¥]?\s*\d", text):
             fix = "write the column as bare numbers, in the unit that the model expects"
-        elif len(rows) == 1 and rows[0] == 0 and self.lines is not None:
-            fix = f"{fix}; if the row holds units, delete it"
+        elif not has_numbers:
+            name = column if column.isidentifier() else f"`{column}`"
+            label = json.dumps(shown, ensure_ascii=False)
+            fix = f"a column of words can be compared, as in ({name} == {label}), or be a grouping, as in b[{name}]"
+        else:
+            fix = "correct the cell"
+            if shown == text and not any(map(str.isdigit, text)):
+                fix += f" or, if it means no value (and not zero), add `{self.missing_clause(text)}` to the data line"
+            if self.lines is not None and self.counted(rows[-1:])[0] == len(rows) <= 3:
+                fix = f"delete any rows of units or other headings below the header; otherwise {fix}"
         cause = f"'{shown}' in column '{column}' is not a {'finite ' if infinite else ''}number{others}"
         return DataError(cause, self.place(rows[0]), fix)

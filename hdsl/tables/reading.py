@@ -3,16 +3,18 @@
 import os
 import sys
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from hdsl.errors import DataError, UsageError
+from hdsl.tables.cells import NumberCells
 from hdsl.tables.frames import load_mapping, load_pandas
 from hdsl.tables.loaded import Loaded, no_rows, wanted_positions
-from hdsl.tables.options import ReadOptions
+from hdsl.tables.options import ReadOptions, Uses
 from hdsl.tables.part import Part
-from hdsl.tables.spelling import folded
+from hdsl.tables.spelling import clean_label, folded
 from hdsl.tables.table import Table
 from hdsl.tables.totals import find_totals
 
@@ -27,7 +29,12 @@ class Frame(Protocol):
 type TableSource = str | os.PathLike[str] | Frame | Mapping[str, Any]
 
 
-def read_table(source: TableSource, wanted: Collection[str], options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008
+def read_table(
+    source: TableSource,
+    wanted: Collection[str],
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    uses: Uses = Uses(),  # noqa: B008
+) -> Table:
     """Read a local file, standard input ("-"), a frame or a mapping of columns.
 
     `wanted` holds every name that may be a column. It serves to find the header, and only the columns that match
@@ -38,15 +45,9 @@ def read_table(source: TableSource, wanted: Collection[str], options: ReadOption
     loaded = _load(source, name, wanted, options)
     if loaded.size == 0:
         raise no_rows(name)
-    part = Part(name, loaded.size, {}, options, loaded.lines)
-    witnesses = dict(loaded.columns)
-    for position in wanted_positions(loaded.header, wanted):
-        column = loaded.header[position]
-        if column in part.columns:
-            raise DataError(f"two columns are named '{column}'", name, "rename or delete one of them")
-        part.columns[column], part.conventions[column] = witnesses.pop(position), loaded.convention
-
-    totals = find_totals(part, list(witnesses.values()))
+    part = _part(loaded, name, wanted, options, uses)
+    used = wanted_positions(loaded.header, wanted)
+    totals = find_totals(part, [cells for position, cells in loaded.columns.items() if position not in used])
     header, notes = tuple(filter(None, loaded.header)), tuple(loaded.notes)
     if not totals.rows or not (totals.certain or options.totals == "drop"):
         part.suspects = totals.rows
@@ -57,6 +58,25 @@ def read_table(source: TableSource, wanted: Collection[str], options: ReadOption
     last = part.size - (count == 1 and first == part.size - 1)
     table = Table(header, (*notes, note), tuple(dict.fromkeys(totals.rows.values())), (part,), last)
     return table.keep(np.delete(np.arange(part.size), list(totals.rows)))
+
+
+def _part(loaded: Loaded, name: str, wanted: Collection[str], options: ReadOptions, uses: Uses) -> Part:
+    part = Part(name, loaded.size, {}, options, loaded.lines, wordy_rows=loaded.wordy_rows)
+    for position in wanted_positions(loaded.header, wanted):
+        column, cells = loaded.header[position], loaded.columns[position]
+        if column in part.columns:
+            raise DataError(f"two columns are named '{column}'", name, "rename or delete one of them")
+        if position in loaded.merged and folded(column) in map(folded, uses.responses):
+            cause = f"this number in column '{column}' is in merged cells, so it could be one observation or several"
+            fix = "unmerge the cells, and write the number in each row in which it was observed"
+            raise DataError(cause, f"{name}:{loaded.merged[position]}", fix)
+        part.columns[column] = cells.as_written() if isinstance(cells, NumberCells) and not options.legacy else cells
+        part.conventions[column] = replace(loaded.convention, whole=folded(column) in map(folded, uses.counts))
+        if position in loaded.orders:
+            part.orders[column] = [clean_label(label) for label in loaded.orders[position]]
+        if position in loaded.value_labels:
+            part.value_labels[column] = loaded.value_labels[position]
+    return part
 
 
 def _name_of(source: TableSource) -> str:

@@ -1,7 +1,7 @@
 """The data rows of a sheet of text: what is left without blank rows, repeated headers and footnotes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from hdsl.arrays import Bools, Ints
 from hdsl.errors import DataError
 from hdsl.tables.cells import Cells
 from hdsl.tables.decimals import Convention, mark_shown
-from hdsl.tables.layout import Record, filled_cells, is_note
+from hdsl.tables.layout import Record, count_wordy_rows, filled_cells, is_note
 from hdsl.tables.loaded import Loaded, wanted_positions
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.scanned import scan
@@ -27,6 +27,7 @@ class Sheet:
     head: its first rows, with the header at `header_at`.
     body: every row below the header, as text, at least as wide as the header.
     lines, widths: for each row of the body, where it starts and how many fields were written.
+    merged: as in `Loaded`.
     """
 
     head: Sequence[Record]
@@ -36,6 +37,7 @@ class Sheet:
     widths: Ints
     usual_mark: str = "."
     notes: tuple[str, ...] = ()
+    merged: dict[int, int] = field(default_factory=dict)
 
     @property
     def header(self) -> list[str]:
@@ -88,7 +90,9 @@ def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
     for rows, what in (np.flatnonzero(repeated), "repeating the header"), (footnotes, "of notes below the table"):
         if len(rows):
             notes.append(f"{name}:{sheet.lines[rows[0]]}: skipped {_lines(len(rows))} {what}")
-    return Loaded(header, len(lines), columns, lines, Convention(sheet.usual_mark, mark_shown(by_column)), notes)
+    convention = Convention(sheet.usual_mark, mark_shown(by_column))
+    wordy = count_wordy_rows([record for record in below if filled_cells(record)])
+    return Loaded(header, len(lines), columns, lines, convention, notes, merged=sheet.merged, wordy_rows=wordy)
 
 
 def _looks_numeric(sample: Sequence[Record], at: int) -> bool:

@@ -14,6 +14,11 @@ TRUTH = {"true": 1.0, "false": 0.0}
 # Compatibility normalisation would go too far: it turns 10² into 102.
 LOOKALIKES = dict(zip("０１２３４５６７８９．，＋－−–’\xa0\u2009\u202f", "0123456789.,+---'   ", strict=True))
 _TO_ASCII = str.maketrans(LOOKALIKES)
+_GAPS = "\xa0\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_AS_SEEN = str.maketrans(_GAPS, " " * len(_GAPS), "\xad\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff")
+PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+FAILED_FORMULA = re.compile(r"#(?:DIV/0!|NAME\?|(?:NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|ERROR)!)")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::(\d\d)(\.\d+)?)?(Z|[+-]\d\d(?::?\d\d)?)?)?")
 
 
 def _number_pattern(mark: str) -> str:
@@ -34,9 +39,30 @@ def clean_label(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip(SPACES))
 
 
+def as_seen(label: str) -> str:
+    """The label with plain spaces, and without the characters that print as nothing."""
+    return label if label.isascii() else clean_label(label.translate(_AS_SEEN))
+
+
+def is_typed(label: str) -> bool:
+    """Whether this is a truth value or a time, which each program spells in its own way."""
+    return label.lower() in TRUTH or _TIMESTAMP.fullmatch(label) is not None
+
+
+def standard(label: str) -> str:
+    """The one spelling of a truth value or a time: True, 2025-03-01, 2025-03-01 09:30:00.5+01:00."""
+    if label.lower() in TRUTH:
+        return label.capitalize()
+    if not (found := _TIMESTAMP.fullmatch(label)) or not found[2]:
+        return as_seen(label)
+    day, minute, second, fraction, zone = found.groups("")
+    zone = "+00:00" if zone == "Z" else zone and f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
+    return f"{day} {minute}:{second or '00'}{fraction.rstrip('0').rstrip('.')}{zone}".removesuffix(" 00:00:00")
+
+
 def folded(name: str) -> str:
     """The form in which column names are compared."""
-    return clean_label(name).casefold()
+    return as_seen(clean_label(name)).casefold()
 
 
 def as_number(text: str, mark: str) -> float:

@@ -56,7 +56,7 @@ def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> d
             (codes, texts), kind = coded_rows(cells, rows), "text"
             arrays[f"{key}_column{index}"] = codes.astype(np.int32)
             arrays[f"{key}_texts{index}"] = np.frombuffer(json.dumps(texts).encode(), dtype=np.uint8)
-            if not isinstance(rows, slice) and (cells.has_comma or convention != Convention()):
+            if not isinstance(rows, slice) and (cells.has_comma or convention != Convention(whole=convention.whole)):
                 # The rows that are not stored may be the ones that settled the mark.
                 convention = replace(convention, shown=cells.proved_mark or convention.shown)
         columns.append([name, kind, asdict(convention)])
@@ -69,6 +69,9 @@ def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> d
         "has_lines": part.lines is not None,
         "columns": columns,
         "suspects": suspects,
+        "orders": part.orders,
+        "value_labels": part.value_labels,
+        "wordy_rows": part.wordy_rows,
     }
 
 
@@ -93,9 +96,13 @@ def _restore_part(described: dict[str, Any], key: str, arrays: Mapping[str, Arra
         described["name"],
         len(row_numbers),
         columns,
-        ReadOptions(**options),  # type: ignore[arg-type]
+        ReadOptions(**{"legacy": True} | options),  # type: ignore[arg-type]
         per_row("lines", np.intp) if described["has_lines"] else None,
         row_numbers,
         {name: Convention(**convention) for name, _, convention in described["columns"]},
         dict(described["suspects"]),
+        # Format 1 has none of these, and no `legacy`.
+        described.get("orders", {}),
+        described.get("value_labels", {}),
+        described.get("wordy_rows", 0),
     )

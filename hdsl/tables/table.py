@@ -11,10 +11,11 @@ from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.errors import DataError
 from hdsl.tables import storage
 from hdsl.tables.cells import EVERY_ROW, Rows, coded_rows
-from hdsl.tables.labels import Labels, check_distinct, labels_of_texts
+from hdsl.tables.labels import Labels, labels_of_texts, respelled
+from hdsl.tables.likeness import check_distinct
 from hdsl.tables.options import ReadOptions
 from hdsl.tables.part import Part
-from hdsl.tables.spelling import folded
+from hdsl.tables.spelling import FAILED_FORMULA, as_seen, folded, is_typed, standard
 from hdsl.tables.totals import refuse_suspects
 
 
@@ -65,6 +66,17 @@ class Table:
         shares = zip(self._shares, self._offsets, strict=True)
         return self._joined([share.part.counted(share.rows) + offset for share, offset in shares])
 
+    @property
+    def wordy_rows(self) -> int:
+        """How many of the source's first rows have only words, in columns that otherwise hold digits."""
+        return self._parts[0].wordy_rows
+
+    def missing_clause(self, *more: str) -> str:
+        return self._parts[0].missing_clause(*more)
+
+    def has_value_labels(self, column: str) -> bool:
+        return column in self._parts[0].value_labels
+
     def place(self, row: int) -> str:
         part, row = self._locate(row)
         return part.place(row)
@@ -87,8 +99,7 @@ class Table:
             self._labels[column] = self._label(column)
         if checked and column not in self._checked:
             self._refuse_totals()
-            if not self.options.exact:
-                check_distinct(self._labels[column].names, column, self.name)
+            self._judge(column, self._labels[column])
             self._checked.add(column)
         return self._labels[column]
 
@@ -107,6 +118,7 @@ class Table:
                 part,
                 columns={names[name]: cells for name, cells in part.columns.items()},
                 conventions={names[name]: convention for name, convention in part.conventions.items()},
+                value_labels={names[name]: labels for name, labels in part.value_labels.items()},
             )
             for part in other._parts
         ]
@@ -182,21 +194,43 @@ class Table:
         )
 
     def _label(self, column: str) -> Labels:
+        """The first source settles the spelling and the order, so that rows to predict change no label."""
         self._require(column)
-        pieces = [
-            labels_of_texts(*coded_rows(share.part.columns[column], share.rows), share.part.options.missing_cells)
-            if column in share.part.columns
-            else Labels(np.array(-1), ())
-            for share in self._shares
-        ]
-        if len(pieces) == 1:
-            return pieces[0]
-        codes: list[Ints] = []
-        names: list[str] = []
-        for piece in pieces:
-            codes.append(np.where(piece.codes < 0, -1, piece.codes + len(names)))
-            names.extend(piece.names)
-        return labels_of_texts(self._joined(codes), names)
+        pieces = [self._piece(column, share) for share in self._shares]
+        labels = first = pieces[0]
+        if len(pieces) > 1:
+            codes: list[Ints] = []
+            names: list[str] = []
+            for piece in pieces:
+                codes.append(np.where(piece.codes < 0, -1, piece.codes + len(names)))
+                names.extend(piece.names)
+            labels = labels_of_texts(self._joined(codes), names, order=first.order)
+        if self.options.legacy:
+            return labels
+        spell = standard if first.names and all(map(is_typed, first.names)) else as_seen
+        if self.options.exact and len(set(map(spell, first.names))) < len(first.names):
+            return labels
+        return respelled(labels, spell)
+
+    def _piece(self, column: str, share: Share) -> Labels:
+        part = share.part
+        if column not in part.columns:
+            return Labels(np.array(-1), ())
+        codes, texts = coded_rows(part.columns[column], share.rows)
+        missing, order = part.missing_cells(column), part.orders.get(column, ())
+        if named := part.value_labels.get(column) or self._parts[0].value_labels.get(column):
+            texts = [text if text in missing else named.get(text, text) for text in texts]
+        return labels_of_texts(codes, texts, missing, order)
+
+    def _judge(self, column: str, labels: Labels) -> None:
+        options = self.options
+        if options.exact:
+            return
+        check_distinct(labels.names, column, self.name, legacy=options.legacy)
+        for name in filter(FAILED_FORMULA.fullmatch, () if options.legacy else labels.names):
+            place = self.place(int((labels.codes == labels.names.index(name)).argmax()))
+            fix = "correct the formula; empty the cell only if there is no value"
+            raise DataError(f"'{name}' in column '{column}' is a failed formula, not a label", place, fix)
 
     def _require(self, column: str) -> None:
         if not any(column in part.columns for part in self._parts):

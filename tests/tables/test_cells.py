@@ -57,7 +57,7 @@ def test_a_stray_decimal_comma_is_refused_unless_its_row_is_dropped(read, cells)
     assert table.keep(np.array([0, 3])).numbers("y").tolist() == [float(cells[0]), 0.5]
 
 
-@pytest.mark.parametrize("cell", ["<5", "inf", "1e999", "nan", "#DIV/0!", "12%", "(3)", "10²", "1_0", "1,23,4", "1 2"])
+@pytest.mark.parametrize("cell", ["<5", "inf", "1e999", "None", "#DIV/0!", "12%", "(3)", "10²", "1_0", "1,23,4", "1 2"])
 def test_a_bad_cell_matters_only_where_it_is_used(read, cell):
     table = read(column(",", "1", cell))
     with pytest.raises(DataError) as refusal:
@@ -94,7 +94,7 @@ def test_labels_of_numbers():
     assert (labels.names, labels.codes.tolist()) == (("0", "0.5", "2", "10"), [3, -1, 2, 1, 0, 0, -1])
 
 
-@pytest.mark.parametrize("pair", [("Bronx", "bronx"), ("1", "1.0"), ("07", "7"), ("St Ann's", "St\xa0Ann’s")])
+@pytest.mark.parametrize("pair", [("Bronx", "bronx"), ("1", "1.0"), ("07", "7"), ("St Ann's", "St  Ann’s")])
 def test_labels_that_look_alike(read, pair):
     text = f"g,y\n{pair[0]},1\n{pair[1]},2\n"
     with pytest.raises(DataError, match="exact") as refusal:
