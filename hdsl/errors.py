@@ -141,4 +141,5 @@ def _is_slip(word: str, meant: str) -> bool:
         return False
     if len(short) == len(long):
         return len(short) >= 5 and long[at + 1 : at + 2].isalpha() and short[at + 1 :] == long[at + 1 :]
-    return len(short) >= 4 and short == long[:at] + long[at + 1 :]
+    doubled = long[at - 1] == long[at] not in "ix"  # but II is not III
+    return (len(short) >= 4 or doubled) and short == long[:at] + long[at + 1 :]
