@@ -21,6 +21,7 @@ from hdsl.tables.sheet import Sheet
 
 _SEPARATORS = ",\t;|"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*\r?\n', re.IGNORECASE)
+_SPACED_FIELD = re.compile(rb'(?:"[^"]*"|\S)+')
 _QUOTE, _NEWLINE = b'"\n'
 _MOST_EXTRA_FIELDS = 1000
 
@@ -52,6 +53,12 @@ def text_sheet(data: bytes, name: str, wanted: Collection[str], options: ReadOpt
     if not heads:
         raise no_rows(name)
     head = max(heads, key=_Head.merit)
+    if not declared and (spaced := _spaced_head(data, head, wanted)):
+        head, data = spaced, _single_spaced(data)
+    notes: tuple[str, ...] = ()
+    if _has_row_names(head, data):
+        head.records[head.header.position] = ["", *head.records[head.header.position]]
+        notes = (f"{name}: the header is one field short, so the first field of each row is taken as its name",)
     width, header_end = len(head.records[head.header.position]), head.ends[head.header.position]
 
     start = sum(map(len, islice(io.BytesIO(data), header_end)))
@@ -72,7 +79,7 @@ def text_sheet(data: bytes, name: str, wanted: Collection[str], options: ReadOpt
         raise_if_empty=False,
     )
     usual_mark = "," if head.separator == ";" and width > 1 else "."
-    return Sheet(head.records, head.header.position, body, lines, widths, usual_mark)
+    return Sheet(head.records, head.header.position, body, lines, widths, usual_mark, notes)
 
 
 def _as_utf8(data: bytes, name: str, encoding: str) -> bytes:
@@ -110,6 +117,41 @@ def _head(data: bytes, separator: str, wanted: Collection[str]) -> _Head | None:
             ends.append(end)
     header = find_header(records, wanted)
     return _Head(separator, records, ends, header) if header else None
+
+
+def _spaced_head(data: bytes, best: _Head, wanted: Collection[str]) -> _Head | None:
+    """Spaces also stand inside names and labels, so they separate only where nothing else divides the header."""
+    if len(best.records[best.header.position]) > 1 and best.header.matches:
+        return None
+    sample = _single_spaced(b"".join(islice(io.BytesIO(data), HEAD_ROWS)))
+    if not (head := _head(sample, " ", wanted)) or not head.header.matches:
+        return None
+    if _has_row_names(head, sample):
+        return head
+    return head if not best.header.matches and head.merit()[1] > 0.5 else None
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """Columns that are lined up with spaces and tabs, with one space between them."""
+    if not any(gap in data for gap in (b"  ", b"\t", b" \n", b"\n ")) and data[:1] != b" " != data[-1:]:
+        return data
+    fields = _SPACED_FIELD.findall if b'"' in data else bytes.split
+    return b"\n".join(b" ".join(fields(line)) for line in data.split(b"\n"))
+
+
+def _has_row_names(head: _Head, data: bytes) -> bool:
+    """Whether this is R's write.table, which gives each row a name and the names no title.
+
+    A stray separator in every row looks much the same, so the names must be as R writes them: quoted, or 1, 2, 3.
+    """
+    header, *rows = (record for record in head.records[head.header.position :] if record)
+    if not rows or any(len(row) != len(header) + 1 for row in rows) or not any(row[-1] for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    lines = list(islice(io.BytesIO(data), head.ends[head.header.position] + 1))[-2:]
+    if all(line.startswith(b'"') for line in lines) and len(set(names)) == len(names):
+        return head.separator != "," or all(map(str.isdigit, names))  # the extra comma may be a decimal one
+    return head.separator in " \t" and len(header) > 1 and names == [str(count + 1) for count in range(len(names))]
 
 
 def _quotes_are_regular(data: bytes, start: int, separator: str) -> bool:

@@ -1,10 +1,7 @@
 """A workbook's sheet as a sheet of text."""
 
 import io
-import re
-import zipfile
 from collections.abc import Collection
-from contextlib import suppress
 from xml.etree import ElementTree
 
 import fastexcel
@@ -12,43 +9,63 @@ import numpy as np
 import polars as pl
 
 from hdsl.errors import DataError
+from hdsl.tables import packed, xlsx
 from hdsl.tables.layout import HEAD_ROWS, Header, Record, find_header
-from hdsl.tables.loaded import no_rows
+from hdsl.tables.loaded import no_rows, wanted_positions
 from hdsl.tables.options import ReadOptions
 from hdsl.tables.series import MIDNIGHT
 from hdsl.tables.sheet import Sheet
+from hdsl.tables.spelling import is_number
 
-_ERROR_CELL = re.compile(rb'<c r="([A-Z]+)([0-9]+)"[^>]* t="e"[^>/]*>.*?<v>([^<]*)', re.DOTALL)
+type Choice = tuple[str, list[Record], Header]
 
 
 def workbook_sheet(data: bytes, name: str, wanted: Collection[str], options: ReadOptions) -> Sheet:
+    if data.startswith(packed.ZIP):
+        with packed.damage_named(name):
+            data = xlsx.with_gaps_as_text(packed.opened_zip(io.BytesIO(data), name))
     try:
         book = fastexcel.read_excel(data)
         title, head, header = _choose_sheet(book, name, wanted, options.sheet)
-        body = _with_errors(_texts(book, title, options.mark or "."), data, book, title).slice(header.position + 1)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+        body = _texts(book, title, options.mark or ".").slice(header.position + 1)
+        lines, used = np.arange(body.height) + header.position + 2, wanted_positions(head[header.position], wanted)
+        merged: dict[int, int] = {}
+        for position, blocks in _merged_blocks(data, book, title, header.position + 1).items():
+            body, numbers = _filled_down(body, position, blocks)
+            merged |= {position: int(lines[numbers[0]])} if numbers else {}
+    except (fastexcel.FastExcelError, ElementTree.ParseError) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(f"cannot read the workbook: {reason}", name, "save it again, as .xlsx or CSV") from error
-    lines = np.arange(body.height) + header.position + 2
+    for position in used:
+        if len(rows := (body.to_series(position) == xlsx.UNCOMPUTED).arg_true()):
+            cause = f"a formula in column '{head[header.position][position]}' has no stored value"
+            fix = "open the workbook in Excel or LibreOffice, recalculate it, and save it"
+            raise DataError(cause, f"{name}:{lines[rows[0]]}", fix)
     notes = (f"{name}: read the sheet '{title}'",) if len(book.sheet_names) > 1 else ()
-    return Sheet(head, header.position, body.lazy(), lines, np.full(body.height, body.width), notes=notes)
+    widths = np.full(body.height, body.width)
+    return Sheet(head, header.position, body.lazy(), lines, widths, notes=notes, merged=merged)
 
 
-def _choose_sheet(
-    book: fastexcel.ExcelReader, name: str, wanted: Collection[str], asked: str | None
-) -> tuple[str, list[Record], Header]:
-    """The sheet asked for, or else the one whose header has most of the wanted names."""
+def _choose_sheet(book: fastexcel.ExcelReader, name: str, wanted: Collection[str], asked: str | None) -> Choice:
+    """The sheet asked for, or else the visible one whose header has most of the wanted names."""
     if asked is not None and asked not in book.sheet_names:
         raise DataError(f"there is no sheet '{asked}'", name, f"give --sheet one of {_listed(book.sheet_names)}")
-    found = []
+    found: list[Choice] = []
+    hidden = []
     for title in book.sheet_names if asked is None else [asked]:
-        rows = _load(book, title, "string", HEAD_ROWS).rows()
-        head: list[Record] = [[cell or "" for cell in row] for row in rows]
+        sheet = _load(book, title, "string", HEAD_ROWS)
+        head: list[Record] = [[cell or "" for cell in row] for row in pl.DataFrame(sheet).rows()]
         if header := find_header(head, wanted):
-            found.append((title, head, header))
+            if asked or sheet.visible == "visible":
+                found.append((title, head, header))
+            elif header.matches:
+                hidden.append(title)
+    most = max((len(header.matches) for _, _, header in found), default=0)
+    if hidden and not most:
+        cause = f"the spec's columns are only on hidden sheets: {_listed(hidden)}"
+        raise DataError(cause, name, "if one of them is the table, and not an old copy, name it with --sheet")
     if not found:
         raise no_rows(name)
-    most = max(len(header.matches) for _, _, header in found)
     best = [sheet for sheet in found if len(sheet[2].matches) == most]
     if len(best) > 1:
         titles = _listed([title for title, _, _ in best])
@@ -60,48 +77,43 @@ def _listed(titles: list[str]) -> str:
     return ", ".join(f"'{title}'" for title in titles)
 
 
-def _load(book: fastexcel.ExcelReader, title: str, kind: fastexcel.DType, rows: int | None = None) -> pl.DataFrame:
-    return pl.DataFrame(book.load_sheet(title, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind))
+def _load(
+    book: fastexcel.ExcelReader, title: str, kind: fastexcel.DType, rows: int | None = None
+) -> fastexcel.ExcelSheet:
+    return book.load_sheet(title, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind)
 
 
 def _texts(book: fastexcel.ExcelReader, title: str, mark: str) -> pl.DataFrame:
     """Every cell as text. The reader rounds a number that it gives as text, so numbers are read apart."""
     kinds: tuple[fastexcel.DType, ...] = ("string", "float", "boolean")
     columns = []
-    for text, number, truth in zip(*(_load(book, title, kind) for kind in kinds), strict=True):
+    for text, number, truth in zip(*(pl.DataFrame(_load(book, title, kind)) for kind in kinds), strict=True):
         # Only a cell that is stored as a number can be read as a boolean; text such as 007 cannot.
-        is_number = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
+        is_stored_number = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
         exact = number.cast(pl.String).str.strip_suffix(".0").str.replace(".", mark, literal=True)
-        columns.append(exact.zip_with(is_number, text.str.replace(MIDNIGHT, "$1")))
+        columns.append(exact.zip_with(is_stored_number, text.str.replace(MIDNIGHT, "$1")))
     return pl.DataFrame(columns)
 
 
-def _with_errors(texts: pl.DataFrame, data: bytes, book: fastexcel.ExcelReader, title: str) -> pl.DataFrame:
-    """Put back cells such as #DIV/0!, which the reader gives as empty, so that they do not pass for missing."""
-    xml = _sheet_xml(data, title)
-    if b't="e"' not in xml:
-        return texts
-    errors: dict[int, dict[int, str]] = {}
-    for letters, line, text in _ERROR_CELL.findall(xml):
-        position = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
-        errors.setdefault(position, {})[int(line) - 1] = text.decode(errors="replace")
-    columns = book.load_sheet(title, header_row=None, n_rows=1, dtypes="string").available_columns()
-    return texts.with_columns(
-        texts.to_series(column.index).scatter(list(cells), list(cells.values()))
-        for column in columns
-        if (cells := errors.get(column.absolute_index))
-    )
+def _merged_blocks(data: bytes, book: fastexcel.ExcelReader, title: str, first_row: int) -> dict[int, list[range]]:
+    """By column, the stretches of the body that are each one merged cell."""
+    blocks: dict[int, list[range]] = {}
+    if merged := xlsx.merged_rows(data, title):
+        columns = book.load_sheet(title, header_row=None, n_rows=1, dtypes="string").available_columns()
+        positions = {column.absolute_index: column.index for column in columns}
+        for column, rows in merged:
+            if rows.start >= first_row and column in positions:
+                blocks.setdefault(positions[column], []).append(range(rows.start - first_row, rows.stop - first_row))
+    return blocks
 
 
-def _sheet_xml(data: bytes, title: str) -> bytes:
-    """The XML of a sheet in an .xlsx file; nothing for other kinds of workbook."""
-    with suppress(KeyError, StopIteration):
-        if data.startswith(b"PK"):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-            sheet = next(sheet for sheet in sheets if sheet.get("name") == title)
-            key = next(value for name, value in sheet.items() if name.endswith("}id"))
-            links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-            target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-            return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
-    return b""
+def _filled_down(body: pl.DataFrame, position: int, blocks: list[range]) -> tuple[pl.DataFrame, list[int]]:
+    """The body with each merged cell's text in all of its rows, and the rows in which a merged number starts."""
+    column, source = body.to_series(position), np.arange(body.height)
+    for rows in blocks:
+        source[rows.start : rows.stop] = rows.start
+    # A row that holds nothing else is not made into data.
+    filled = body.select(pl.any_horizontal(pl.all() != "").fill_null(False)).to_series().to_numpy()
+    source = np.where(filled, source, np.arange(body.height))
+    copied = np.unique(source[source != np.arange(body.height)]).tolist()
+    return body.with_columns(column.gather(source)), [row for row in copied if is_number(column[row] or "")]

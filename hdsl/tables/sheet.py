@@ -154,6 +154,10 @@ def _check_widths(sheet: Sheet, is_data: Bools, name: str) -> None:
     fix = "put quotes round a cell that holds the separator, or name the extra column in the header"
     if width < named:
         fix = "write every field, leaving a missing one empty, or delete the line"
+    elif len(rows) == np.count_nonzero(is_data) and len(header) > 1:
+        fix = (
+            f"if each row starts with its own name or number, put a title for that first in the header; otherwise {fix}"
+        )
     elif len(header) == 1:
         fix = f"if these are decimal commas, add --decimal comma; otherwise {fix}"
     fields = "1 field" if width == 1 else f"{width} fields"
