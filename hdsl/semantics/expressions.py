@@ -16,6 +16,7 @@ _USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
 _QUESTIONS = {"P": "(condition)", "rank": "(p)"}
 _ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
 _ELSEWHERE |= {"ifelse": "if_else", "ln": "log", "phi": "inv_probit", "Phi": "inv_probit", "is.na": "missing"}
+_WRITTEN_OUT = {"pow": "a^b", "log10": "log(x) / log(10)", "log2": "log(x) / log(2)", "var": "sd(x)^2"}
 
 
 def is_aggregate(node: tree.Node) -> bool:
@@ -44,9 +45,7 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
     elif name == "levels":
         yield SpecError("levels(...) needs a line of its own", place, "write team = levels(home, away)")
     elif name not in usage:
-        guess = _ELSEWHERE.get(name) or closest(name, usage)
-        fix = f"did you mean {guess}?" if guess else f"the functions are {', '.join(usage)}"
-        yield SpecError(f"unknown function '{name}'", place, "write a^b" if name == "pow" else fix)
+        yield SpecError(f"unknown function '{name}'", place, _instead_of(name, usage))
     elif name not in ("min", "max") or len(node.args) != 2 or node.keywords:
         takes_by = name in AGGREGATES or name == "lag"
         count = len(usage[name].split()) if usage[name] != "()" else 0
@@ -55,6 +54,16 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
             yield SpecError(f"{name} does not take these arguments", node.span, fix)
         elif (by := node.named.get("by")) and not all(isinstance(key, tree.Name) for key in by_keys(node)):
             yield SpecError("by= takes a column, or a list of columns", by.span, "write by=group")
+
+
+def _instead_of(name: str, usage: dict[str, str]) -> str:
+    if name in _WRITTEN_OUT:
+        return f"write {_WRITTEN_OUT[name]}"
+    if name in _QUESTIONS:
+        return "it is only for a question put to a fit, as with `hdsl ask`"
+    if guess := _ELSEWHERE.get(name) or closest(name, usage):
+        return f"did you mean {guess}?"
+    return f"if it needs only data, work it out as a column of the table; the functions are {', '.join(usage)}"
 
 
 def by_keys(node: tree.Call) -> tuple[tree.Node, ...]:

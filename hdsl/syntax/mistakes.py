@@ -1,6 +1,7 @@
 """Turn a syntax error into a message, recognising the habits that people bring from other languages."""
 
 import re
+import unicodedata
 
 from lark import UnexpectedInput, UnexpectedToken
 
@@ -11,20 +12,26 @@ _HABITS = (
     (r"[“”„‘’«»]", "this is a typographic quote", 'use plain quotes: "..."'),
     (r"[−–—‐]", "this is a typographic dash, not a minus sign", "type a plain -"),
     (r"[∼˜～]", "this only looks like a tilde", "type a plain ~"),
-    (r"[×·∗⋅]", "this is not the multiplication sign", "write *"),
+    (r"[×·∗⋅]", "this is not the multiplication sign", "write * to multiply, or . as a decimal point"),
     (r"[≤≥≠]", "this comparison is written with two characters", "write <=, >= or !="),
     (r"\bfor\s*\(?\s*\w+\s+in\b", "a spec has no loops",
      "drop the loop and index by a column: y ~ Normal(a[group], sigma)"),
     (r"\(\s*[\w.+ ]+\|\|?\s*[\w.:/]+\s*\)", "(1|g) is a formula of lme4 or brms",
      "name the effect and give it a line: y ~ Normal(b0 + a[g], sigma); a[g] ~ Normal(0, tau)"),
-    (r"<-", "definitions are written with =", "write = in place of <-"),
+    (r"<-(?![\d.])|(?<=\s)<-", "definitions are written with =", "write = in place of <-"),
     (r"(?<=\))\s*[TI]\s*[(\[]", "truncation is an argument", "write, for example, Normal(0, 1, lower=0)"),
-    (r"[{}]", "a spec has no blocks", "remove the braces, and write one statement per line"),
-    (r"//|/\*", "comments start with #", "write # here"),
+    (r"(?<=\^)\{", "braces do not group terms", "use round brackets, as in x^(a + b)"),
+    (r"(?<=_)\{", "braces do not make a subscript", "index by a column, in square brackets: a[group]"),
+    (r"[{}]", "a spec has no blocks", "write one statement per line; to group terms, use round brackets"),
+    (r"//|/\*", "there is no such operator, and comments start with #",
+     "if a comment follows, write # here; / divides, and nothing rounds down"),
     (r"&&?", "there is no & operator", "write 'and'"),
-    (r"\|\|?", "there is no | operator", "write 'or'"),
+    (r"\|(?=[^~]*~)", "a left side takes no |", "trials, bounds and censoring are arguments of the distribution"),
+    (r"\|\|?", "there is no | operator", "between two conditions, write 'or'; for an absolute value, write abs(x)"),
+    (r"(?<=[\w)])!(?!=)", "there is no factorial", "work it out as a column of the table"),
     (r"!(?!=)", "there is no ! operator", "write 'not'"),
     (r"%in%", "there is no %in% operator", 'write x in ["a", "b"]'),
+    (r"%", "there is no % operator", "write 5% as 0.05; work out a remainder as a column of the table"),
     (r"^\s*data\s+[\w./]+\.\w+", "the file's name needs quotes", 'write data "table.csv"'),
     (r"\bwhere\b[^=<>!]*=(?!=)", "a single = defines a name", "compare with =="),
 )  # fmt: skip
@@ -55,14 +62,19 @@ def explain(source: Source, text: str, failure: UnexpectedInput) -> tuple[SpecEr
     elif token is None:
         cause, fix = (
             f"the character {here.text!r} has no meaning here",
-            "remove it, or put the column's name in `backticks`",
+            "delete it: it prints as nothing"
+            if unicodedata.category(here.text) == "Cf"
+            else "if it is part of a column's name, put the name in `backticks`; the operators are + - * / ^",
         )
     elif at_end or token.type == "_END":
         cause, fix = "this is incomplete", "a statement is 'name ~ Distribution(...)' or 'name = expression'"
     elif token.type == "COMPARE":
         cause, fix = "comparisons cannot be chained", "write (a < x) and (x < b)"
+    elif token.type == "NUMBER" and bare[:at].rstrip()[-1:].isdigit():
+        cause, fix = f"'{token}' follows with no operator", "write a number with no gaps, or add the missing comma"
     elif token.type in _OPERANDS:
-        cause, fix = f"'{token}' follows with no operator", "write * to multiply; put a name with spaces in `backticks`"
+        cause = f"'{token}' follows with no operator"
+        fix = "add the missing comma or operator (write * to multiply); put a name with spaces in `backticks`"
     else:
         cause, fix = f"'{token}' cannot stand here", "check the brackets, commas and operators before it"
     return SpecError(cause, here, fix), start, max(end, start + 1)

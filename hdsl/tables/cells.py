@@ -127,12 +127,12 @@ def _shortest(narrow: Array) -> Floats:
     """`float(str(value))` for each value, by trying ever more digits, which is many times quicker."""
     wide = narrow.astype(np.float64)
     places = -np.floor(np.log10(np.abs(wide)))
-    ordinary = (places >= -5) & (places <= 14)  # where each power of ten below is exact
+    ordinary = (places >= -5) & (places <= 14) & (narrow.dtype == np.float32)  # where each power of ten is exact
     if len(rest := np.flatnonzero(np.isfinite(places) & ~ordinary)):
         wide[rest] = narrow[rest].astype(str).astype(np.float64)
     left = np.flatnonzero(ordinary)
-    for digits in range(np.finfo(narrow.dtype).precision, 10):
-        scale = _POWERS_OF_TEN[np.maximum(places[left].astype(np.intp) + digits - 1, 0)]
+    for digits in range(6, 10):
+        scale = _POWERS_OF_TEN[places[left].astype(np.intp) + digits - 1]
         rounded = np.rint(wide[left] * scale) / scale
         same = rounded.astype(narrow.dtype) == narrow[left]
         wide[left[same]], left = rounded[same], left[~same]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import SPACES, folded, is_number
@@ -55,22 +54,22 @@ def _is_better(row: Header, best: Header, cells: Record, after_blank: bool, data
 
 
 def count_wordy_rows(rows: Sequence[Record]) -> int:
-    """How many of the first rows, up to two, hold no number, and have a word atop a column that has digits."""
-
-    def is_numeric(cell: str) -> bool:
-        return is_number(cell) or _DATE.match(cell) is not None
-
-    top = list(takewhile(lambda row: not any(map(is_numeric, row)), rows[:3]))
-    if not 0 < len(top) < 3 or len(rows) < len(top) + 3:
-        return 0
-    for cells in zip(*rows, strict=False):
-        above, below = cells[: len(top)], cells[len(top) :]
-        numbered = not any(map(_DIGIT.search, above)) and all(map(_DIGIT.search, below))
-        if all(cell.strip(SPACES) not in DEFAULT_MISSING for cell in above) and (
-            numbered or all(map(is_numeric, below))
-        ):
-            return len(top)
+    """How many of the first rows, up to two, hold no number, and have words atop a column of numbers or keys."""
+    for count in 1, 2:
+        if len(rows) < count + 3 or any(map(_is_numeric, rows[count - 1])):
+            break
+        for cells in zip(*rows, strict=False):
+            above, below = cells[:count], cells[count:]
+            keys = not any(map(_DIGIT.search, above)) and all(map(_DIGIT.search, below))
+            if (keys or all(map(_is_numeric, below))) and not {cell.strip(SPACES) for cell in above} & {
+                *DEFAULT_MISSING
+            }:
+                return count
     return 0
+
+
+def _is_numeric(cell: str) -> bool:
+    return is_number(cell) or _DATE.match(cell) is not None
 
 
 def is_note(record: Record, width: int, after_blank: bool) -> bool:

@@ -1,6 +1,5 @@
 """The loaded columns of one file or frame, and the judging of their cells as numbers."""
 
-import json
 import re
 from dataclasses import dataclass, field
 
@@ -16,6 +15,10 @@ from hdsl.tables.spelling import FAILED_FORMULA, as_number, clean_label, is_numb
 _DECIMAL_FIX = "say which mark is the decimal one, with --decimal point or --decimal comma"
 _LONGEST_SHOWN = 60
 _NO_ANSWER = re.compile(r"(?i)\b(?:refus|missing|unknown|no answer|not (?:applicable|a[sn]|stated)|do ?n.?t know|dk\b)")
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '\\"') + '"'
 
 
 @dataclass
@@ -66,7 +69,7 @@ class Part:
             for word in self.options.missing_cells
             if not word or any((cells.among((word,)) & ~cells.among(())).any() for cells in self.columns.values())
         ]
-        return f"missing {json.dumps([*words, *more], ensure_ascii=False)}"
+        return f"missing [{', '.join(map(_quoted, [*words, *more]))}]"
 
     def is_missing(self, column: str, rows: Rows) -> Bools:
         cells, words = self.columns[column], self.missing_cells(column)
@@ -133,7 +136,7 @@ class Part:
             fix = "write the column as bare numbers, in the unit that the model expects"
         elif not has_numbers:
             name = column if column.isidentifier() else f"`{column}`"
-            label = json.dumps(shown, ensure_ascii=False)
+            label = _quoted(shown)
             fix = f"a column of words can be compared, as in ({name} == {label}), or be a grouping, as in b[{name}]"
         else:
             fix = "correct the cell"

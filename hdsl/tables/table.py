@@ -227,10 +227,11 @@ class Table:
         if options.exact:
             return
         check_distinct(labels.names, column, self.name, legacy=options.legacy)
-        for name in filter(FAILED_FORMULA.fullmatch, () if options.legacy else labels.names):
-            place = self.place(int((labels.codes == labels.names.index(name)).argmax()))
-            fix = "correct the formula; empty the cell only if there is no value"
-            raise DataError(f"'{name}' in column '{column}' is a failed formula, not a label", place, fix)
+        failed = [code for code, name in enumerate(labels.names) if name[:1] == "#" and FAILED_FORMULA.fullmatch(name)]
+        if failed and not options.legacy:
+            row = int(np.isin(labels.codes, failed).argmax())
+            cause = f"'{labels.names[labels.codes[row]]}' in column '{column}' is a failed formula, not a label"
+            raise DataError(cause, self.place(row), "correct the formula; empty the cell only if there is no value")
 
     def _require(self, column: str) -> None:
         if not any(column in part.columns for part in self._parts):
