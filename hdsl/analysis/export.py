@@ -10,6 +10,7 @@ from hdsl.arrays import Array
 from hdsl.errors import UsageError
 from hdsl.expr import Dim, evaluate
 from hdsl.results import ModelDraws
+from hdsl.results.labelled import is_count, typed
 from hdsl.simulation import Reader
 
 MOST_VALUES = 250_000_000
@@ -30,17 +31,19 @@ def further_groups(
     found: dict[str, Group] = defaultdict(list)
     before = prior_draws(draws.binding, PRIOR_DRAWS, rng) if prior else None
     if before:
-        found["prior"] = [(quantity.name, quantity.dim, before.of(quantity)) for quantity in model.reported]
+        found["prior"] = [(q.name, q.dim, typed(before.of(q), counts=is_count(q))) for q in model.reported]
     for line, rows in lines:
         dim = line.dim if len(rows) == line.dim.size else subset(line.dim, rows)
-        found["observed_data"].append((line.name, dim, evaluate(line.value)[rows]))
+        cells = {"observed_data": evaluate(line.value)[rows]}
         if log_likelihood:
             terms = np.empty((reader.count, len(rows)))
             for positions, values in log_likelihoods(reader, line):
                 terms[:, np.searchsorted(rows, positions)] = values
             found["log_likelihood"].append((line.name, dim, reader.by_chain(terms)))
         if predictive:
-            found["posterior_predictive"].append((line.name, dim, reader.by_chain(replicates(reader, line, rows, rng))))
+            cells["posterior_predictive"] = reader.by_chain(replicates(reader, line, rows, rng))
         if before:
-            found["prior_predictive"].append((line.name, dim, replicates(Reader(before), line, rows, rng)[None]))
+            cells["prior_predictive"] = replicates(Reader(before), line, rows, rng)[None]
+        for group, values in cells.items():
+            found[group].append((line.name, dim, typed(values, counts=line.law.family.discrete)))
     return found

@@ -14,9 +14,9 @@ from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
 from hdsl.analysis.walls import bounding_rows
 from hdsl.arrays import Bools, Floats, Ints
-from hdsl.binding import Binding, bind
+from hdsl.binding import Binding
 from hdsl.errors import HdslError, UsageError
-from hdsl.expr import ZERO, Index, evaluate, restrict
+from hdsl.expr import ZERO, Dim, Index, evaluate, restrict
 from hdsl.ir import Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
 from hdsl.simulation import Reader, spaced
@@ -44,6 +44,9 @@ class Terms:
     @property
     def size(self) -> int:
         return sum(int(scored(line).sum()) for line in self.responses)
+
+    def places(self) -> list[tuple[Dim, Ints]]:
+        return [(line.dim, np.flatnonzero(scored(line))) for line in self.responses]
 
     def labels(self) -> list[str]:
         return [f"{line.name}[{line.dim.labels[at]}]" for line in self.responses for at in np.flatnonzero(scored(line))]
@@ -196,7 +199,7 @@ def _refits(
 
 
 def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple[Ints, Options]) -> Floats | str:
-    (fold, options), binding = job, bind(recipe.spec(), recipe.tables, recipe.constants, recipe.frozen)
+    (fold, options), binding = job, recipe.bind()
     terms = Terms.of(binding, response)
     refit = fit(_without(binding, terms, fold), options)
     if not refit.verdict.trusted:

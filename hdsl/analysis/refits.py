@@ -4,13 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from hdsl.binding import Binding, Frozen, Tables
+from hdsl.binding import Binding, Frozen, Tables, bind
 from hdsl.errors import HdslError, Source
 from hdsl.results import Options, Posterior
 from hdsl.semantics import Spec, check_spec
 from hdsl.syntax import parse_spec
 
 type FitFunction = Callable[[Binding, Options], Posterior]  # it must survive pickling
+
+
+def spec_of(source: Source) -> Spec:
+    """The spec checked afresh. That of a saved fit stays under the rules of its format."""
+    return check_spec(source, parse_spec(source.text, source.name)[1])
 
 
 class Runner(Protocol):
@@ -32,4 +37,7 @@ class Recipe:
         return cls(binding.spec.source, binding.tables, binding.constants, binding.frozen)
 
     def spec(self) -> Spec:
-        return check_spec(self.source, parse_spec(self.source.text, self.source.name)[1])
+        return spec_of(self.source)
+
+    def bind(self) -> Binding:
+        return bind(self.spec(), self.tables, self.constants, self.frozen)

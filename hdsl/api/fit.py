@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from hdsl.api.outputs import protect_sources
 from hdsl.api.questions import Questions
 from hdsl.errors import printable
 from hdsl.reporting.formats import as_brief_text, interval_titles
 from hdsl.results import Verdict, labelled, storage
+from hdsl.results.indexes import index_at
 from hdsl.results.summary import DEFAULT_INTERVAL, summarise
 
 if TYPE_CHECKING:
@@ -56,17 +58,29 @@ class Fit(Questions):
         return self.posterior.readback
 
     def __getitem__(self, name: str) -> xr.DataArray:
-        """The draws of an unknown or a derived value, labelled by chain, draw and level."""
+        """The draws of an unknown or a derived value, labelled by chain, draw and level.
+
+        Over the rows of a pandas frame, they also have that frame's `index` as a coordinate.
+        """
         quantity = self.posterior.draws.quantity(name)
         (values,) = labelled.dataset([(name, quantity.dim, self.posterior.draws.of(quantity))]).values()
-        return values
+        index = index_at(self.posterior.binding, [(quantity.dim, slice(None))])
+        if index is None or "index" in (name, *values.dims):
+            return values
+        return values.assign_coords(index=(values.dims[-1], index.to_flat_index().to_numpy()))
 
     def summary(self, names: str | Sequence[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> Any:
         """A pandas frame with a row for each value. A mean or sd that may not exist is NaN."""
         return summarise(self.posterior.draws, interval, [names] if isinstance(names, str) else names).to_pandas()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        protect_sources(self.posterior.binding, [path])
         storage.save(self.posterior, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from hdsl.api import copying
+
+        return copying.unpacked_fit, copying.packed_fit(self.posterior)
 
     def plot(
         self,

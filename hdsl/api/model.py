@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from hdsl.analysis.agreement import Comparison
+from hdsl.analysis.refits import Recipe, spec_of
 from hdsl.api import engines
 from hdsl.api.findings import Findings
 from hdsl.api.fit import Fit
+from hdsl.api.outputs import protect_sources
 from hdsl.api.questions import answer_rng, frame_of
 from hdsl.binding import Binding, Tables, bind, load_tables
 from hdsl.binding.sources import check_constants
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress
-from hdsl.errors import SpecError, UsageError
-from hdsl.files import written_whole
+from hdsl.errors import Source, SpecError, UsageError
+from hdsl.files import write_files
 from hdsl.ir import Plan
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Grid, Options
+from hdsl.results.indexes import index_of, indexes_of, with_indexes
 from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.semantics import Spec, check_spec
+from hdsl.semantics.saved import FORMAT, fitted_under
 from hdsl.syntax import parse_spec
 from hdsl.syntax.parser import MAX_CHARACTERS
 from hdsl.tables import ReadOptions, TableSource
@@ -75,6 +79,9 @@ class Model:
     def __repr__(self) -> str:
         return self.spec.source.text.strip()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remade, (self.spec.source, self.folder, self.fitted)
+
     def _repr_html_(self) -> str:
         from hdsl.reporting.pages.notebook import model_html
 
@@ -99,19 +106,31 @@ class Model:
         return equations.equations(self.spec, notations.Latex())
 
     def bind(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> Binding:
-        return bind(self.spec, *self._read(table, inputs))
+        return bind(*self._read(table, inputs))
 
-    def _read(self, table: TableSource | None, inputs: Inputs) -> tuple[Tables, dict[str, float]]:
+    def _read(self, table: TableSource | None, inputs: Inputs) -> tuple[Spec, Tables, dict[str, float]]:
         reading: dict[str, Any] = {key: value for key, value in inputs.items() if key not in ("tables", "set", "keep")}
         constants, options = dict(inputs.get("set") or {}), replace(ReadOptions(), **reading)
         if self.fitted:
             constants = {**self.fitted[1], **constants}
             if table is None and not inputs.get("tables"):
                 check_constants(self.spec, constants)
-                return self.fitted[0], constants
+                return self.spec, self.fitted[0], constants
         replacements, keep = inputs.get("tables") or {}, inputs.get("keep") or ()
         keep = [keep] if isinstance(keep, str) else keep
-        return load_tables(self.spec, self.folder, table, replacements, constants, options, keep), constants
+        # An older format's rules are for the tables that were fitted under them.
+        source = self.spec.source
+        spec = spec_of(Source(source.name, source.text)) if fitted_under(source) < FORMAT else self.spec
+        tables = load_tables(spec, self.folder, table, replacements, constants, options, keep)
+        main = next((line for line in spec.data_lines if not line.by), next(iter(spec.data_lines), None))
+        given = [
+            table if line is main and table is not None else replacements.get(line.path) for line in spec.data_lines
+        ]
+        indexes = [
+            None if (index := index_of(frame)) is None else index[kept.row_numbers - 1]
+            for frame, kept in zip(given or [table], tables.kept, strict=True)
+        ]
+        return spec, with_indexes(tables, indexes), constants
 
     def check(
         self,
@@ -158,7 +177,6 @@ class Model:
         **sampling: Unpack[Sampling],
     ) -> Segments:
         """Fit the rows of each label of the column `by` alone, and summarise `names`. Check `converged`."""
-        from hdsl.analysis.refits import Recipe
         from hdsl.api.runner import Jobs
         from hdsl.api.segments import fit_segments
 
@@ -167,7 +185,8 @@ class Model:
         options, inputs = split_options(sampling)
         with progress_bar(progress) as report:
             jobs = Jobs(workers, executor, report, "fitting segments")
-            whole = Recipe(self.spec.source, *self._read(table, inputs | {"keep": [by]}), {})
+            spec, tables, constants = self._read(table, inputs | {"keep": [by]})
+            whole = Recipe(spec.source, tables, constants, {})
             shown = [names] if isinstance(names, str) else names
             return fit_segments(whole, by, backend, options, shown, interval, jobs)
 
@@ -214,9 +233,11 @@ class Model:
         from hdsl.analysis.simulate import simulate, split_settings
 
         inputs["set"], fixed = split_settings(self.spec, inputs.get("set") or {})
-        found = simulate(self.spec, *self._template(table, rows, inputs), fixed, answer_rng(Options(), seed))
+        spec, tables, constants = self._template(table, rows, inputs)
+        found, indexes = simulate(spec, tables, constants, fixed, answer_rng(Options(), seed)), indexes_of(tables)
         names = [line.path for line in self.spec.data_lines] or ["table"]
-        return {names[at]: grid for at, grid in found.tables(inputs.get("keep") or ()).items()}, found.truth()
+        grids = found.tables(inputs.get("keep") or ())
+        return {names[at]: replace(grid, index=indexes[at]) for at, grid in grids.items()}, found.truth()
 
     def calibrate(
         self,
@@ -231,20 +252,22 @@ class Model:
         **sampling: Unpack[Sampling],
     ) -> Findings:
         """Fit `simulations` tables (200) drawn from the prior, and test whether the true values rank uniformly."""
-        from hdsl.analysis.refits import Recipe
         from hdsl.api.refitting import calibrate
 
         options, inputs = split_options(sampling)
-        recipe = Recipe(self.spec.source, *self._template(table, rows, inputs), {})
+        spec, tables, constants = self._template(table, rows, inputs)
+        recipe = Recipe(spec.source, tables, constants, {})
         return calibrate(recipe, backend, options, simulations, workers, executor, progress)
 
-    def _template(self, table: TableSource | None, rows: int | None, inputs: Inputs) -> tuple[Tables, dict[str, float]]:
+    def _template(
+        self, table: TableSource | None, rows: int | None, inputs: Inputs
+    ) -> tuple[Spec, Tables, dict[str, float]]:
         from hdsl.analysis.simulate import blank_table, with_responses
 
         if rows is not None and table is not None:
             raise UsageError("a number of rows stands in for a table", fix="give one or the other")
-        tables, constants = self._read(table if rows is None else blank_table(self.spec, rows), inputs)
-        return with_responses(self.spec, tables, constants), constants
+        spec, tables, constants = self._read(table if rows is None else blank_table(self.spec, rows), inputs)
+        return spec, with_indexes(with_responses(spec, tables, constants), indexes_of(tables)), constants
 
     def compile(
         self,
@@ -267,10 +290,16 @@ class Model:
         else:
             engines.require_supported(Plan(binding.model.program), chosen)
             export = chosen.export(binding.model.program, binding.model.reported, binding.model.predictions)
-        for name, text in export.files.items() if out else ():
-            with written_whole(Path(out or "", name), make_folder=True) as draft:
-                draft.write_text(text, encoding="utf-8")
+        if out:
+            files = {Path(out, name): text for name, text in export.files.items()}
+            protect_sources(binding, list(files))
+            write_files(files, make_folder=True)
         return export.source
+
+
+def _remade(source: Source, folder: Path, fitted: tuple[Tables, Mapping[str, float]] | None) -> Model:
+    """A copy is checked again, since the parts of a spec are compared by identity."""
+    return Model(spec_of(source), folder, fitted)
 
 
 def parse(text: str, name: str = "spec") -> Model:

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from hdsl.api import engines
+from hdsl.api.outputs import protect_sources
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, backend_names, find_backend
 from hdsl.codegen.protocol import Export, Progress
 from hdsl.errors import EngineError, UnsupportedError, UsageError
-from hdsl.files import written_whole
+from hdsl.files import check_folder, refusal_to_replace, write_files
 from hdsl.ir import Plan
 from hdsl.reporting.canvas import Picture
 from hdsl.reporting.pages import report as page
 from hdsl.reporting.plots import kinds
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Posterior
+from hdsl.results.storage import is_saved_fit
 
 
 def plot(
@@ -36,10 +39,14 @@ def plot(
 
 
 def report(posterior: Posterior, out: str | os.PathLike[str] | None, interval: float) -> str:
+    if out is not None:
+        check_folder(out)
+        protect_sources(posterior.binding, [out])
+        if is_saved_fit(out):
+            raise refusal_to_replace(out, "is a saved fit")
     html = page.report(posterior, _programs(posterior.binding), interval)
     if out is not None:
-        with written_whole(out) as draft:
-            draft.write_text(html, encoding="utf-8")
+        write_files({Path(out): html})
     return html
 
 

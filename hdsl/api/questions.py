@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError
-from hdsl.expr import Dim
+from hdsl.expr import Dim, evaluate
 from hdsl.results import Grid, Options, Posterior, labelled
+from hdsl.results.indexes import index_at, index_of, joined
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.simulation.reader import MOST_VALUES
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from hdsl.analysis.ppc import Statistic
+    from hdsl.analysis.predict import Request
     from hdsl.api.findings import Findings
 
 
@@ -96,16 +98,38 @@ class Questions:
         """Predictions for `rows`, for the steps `ahead`, or with neither for the missing responses.
 
         They are of a new observation, or with `expected` of its mean. The result is a frame of summaries, or with
-        `draws` a labelled array. `reading` takes `encoding`, `decimal`, `sheet` and `totals`.
+        `draws` a labelled array. `reading` takes `encoding`, `decimal`, `sheet` and `totals`. Rows from a pandas
+        frame keep its index.
         """
         from hdsl.analysis.predict import Request, predict
 
         request = Request(rows, ahead, response, new_levels, expected, reading)
         found = predict(self.posterior.draws, request, answer_rng(self.posterior.run.options, seed))
+        index = self._index_for(request, len(found.rows))
         if not draws:
-            return self._frame(found.summary(interval))
+            return self._frame(replace(found.summary(interval), index=index))
         dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
-        return labelled.dataset([("predicted", dim, values)])["predicted"]
+        predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
+        return predicted if index is None else labelled.indexed(predicted, index)
+
+    def _index_for(self, request: Request, count: int) -> Any:
+        """The frame's index for each of `count` predictions, which run over the rows once for each response."""
+        from hdsl.analysis.new_rows import read_new
+        from hdsl.analysis.responses import chosen_responses
+
+        binding = self.posterior.binding
+        if request.ahead is not None:
+            return None
+        if request.rows is None:
+            gaps = [(line.dim, np.isnan(evaluate(line.value))) for line in chosen_responses(binding, request.response)]
+            return index_at(binding, [(dim, np.flatnonzero(missing)) for dim, missing in gaps if missing.any()])
+        if (index := index_of(request.rows)) is None:
+            return None
+        # A row of totals is not predicted.
+        index = index[
+            read_new(binding, binding.lowering.scope.frames[0], request.rows, request.reading).row_numbers - 1
+        ]
+        return joined([index] * (count // len(index)))
 
     def ppc(
         self,

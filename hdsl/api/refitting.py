@@ -18,6 +18,7 @@ from hdsl.codegen.protocol import Progress, no_progress
 from hdsl.errors import HdslError
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Grid, Options, Posterior
+from hdsl.results.indexes import index_at, joined
 
 
 def _fit(backend: str | Backend, binding: Binding, options: Options) -> Posterior:
@@ -56,7 +57,9 @@ def cross_validate(
                 score = loo.by_row(posterior, response, fit, jobs, loo.REFITS if refits is None else refits)
             scores[name] = replace(score, doubts=(*posterior.verdict.doubts, *score.doubts))
     found = standings(scores)
-    return Findings(found.table, found.pointwise, found.notes, found.doubts)
+    ranked = [bindings[name] for name in found.table.columns["model"]]
+    index = None if groups else joined([index_at(b, loo.Terms.of(b, response).places()) for b in ranked])
+    return Findings(found.table, replace(found.pointwise, index=index), found.notes, found.doubts)
 
 
 def calibrate(

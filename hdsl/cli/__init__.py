@@ -34,6 +34,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _end_output() -> None:
+    """Keep Python's own last flush quiet, if standard output takes no more."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, so that any label can be printed
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -47,11 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:  # as with `| head`; this keeps Python's own last flush quiet
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as with `| head`
+        _end_output()
         return 1
     except (MemoryError, OSError) as error:
         print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        _end_output()
         return 1
     except Exception:
         traceback.print_exc()

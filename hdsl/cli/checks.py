@@ -12,7 +12,7 @@ from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.cli.questions import response
 from hdsl.errors import UsageError
-from hdsl.files import written_whole
+from hdsl.files import check_outputs, write_files
 from hdsl.reporting.formats import as_csv, as_json, as_text, by_name, interval_titles, records
 from hdsl.results import Grid, Options
 from hdsl.results.options import new_seed
@@ -23,14 +23,17 @@ def simulate(arguments: Arguments) -> int:
     """Draw a table from the prior, as CSV. --set may fix unknowns, and the response column may be absent."""
     model = hdsl.load_fit(arguments.target).model if is_saved_fit(arguments.target) else hdsl.load(arguments.target)
     seed = new_seed() if arguments.seed is None else arguments.seed
+    out, truth_file = arguments.out, [Path(arguments.truth)] if arguments.truth else []
+    _require_new([*truth_file, *([Path(out)] if out and not Path(out).is_dir() else [])])
     tables, truth = model.simulated_grids(rows=arguments.rows, seed=seed, **common.inputs(arguments, model))
-    several, out = len(tables) > 1, arguments.out
+    several = len(tables) > 1
     if several and not out and arguments.format != "json":
         raise UsageError("this spec has responses in several tables", fix="name a folder for them, with --out DIR")
-    files = {
-        Path(out, Path(name).stem + ".csv") if several else Path(out): grid for name, grid in tables.items() if out
-    }
-    _write(files | ({Path(arguments.truth): truth} if arguments.truth else {}), make_folder=several)
+    paths = [Path(out, Path(name).stem + ".csv") if several else Path(out) for name in tables if out]
+    _require_new(paths + truth_file)
+    check_outputs(paths + truth_file)
+    files = [*zip(paths, tables.values(), strict=False), *((path, truth) for path in truth_file)]
+    write_files({path: as_csv(grid) + "\n" for path, grid in files}, make_folder=several)
     if not out and arguments.format == "json":
         values = dict(zip(truth.columns["name"], truth.columns["value"], strict=True))
         print(as_json({"seed": seed, "truth": values, "tables": {name: records(t) for name, t in tables.items()}}))
@@ -41,14 +44,9 @@ def simulate(arguments: Arguments) -> int:
     return 0
 
 
-def _write(files: dict[Path, Grid], *, make_folder: bool) -> None:
-    for path in (path for path in files if path.exists()):
-        raise UsageError(
-            f"{path} exists, and simulated data never replace a file", fix="remove it, or choose a new name"
-        )
-    for path, grid in files.items():
-        with written_whole(path, make_folder=make_folder) as draft:
-            draft.write_text(as_csv(grid) + "\n", encoding="utf-8")
+def _require_new(paths: list[Path]) -> None:
+    for path in (path for path in paths if path.resolve().exists()):
+        raise UsageError(f"{path} exists, and simulated data never replace a file", fix="choose a new name")
 
 
 def ppc(arguments: Arguments) -> int:

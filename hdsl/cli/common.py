@@ -2,13 +2,15 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import hdsl
 from hdsl.api.model import Inputs, Sampling
+from hdsl.api.outputs import protect_sources
 from hdsl.errors import UsageError, printable
+from hdsl.files import AnyPath, check_outputs
 from hdsl.reporting.formats import as_csv, as_json
 from hdsl.results import Grid
 from hdsl.results.storage import is_saved_fit
@@ -144,15 +146,28 @@ def wants_progress(arguments: Arguments) -> bool:
     return sys.stderr.isatty() and not getattr(arguments, "quiet", False)
 
 
-def fitted(arguments: Arguments, path: str | None = None) -> hdsl.Fit:
-    """The target as a fit: loaded if it is a saved one, and otherwise fitted now."""
-    path = path or arguments.target
+def protect_inputs(arguments: Arguments, outputs: Sequence[AnyPath], model: hdsl.Model | None = None) -> None:
+    """Refuse, before any work, to write over the target, a table that it or --data names, or another output."""
+    if not outputs:
+        return
+    given = [name for item in arguments.data or () for name in (item, item.partition("=")[2].strip()) if name]
+    named = [model.folder / line.path for line in model.spec.data_lines] if model else []
+    check_outputs(outputs, [arguments.target, *named, *(0 if name == "-" else name for name in given)])
+
+
+def fitted(arguments: Arguments, path: str | None = None, *, out: AnyPath | None = None) -> hdsl.Fit:
+    """The target as a fit: loaded if it is a saved one, and otherwise fitted now. `out` is what will be written."""
+    path, outputs = path or arguments.target, [out] if out else []
     if is_saved_fit(path) or path.endswith(".nc"):
         for option in ("data", "set", "backend", "ess", "draws"):
             if getattr(arguments, option):
                 raise UsageError(f"--{option} cannot change a saved fit", fix="give the spec instead, to fit it again")
-        return hdsl.load_fit(path)
+        protect_inputs(arguments, outputs)
+        fit = hdsl.load_fit(path)
+        protect_sources(fit.posterior.binding, outputs)
+        return fit
     model = hdsl.load(path)
+    protect_inputs(arguments, outputs, model)
     return model.fit(backend=arguments.backend or "native", **inputs(arguments, model), **sampling_options(arguments))
 
 

@@ -2,12 +2,12 @@
 
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 import hdsl
 from hdsl.cli import common, segments
 from hdsl.cli.common import Arguments, Commands, add_command
-from hdsl.errors import UsageError, printable
+from hdsl.errors import printable
+from hdsl.files import check_folder
 from hdsl.reporting.formats import (
     as_brief_text,
     as_json,
@@ -18,17 +18,17 @@ from hdsl.reporting.formats import (
     records,
     write_table,
 )
-from hdsl.results.storage import check_destination, check_folder, is_saved_fit
+from hdsl.results.storage import check_destination
 from hdsl.results.summary import summarise
 
 
 def run(arguments: Arguments) -> int:
     """Fit a spec, and print the read-back, the summary and the verdict."""
     if arguments.out:
-        _check_out(arguments)
+        (check_folder if is_table_file(arguments.out) else check_destination)(arguments.out)
     if segments.wanted(arguments):
         return segments.run(arguments)
-    fit = common.fitted(arguments)
+    fit = common.fitted(arguments, out=arguments.out)
     summary = summarise(fit.posterior.draws, arguments.interval, arguments.show)
     readback = [] if arguments.quiet else ["\n".join(map(printable, fit.readback))]
     verdict = common.lines([str(fit.verdict)])
@@ -54,18 +54,6 @@ def run(arguments: Arguments) -> int:
     if arguments.format == "table" and sys.stdout.isatty():  # the verdict is on the screen already
         return 0 if fit.converged else common.UNTRUSTED
     return common.status_of(fit)
-
-
-def _check_out(arguments: Arguments) -> None:
-    if not is_table_file(arguments.out):
-        check_destination(arguments.out)
-        return
-    check_folder(arguments.out)
-    model = hdsl.load(arguments.target) if not is_saved_fit(arguments.target) else None
-    given = [*(arguments.data or ()), *(item.partition("=")[2] for item in arguments.data or ())]
-    tables = [*map(Path, given), *(model.folder / line.path for line in model.spec.data_lines)] if model else []
-    if Path(arguments.out).exists() and any(table.is_file() and table.samefile(arguments.out) for table in tables):
-        raise UsageError(f"{arguments.out} is the model's data, so it will not be replaced", fix="choose another name")
 
 
 def check(arguments: Arguments) -> int:

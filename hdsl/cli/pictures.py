@@ -8,7 +8,7 @@ import hdsl
 from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import UsageError, printable
-from hdsl.files import written_whole
+from hdsl.files import check_folder, write_files
 from hdsl.results.summary import DEFAULT_INTERVAL
 
 if TYPE_CHECKING:
@@ -25,16 +25,14 @@ def _destination(arguments: Arguments, ending: str, formats: dict[str, str]) -> 
     if (suffix := path.suffix.lower().lstrip(".")) not in formats:
         endings = ", ".join(f".{known}" for known in formats)
         raise UsageError(f"cannot write {path}: its ending names no format", fix=f"end the name in {endings}")
-    if not path.resolve().parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no such folder", fix="create it first")
+    check_folder(path)
     return path, formats[suffix]
 
 
 def _write_figure(figure: Picture, path: Path, format: str) -> None:
     from hdsl.reporting.canvas import rendered
 
-    with written_whole(path) as draft:
-        draft.write_bytes(rendered(figure, format))
+    write_files({path: rendered(figure, format)})
     if figure.undrawable and format != "svg":
         letters = printable(figure.undrawable[:20])
         print(f"note: no installed font has {letters}; write .svg, which the viewer's fonts draw", file=sys.stderr)
@@ -48,6 +46,7 @@ def graph(arguments: Arguments) -> int:
         path, format = _destination(arguments, f"-graph.{format or 'svg'}", GRAPHS)
         if arguments.format not in (None, format):
             raise UsageError(f"{path} is not a name for {arguments.format}", fix="leave out --format")
+        common.protect_inputs(arguments, [path], model)
     inputs = common.inputs(arguments, model)
     if format == "latex" and arguments.set:
         raise UsageError("the equations show the spec as written", fix="leave out --set")
@@ -56,8 +55,7 @@ def graph(arguments: Arguments) -> int:
         return 0
     text = model.dot(**inputs) if format == "dot" else model.latex()
     if path:
-        with written_whole(path) as draft:
-            draft.write_text(text, encoding="utf-8")
+        write_files({path: text})
     print(printable(str(path)) if path else text.rstrip())
     return 0
 
@@ -66,7 +64,7 @@ def plot(arguments: Arguments) -> int:
     """Draw one figure of a fit."""
     path, format = _destination(arguments, f"-{arguments.kind}.png", IMAGES)
     backends = [name.strip() for name in arguments.backends.split(",")] if arguments.backends else None
-    fit, progress = common.fitted(arguments), common.wants_progress(arguments)
+    fit, progress = common.fitted(arguments, out=path), common.wants_progress(arguments)
     figure = fit.plot(
         arguments.kind, *arguments.names, interval=arguments.interval, backends=backends, progress=progress
     )
@@ -80,7 +78,7 @@ def plot(arguments: Arguments) -> int:
 def report(arguments: Arguments) -> int:
     """Write one self-contained HTML page: verdict, findings, model, tables, plots and checks."""
     path, _ = _destination(arguments, ".html", {"html": "html", "htm": "html"})
-    fit = common.fitted(arguments)
+    fit = common.fitted(arguments, out=path)
     fit.report(path, interval=arguments.interval)
     print(printable(str(path)))
     return common.status_of(fit)

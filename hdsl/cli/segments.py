@@ -34,6 +34,7 @@ def run(arguments: Arguments) -> int:
     if is_saved_fit(arguments.target):
         raise UsageError("--by cannot split a saved fit", fix="give the spec instead")
     model = hdsl.load(arguments.target)
+    common.protect_inputs(arguments, [arguments.out] if arguments.out else [], model)
     with common.runner(arguments) as runner:
         found = model.fit_by(
             arguments.by,

@@ -24,7 +24,7 @@ def equations(spec: Spec, notation: Notation, constants: Mapping[str, float] | N
             lines.append((writer.listed(line.left), notation.sign("∼"), writer.code(line.right).text))
         elif isinstance(line, tree.DefinitionLine):
             override = (constants or {}).get(getattr(line.left, "text", ""))
-            right = line.right if override is None else tree.Number(line.span, f"{override:.15g}")
+            right = line.right if override is None else tree.Number(line.span, f"{override:z.15g}")
             lines.append((writer.code(line.left).text, notation.sign("="), writer.code(right).text))
     return notation.aligned(lines)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hdsl.errors import printable
-from hdsl.files import written_whole
+from hdsl.files import write_files
 from hdsl.results import Grid
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -33,7 +33,7 @@ def number(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return "-"
     if value == 0 or not 1e-4 <= abs(value) < 1e15:
-        return f"{value:.{digits}g}"
+        return f"{value:z.{digits}g}"
     places = max(0, digits - 1 - math.floor(math.log10(abs(value))))
     return f"{value:.{0 if value == round(value) else places}f}"
 
@@ -87,7 +87,7 @@ def inert(cell: Any) -> Any:
     """A cell that a spreadsheet will not run as a formula."""
     if isinstance(cell, str):
         return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    return "" if isinstance(cell, float) and math.isnan(cell) else cell
+    return ("" if math.isnan(cell) else cell + 0.0) if isinstance(cell, float) else cell
 
 
 def abridged(grid: Grid, by: str | None = None) -> tuple[Grid, list[str]]:
@@ -155,11 +155,12 @@ def is_table_file(path: str) -> bool:
 
 def write_table(grid: Grid, path: str) -> None:
     """As Parquet or CSV, by the extension."""
-    with written_whole(path) as draft, draft.open("wb") as file:
-        if Path(path).suffix.lower() == ".parquet":
-            _as_polars(grid, lambda cell: cell).write_parquet(file)
-        else:
-            file.write(as_csv(grid).encode() + b"\n")
+    content = io.BytesIO()  # Polars would hide a full disk inside an error of its own
+    if Path(path).suffix.lower() == ".parquet":
+        _as_polars(grid, lambda cell: cell).write_parquet(content)
+    else:
+        content.write(as_csv(grid).encode() + b"\n")
+    write_files({Path(path): content.getvalue()})
 
 
 def records(grid: Grid) -> list[dict[str, Any]]:
@@ -173,13 +174,12 @@ def by_name(grid: Grid) -> dict[str, dict[str, Any]]:
 
 def _plain(value: Any) -> Any:
     if type(value) is float:
-        return value if math.isfinite(value) else None
+        return value + 0.0 if math.isfinite(value) else None
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [_plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return _plain(value.item()) if isinstance(value, np.generic) else value
 
 
 def as_json(value: Any) -> str:

@@ -9,12 +9,22 @@ import numpy as np
 from hdsl.arrays import Array
 
 
+def unsigned_zeros(values: Array) -> Array:
+    """The negative of a reference level is -0, which reads as a small loss. An array with none is not copied."""
+    return values + 0.0 if values.dtype.kind == "f" and np.signbit(values[values == 0]).any() else values
+
+
 @dataclass(frozen=True)
 class Grid:
     """Columns of equal length. A withheld or undefined number is NaN."""
 
     columns: Mapping[str, Sequence[Any] | Array]
     keyed: bool = True  # the first column names the rows
+    index: Any = None  # for pandas: the index of the frame whose rows these are
+
+    def __post_init__(self) -> None:
+        columns = {name: unsigned_zeros(c) if isinstance(c, np.ndarray) else c for name, c in self.columns.items()}
+        object.__setattr__(self, "columns", columns)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -31,7 +41,7 @@ class Grid:
     def to_pandas(self) -> Any:
         import pandas as pd
 
-        frame = pd.DataFrame(dict(self.columns))
+        frame = pd.DataFrame(dict(self.columns), self.index)
         return frame.set_index(frame.columns[0]) if self.keyed else frame
 
     @staticmethod

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.expr import Dim, evaluate
-from hdsl.ir import Quantity
+from hdsl.expr import Dim, Var, evaluate
+from hdsl.ir import Quantity, Response
+from hdsl.results.grid import unsigned_zeros
 from hdsl.results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def dataset(items: Iterable[tuple[str, Dim | None, Array]], shape: Sequence[int]
     """
     import xarray as xr
 
-    items, taken = list(items), set(SAMPLE_DIMS)
+    items, taken = [(name, dim, unsigned_zeros(values)) for name, dim, values in items], set(SAMPLE_DIMS)
 
     def unique(name: str) -> str:
         name = name.replace("/", "_")
@@ -43,19 +44,48 @@ def dataset(items: Iterable[tuple[str, Dim | None, Array]], shape: Sequence[int]
     return xr.Dataset(variables, coords | {axis: np.arange(size) for axis, size in sizes.items()})
 
 
+def indexed(values: xr.DataArray, index: Any) -> xr.DataArray:
+    """With a pandas index as the labels of the last dimension."""
+    import xarray as xr
+
+    last = values.dims[-1]
+    if index.nlevels == 1:
+        return values.assign_coords({last: index.rename(last)})
+    names = [f"{name}_" if name in values.dims else name for name in index.names]
+    return values.drop_vars([last]).assign_coords(xr.Coordinates.from_pandas_multiindex(index.set_names(names), last))
+
+
 def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr.Dataset]:
     """`posterior` holds these quantities, and its attribute `left_to_redraw` names the other reported ones."""
     model, draws = posterior.binding.model, posterior.draws
     left = [quantity.name for quantity in model.reported if quantity not in quantities]
-    held = dataset(((q.name, q.dim, draws.of(q)) for q in quantities), draws.shape)
+    held = dataset(((q.name, q.dim, typed(draws.of(q), counts=is_count(q))) for q in quantities), draws.shape)
     held.attrs = {"left_to_redraw": ", ".join(left)} if left else {}
     found = {
         "posterior": held,
-        "observed_data": dataset((r.name, r.dim, evaluate(r.value)) for r in model.responses),
+        "observed_data": dataset(map(_observed, model.responses)),
     }
     if posterior.divergent is not None:
         found["sample_stats"] = dataset([("diverging", None, posterior.divergent[..., None])])
     return found
+
+
+def is_count(quantity: Quantity) -> bool:
+    return isinstance(quantity.expr, Var) and quantity.expr.discrete
+
+
+def typed(values: Array, *, counts: bool) -> Array:
+    """ArviZ picks its plots for counts by their type."""
+    return values.astype(np.int64) if counts and (np.abs(values) < 2**63).all() else values
+
+
+def _observed(response: Response) -> tuple[str, Dim, Array]:
+    """An integer cannot be NaN, so a missing count is left out."""
+    values, dim, counts = evaluate(response.value), response.dim, response.law.family.discrete
+    if counts and np.isnan(values).any():
+        present = np.flatnonzero(~np.isnan(values))
+        values, dim = values[present], Dim(dim.name, len(present), [dim.labels[at] for at in present])
+    return response.name, dim, typed(values, counts=counts)
 
 
 def _labels(dim: Dim) -> Any:

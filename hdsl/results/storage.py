@@ -1,7 +1,8 @@
 """Saved fits: a netCDF file that ArviZ opens as it is, with all that later questions need. It holds no pickle.
 
 Beside ArviZ's groups, the group `hdsl` has a JSON attribute `record`, and the arrays that it names. A large fit's
-record also has `redrawn`, the laws of the unknowns whose draws are left out.
+record also has `redrawn`, the laws of the unknowns whose draws are left out. From format 2 on, the file ends in a
+digest of all the rest.
 """
 
 import json
@@ -15,10 +16,11 @@ import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.binding import Frozen, Tables, bind
-from hdsl.errors import HdslError, UsageError
+from hdsl.errors import UsageError
 from hdsl.expr import Var
-from hdsl.files import written_whole
-from hdsl.results import recipes
+from hdsl.files import check_folder, check_outputs, written_whole
+from hdsl.results import recipes, sealing
+from hdsl.results.indexes import indexes_of, with_indexes
 from hdsl.results.labelled import groups
 from hdsl.results.options import Options
 from hdsl.results.posterior import ModelDraws, Posterior, Run
@@ -39,13 +41,9 @@ def is_saved_fit(path: str | os.PathLike[str]) -> bool:
         return file.read(len(SIGNATURE)) == SIGNATURE
 
 
-def check_folder(path: str | os.PathLike[str]) -> None:
-    if not Path(path).resolve().parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no such folder", fix="create it first")
-
-
 def check_destination(path: str | os.PathLike[str]) -> None:
     check_folder(path)
+    check_outputs([path])
     target = Path(path)
     if target.exists() and target.suffix != ".nc" and not is_saved_fit(target):
         raise UsageError(
@@ -80,6 +78,8 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
             for parts, text in stored
         ],
         "rows_read": binding.tables.rows_read,
+        # Only the positions that a filter or a shuffle leaves. Any other index may name people, and no spec reads it.
+        "indexes": [kept(np.asarray(index)) if _is_positions(index) else None for index in indexes_of(binding.tables)],
         "frozen": {
             key: {"values": kept(frozen.values), "labels": frozen.labels} for key, frozen in binding.frozen.items()
         },
@@ -91,13 +91,19 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         record["redrawn"] = recipes.describe(draws.redraws, kept)
     variables = {f"array_{n}": ([f"array_{n}_{axis}" for axis in range(a.ndim)], a) for n, a in enumerate(arrays)}
     tree["hdsl"] = xr.Dataset(variables, attrs={"record": json.dumps(record)})
-    # Checksums, so that a damaged file is refused and never read as other numbers.
+    # Checksums for other readers, which do not know the seal.
     checked = {
         f"/{group}": {name: {"fletcher32": True} for name, array in data.data_vars.items() if array.ndim and array.size}
         for group, data in tree.items()
     }
-    with written_whole(path) as draft:
-        xr.DataTree.from_dict(tree).to_netcdf(draft, engine="h5netcdf", encoding=checked)
+    # Made in memory, since HDF5 does not survive a full disk.
+    content = xr.DataTree.from_dict(tree).to_netcdf(engine="h5netcdf", encoding=checked)
+    with written_whole(path) as draft, draft.open("wb") as file:
+        file.writelines([content, sealing.seal(content)])
+
+
+def _is_positions(index: Any) -> bool:
+    return index is not None and index.names == [None] and np.asarray(index).dtype.kind in "iu"
 
 
 def load(path: str | os.PathLike[str]) -> Posterior:
@@ -106,30 +112,30 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     if not Path(path).is_file():
         raise UsageError(f"there is no file {path}", fix="save a fit with `hdsl run SPEC --out fit.nc`")
     try:
+        if not (sealed := sealing.is_sealed(Path(path))):
+            sealing.try_apart(Path(path))
         tree = xr.load_datatree(Path(path).resolve(), engine="h5netcdf")
         record = json.loads(tree["hdsl"].attrs["record"])
         if record["format"] > FORMAT:
             cause = f"this fit has format {record['format']}, and this hdsl reads up to format {FORMAT}"
             raise UsageError(cause, str(path), "upgrade hdsl")
+        if record["format"] > 1 and not sealed:
+            raise ValueError("the seal is gone")
         return _restored(tree, record)
     except UsageError:
         raise
-    except (
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AssertionError,
-        RuntimeError,
-        AttributeError,
-        HdslError,
-    ) as error:
-        raise UsageError(
-            "this is damaged, or is not a fit saved by hdsl", str(path), "run the spec again with --out"
-        ) from error
+    except PermissionError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}", fix="check its permissions") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # format 1 has no seal, so its damage can surface anywhere
+        cause = "this is damaged, was changed by another program, or is not a fit saved by hdsl"
+        raise UsageError(cause, str(path), "use another copy, or run the spec again with --out") from error
 
 
 def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
+    import pandas as pd
+
     def array(where: int | str) -> Array:
         return np.asarray(tree["posterior"][where] if isinstance(where, str) else tree["hdsl"][f"array_{where}"])
 
@@ -142,9 +148,10 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     }
     source = SavedSource(**{"fitted_under": record["format"]} | record["spec"])
     spec = check_spec(source, parse_spec(source.text, source.name)[1])
-    binding = bind(spec, Tables(tables, tuple(record["rows_read"])), record["constants"], frozen)
+    indexes = [None if at is None else pd.Index(array(at)) for at in record.get("indexes", ())]
+    binding = bind(spec, with_indexes(Tables(tables, tuple(record["rows_read"])), indexes), record["constants"], frozen)
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
-    values = {name: array(where).reshape(*shape, -1) for name, where in record["unknowns"].items()}
+    values = {name: np.asarray(array(where), float).reshape(*shape, -1) for name, where in record["unknowns"].items()}
     redraws = recipes.restore(record["redrawn"], array, values, shape) if "redrawn" in record else {}
     for unknown in (*binding.model.program.unknowns, *binding.model.predictions):
         if unknown.size != (redraws[unknown.name].size if unknown.name in redraws else values[unknown.name].shape[-1]):

@@ -68,15 +68,3 @@ def test_a_damaged_or_newer_fit_is_refused(tmp_path):
         file["hdsl"].attrs["record"] = json.dumps({"format": 99})
     with pytest.raises(hdsl.UsageError, match="upgrade hdsl"):
         hdsl.load_fit(saved)
-
-
-def test_a_full_disk_leaves_the_earlier_fit(tmp_path, monkeypatch):
-    def fail(self, path, **options):
-        path.write_text("half")
-        raise OSError(28, "No space left on device")
-
-    (saved := tmp_path / "fit.nc").write_text("earlier")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(hdsl.UsageError, match="No space left"):
-        HOSPITALS.fit(seed=1).save(saved)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

@@ -43,7 +43,7 @@ def table_of(grid: Grid, titles: Mapping[str, str], most: int) -> Table:
 def _sort_key(cell: Any) -> str | None:
     if isinstance(cell, str):
         return None
-    return "" if math.isnan(cell) else f"{cell:.10g}".replace("inf", "Infinity")
+    return "" if math.isnan(cell) else f"{cell:z.10g}".replace("inf", "Infinity")
 
 
 def highlighted(source: str, file_name: str) -> Markup:
