@@ -24,7 +24,7 @@ from hdsl.simulation import Reader, spaced
 REFITS = 30
 FEWEST_DRAWS = 100
 FEWEST_EFFECTIVE = 10  # draws behind a held-out row's predictive density
-AMPLE_EFFECTIVE = 400  # such draws, at which integrating would gain little
+AMPLE_EFFECTIVE = 200  # such draws, at which integrating would gain little
 INTEGRATED_DRAWS = 2000  # or twice the ESS, if that is more
 COARSEST = 0.5  # the share of an integral that may rest on one node
 _NODES = 8  # the random stream that shifts the nodes and the probes
@@ -239,11 +239,12 @@ def _predictive(
         elpd, effective = np.zeros((2, len(ownership.span(sampled))))
         for run, values in reader.runs(sampled.log_density(), part.dim, positions):
             elpd[positions[run]], effective[positions[run]] = _averaged(values)
-        for batch in ownership.batches(sampled, positions, held):
-            noisy = effective[batch.rows].min() < AMPLE_EFFECTIVE
-            if exact_term(sampled, batch) or (noisy and can_integrate(sampled, batch)):
-                for some in marginals(reader, sampled, batch, rng, fitted_with=False):
-                    elpd[some.rows], effective[some.rows] = _averaged(some.log_likelihood)
+        noisy = effective[positions] < AMPLE_EFFECTIVE
+        batches = [b for b in ownership.batches(sampled, positions[noisy], held) if can_integrate(sampled, b)]
+        batches += [b for b in ownership.batches(sampled, positions[~noisy], held) if exact_term(sampled, b)]
+        for batch in batches:
+            for some in marginals(reader, sampled, batch, rng, fitted_with=False):
+                elpd[some.rows], effective[some.rows] = _averaged(some.log_likelihood)
         found.append((elpd + evaluate(on_column_scale(ZERO, line, part, rows)))[positions])
         fewest = effective[positions].min(initial=fewest)
     return np.concatenate(found), fewest

@@ -35,15 +35,17 @@ def as_sampled(model: BoundModel, part: Observation) -> Observation:
 
 
 def exact_term(part: Observation, batch: Batch) -> Expr | None:
-    return closed_form(part, batch.unknowns[0]) if len(batch.unknowns) == 1 and not batch.others else None
+    alone = len(batch.unknowns) == 1 and not batch.others and not batch.tangled
+    return closed_form(part, batch.unknowns[0]) if alone else None
 
 
 def can_integrate(part: Observation, batch: Batch) -> bool:
-    """Not an improper prior alone, nor too many values, nor a tail that is itself a sum over outcomes."""
+    """Not an improper prior alone, nor too many values, nor values inside a sum over levels or outcomes."""
     names = {unknown.name for unknown in batch.unknowns}
     terms = [s.log_density() for s in (part, *batch.unknowns, *(some.statement for some in batch.others))]
     return (
-        (bool(batch.others) or all(unknown.law.family is not FLAT for unknown in batch.unknowns))
+        not batch.tangled
+        and (bool(batch.others) or all(unknown.law.family is not FLAT for unknown in batch.unknowns))
         and node_count([unknown.var for unknown in batch.unknowns]) <= MOST_NODES
         and not any(isinstance(node, Reduce) and node.vars & names for node in walk(terms))
     )

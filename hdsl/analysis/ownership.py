@@ -41,11 +41,12 @@ class Batch:
     unknowns: tuple[Unknown, ...]
     levels: Ints  # shaped (row, unknown)
     others: tuple[Elements, ...]  # what else reads those values, beside the rows and the values' own priors
+    tangled: bool  # one of the unknowns is also read whole, as by a sum, so `others` is not all
 
     def part(self, run: slice) -> Batch:
         ends = [(terms, slice(*np.searchsorted(terms.rows, [run.start, run.stop]))) for terms in self.others]
         others = (Elements(t.statement, t.elements[s], t.rows[s] - run.start) for t, s in ends if s.stop > s.start)
-        return Batch(self.rows[run], self.unknowns, self.levels[run], tuple(others))
+        return Batch(self.rows[run], self.unknowns, self.levels[run], tuple(others), self.tangled)
 
 
 class Ownership:
@@ -57,10 +58,13 @@ class Ownership:
         self.statements: tuple[Statement, ...] = (*program.unknowns, *program.observations)
         sizes = [statement.dim.size if statement.dim else 1 for statement in self.statements]
         self.starts = np.cumsum([0, *sizes])
-        self.reads = self._local_reads({name for factor in program.factors for name in factor.vars})
+        self.tangled = {name for factor in program.factors for name in factor.vars}
+        self.reads = self._local_reads(self.tangled)
         observed = {line.name for line in model.responses}
         cells = {name for q in model.quantities if q.name in observed for name in q.expr.vars}
-        kinds = [(u.name in cells, u.var.discrete, node_count([u.var])) for u in self.unknowns]
+        kinds = [
+            (u.name in cells, u.var.discrete and u.name not in self.tangled, node_count([u.var])) for u in self.unknowns
+        ]
         is_cell, is_discrete, self.nodes = np.repeat(kinds + [(0, 0, 1)] * len(program.observations), sizes, axis=0).T
         self.is_cell, self.is_discrete = is_cell > 0, is_discrete > 0
 
@@ -70,7 +74,7 @@ class Ownership:
 
     def batches(self, part: Observation, rows: Ints, held: Ints | None = None) -> Iterator[Batch]:
         """Those of the `rows` that own anything. Each is left out alone, or else with all the terms `held`."""
-        if not self.reads.nnz:
+        if not self.reads.nnz or not len(rows):
             return
         terms, kept = self.span(part)[rows], np.ones(self.starts[-1], bool)
         kept[held if held is not None else []] = False
@@ -84,7 +88,8 @@ class Ownership:
         for (_, *unknowns), members in alike.items():
             levels = owned[members].indices.reshape(len(members), -1) - self.starts[unknowns]
             readers = tuple(self._by_statement(others[members], terms[members]))
-            yield Batch(rows[members], tuple(self.unknowns[at] for at in unknowns), levels, readers)
+            own = tuple(self.unknowns[at] for at in unknowns)
+            yield Batch(rows[members], own, levels, readers, any(u.name in self.tangled for u in own))
 
     def _owned(self, part: Observation, terms: Ints, kept: Bools, *, alone: bool) -> Any:
         """For each of these terms, the values to integrate out."""
@@ -135,7 +140,7 @@ class Ownership:
                 shared[values[shared[start + elements]]] = True
                 pairs.append(np.array([start + elements, values])[:, ~shared[values]])
         for unknown in self.unknowns:
-            shared[self.span(unknown)] |= unknown.ordered or unknown.name in tangled
+            shared[self.span(unknown)] |= unknown.ordered
         terms, values = np.concatenate(pairs, axis=1)
         local = ~shared[values]
         return sparse.csr_array((np.ones(local.sum(), bool), (terms[local], values[local])), (size, size))

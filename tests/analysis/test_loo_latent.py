@@ -142,6 +142,13 @@ def test_a_single_value_that_only_one_row_reads_is_its_own():
     assert_scores(found, exact(0.9 * N(REALS + 8 * x, M, 2) + 0.1 * N(REALS + 8 * x, M + 6 * x, 2)), tolerance=0.12)
 
 
+def test_a_label_that_is_also_read_through_a_sum_is_refitted():
+    y, labels = np.array([0.4, 7.1, 1.3, 6.6]), np.array(list(np.ndindex(2, 2, 2, 2)))[:, None]
+    found = loo("y ~ Normal(m + 6 * z[row] + sum(z) / 9, 1); z[row] ~ Bernoulli(0.5)", {"y": y})
+    terms = N(y, M + 6 * labels + labels.sum(axis=2, keepdims=True) / 9).reshape(-1, 4)
+    assert_scores(found, exact(terms), refits=4, tolerance=0.15)
+
+
 def test_a_held_out_group_has_a_narrow_likelihood_integrated_over_a_wide_prior():
     y = np.array([20, 22, 3000, 3050, 400, 380])
     found = loo("y ~ Poisson(exp(u[g])); u[g] ~ Normal(m, 5)", {"y": y, "g": np.arange(6) // 2}, leave_out="g")
