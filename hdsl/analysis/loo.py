@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals
+from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals, term_of
 from hdsl.analysis.ownership import Batch, Ownership
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
@@ -153,7 +153,7 @@ def _weighted(
             shapes[some.rows] = np.where(weights.max(axis=0) * source.count < 2, np.minimum(found, 0), found)
             failed[some.rows] = ~((weights * some.coarseness).sum(axis=0) < COARSEST)
     positions = np.flatnonzero(plain)
-    for run, values in reader.runs(part.log_density(), part.dim, positions):
+    for run, values in reader.runs(term_of(part), part.dim, positions):
         elpd[positions[run]], shapes[positions[run]] = _smoothed(values, ess)
     return elpd, np.where(failed, np.inf, shapes)
 
@@ -237,7 +237,7 @@ def _predictive(
     for line, part, rows, positions in parts:
         sampled = as_sampled(binding.model, part)
         elpd, effective = np.zeros((2, len(ownership.span(sampled))))
-        for run, values in reader.runs(sampled.log_density(), part.dim, positions):
+        for run, values in reader.runs(term_of(sampled), part.dim, positions):
             elpd[positions[run]], effective[positions[run]] = _averaged(values)
         noisy = effective[positions] < AMPLE_EFFECTIVE
         batches = [b for b in ownership.batches(sampled, positions[noisy], held) if can_integrate(sampled, b)]

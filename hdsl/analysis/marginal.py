@@ -15,6 +15,7 @@ from hdsl.analysis.quadrature import MOST_NODES, log_integral, node_count
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions.continuous import FLAT
 from hdsl.expr import Apply, Expr, Reduce, Take, Tape, Var, call, evaluate, walk
+from hdsl.expr.stabilise import stabilise
 from hdsl.ir import BoundModel, Observation, Unknown
 from hdsl.simulation import Reader, slices
 
@@ -34,6 +35,13 @@ def as_sampled(model: BoundModel, part: Observation) -> Observation:
     return next(rows for own, rows in zip(written, model.program.observations, strict=True) if own is part)
 
 
+def term_of(statement: Unknown | Observation) -> Expr:
+    """The log density at any value, inside the support or not, with its tails kept in logs."""
+    term = statement.law.log_density(statement.var) if isinstance(statement, Unknown) else statement.log_density()
+    has_tail = statement.law.truncated or (isinstance(statement, Observation) and statement.censored)
+    return stabilise([term])[0] if has_tail else term
+
+
 def exact_term(part: Observation, batch: Batch) -> Expr | None:
     alone = len(batch.unknowns) == 1 and not batch.others and not batch.tangled
     return closed_form(part, batch.unknowns[0]) if alone else None
@@ -42,7 +50,7 @@ def exact_term(part: Observation, batch: Batch) -> Expr | None:
 def can_integrate(part: Observation, batch: Batch) -> bool:
     """Not an improper prior alone, nor too many values, nor values inside a sum over levels or outcomes."""
     names = {unknown.name for unknown in batch.unknowns}
-    terms = [s.log_density() for s in (part, *batch.unknowns, *(some.statement for some in batch.others))]
+    terms = [term_of(s) for s in (part, *batch.unknowns, *(some.statement for some in batch.others))]
     return (
         not batch.tangled
         and (bool(batch.others) or all(unknown.law.family is not FLAT for unknown in batch.unknowns))
@@ -84,9 +92,7 @@ class _Integrand:
         self.fixed: dict[str, Floats] = {}
         self.parts = []
         for some in terms:
-            statement = some.statement
-            term = statement.law.log_density(statement.var) if isinstance(statement, Unknown) else None
-            tape = Tape([self._opened(term or statement.log_density(), some.elements, some.rows)])
+            tape = Tape([self._opened(term_of(some.statement), some.elements, some.rows)])
             rows, starts = np.unique(some.rows, return_index=True)
             self.parts.append((tape, some.rows, rows, starts))
 

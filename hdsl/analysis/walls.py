@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.marginal import can_integrate, marginals
+from hdsl.analysis.marginal import can_integrate, marginals, term_of
 from hdsl.analysis.ownership import Batch
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.ir import Observation, Program, Unknown
@@ -69,8 +69,7 @@ def _probes(draws: Draws, program: Program, rng: np.random.Generator) -> Draws:
 
 
 def _impossible(reader: Reader, statement: Unknown | Observation) -> Iterator[tuple[int, Bools]]:
-    term = statement.law.log_density(statement.var) if isinstance(statement, Unknown) else statement.log_density()
-    for run, values in reader.runs(term, statement.dim):
+    for run, values in reader.runs(term_of(statement), statement.dim):
         out = ~(values > -np.inf)
         yield from ((run.start + int(at), out[:, at].copy()) for at in np.flatnonzero(out.sum(axis=0) >= FEWEST))
 

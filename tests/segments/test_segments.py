@@ -30,7 +30,8 @@ def run(cli, tmp_path):
 def kept(spec, by, **tables):
     """For each segment, the numbers of the rows that it takes from each table."""
     model = hdsl.parse(spec)
-    parts = splitting.split(Recipe(model.spec.source, *model._read(None, {"tables": tables, "keep": [by]}), {}), by)
+    spec, read, constants = model._read(None, {"tables": tables, "keep": [by]})
+    parts = splitting.split(Recipe(spec.source, read, constants, {}), by)
     return {
         label: [table.row_numbers.tolist() for table in part.tables.kept] if isinstance(part, Recipe) else str(part)
         for label, part in parts.items()
