@@ -8,9 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from hdsl.binding.levels import recode
 from hdsl.errors import DataError
-from hdsl.tables import Labels, Table
-from hdsl.tables.likeness import alike_error, look_alike, near_spelling
+from hdsl.tables import Labels, Table, names_among
+from hdsl.tables.likeness import alike_error, look_alike, near_spelling, spelling_classes
 
 _NO_ANSWER = re.compile(r"(?i)[-–—?.*]+|[(<\[]?(?:missing|blank|null|n[./]a\.?)[)>\]]?")
 _HEADING = re.compile(r"(?s)\{\s*\".*\}|.*\S\s+\S.*[?？:].*|.*？|(?:Open-Ended )?Response")
@@ -48,12 +49,14 @@ def check_sides(table: Table, columns: tuple[str, str], left: Labels, right: Lab
     """Refuse a row in which two compared columns differ only in spelling."""
     if table.options.exact or table.options.legacy:
         return
-    rows = np.flatnonzero((left.codes >= 0) & (right.codes >= 0))
-    _, firsts = np.unique(left.codes[rows] * len(right.names) + right.codes[rows], return_index=True)
-    for row in np.sort(rows[firsts]).tolist():
-        one, other = left.names[left.codes[row]], right.names[right.codes[row]]
-        if one != other and near_spelling([one], [other]):
-            raise alike_error(one, other, f"in '{columns[0]}' and '{columns[1]}'", table.place(row))
+    names = names_among([left, right])
+    mine, theirs = recode(left, names), recode(right, names)
+    for classes in spelling_classes(names):
+        if len(set(classes)) < len(names):
+            own = np.array(classes)
+            if (near := (np.minimum(mine, theirs) >= 0) & (mine != theirs) & (own[mine] == own[theirs])).any():
+                row, where = int(near.argmax()), f"in '{columns[0]}' and '{columns[1]}'"
+                raise alike_error(names[mine[row]], names[theirs[row]], where, table.place(row))
 
 
 def _first_row(labels: Labels, name: str) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from hdsl.errors import SpecError, closest
 from hdsl.expr import Dim
@@ -28,9 +29,15 @@ class Frame:
         """The header that a name stands for: itself, or else the only one that differs from it in case."""
         if name in self.table.header:
             return name
-        wanted = folded(name)
-        similar = [header for header in self.table.header if folded(header) == wanted]
+        similar = self._by_folded.get(folded(name), ())
         return similar[0] if len(similar) == 1 else None
+
+    @cached_property
+    def _by_folded(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for header in self.table.header:
+            found.setdefault(folded(header), []).append(header)
+        return found
 
 
 class Scope:
@@ -44,6 +51,11 @@ class Scope:
         self.headers = {header for frame in self.frames for header in frame.table.header}
         self.observed = self._find_observed()
         self.unknowns = {name: line for name, line in spec.stochastics.items() if name not in self.observed}
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """All that the spec puts in quotes."""
+        return [part.text for line in self.spec.lines for part in line.descendants() if isinstance(part, tree.String)]
 
     def holders(self, name: str) -> list[Frame]:
         """The tables that have a column for this name."""

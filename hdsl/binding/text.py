@@ -170,8 +170,8 @@ def _label_columns(lowering: Lowering, comparison: tree.Operation) -> list[tree.
 
 def quoted(lowering: Lowering, node: tree.Node) -> set[str]:
     """The labels that the spec, or this expression, puts in quotes."""
-    parts = (part for root in (*lowering.scope.spec.lines, node) for part in root.descendants())
-    texts = {clean_label(part.text) for part in parts if isinstance(part, tree.String)}
+    own = (part.text for part in node.descendants() if isinstance(part, tree.String))
+    texts = set(map(clean_label, {*lowering.scope.texts, *own}))
     return texts | set(map(standard, texts))
 
 

@@ -23,7 +23,7 @@ type Choice = tuple[str, list[Record], Header]
 def workbook_sheet(data: bytes, name: str, wanted: Collection[str], options: ReadOptions) -> Sheet:
     if data.startswith(packed.ZIP):
         with packed.damage_named(name):
-            data = xlsx.with_gaps_as_text(packed.opened_zip(io.BytesIO(data), name))
+            data = xlsx.with_gaps_as_text(packed.opened_zip(io.BytesIO(data), name), name)
     try:
         book = fastexcel.read_excel(data)
         title, head, header = _choose_sheet(book, name, wanted, options.sheet)

@@ -1,5 +1,6 @@
 """When two labels are probably one thing, typed in two ways."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ _AS_LATIN = str.maketrans(
     "АВЕКМНОРСТУХІЈЅаеорсухіјѕһԁԛԝ" "ΑΒΕΖΗΙΚΜΝΟΡΤΥΧον",
     "ABEKMHOPCTYXIJSaeopcyxijshdqw" "ABEZHIKMNOPTYXov",
 )  # fmt: skip
+_MARKUP = re.compile(r"</?(?:b|i|u|p|em|strong|span|br ?/?)>|\x1b\[[\d;]*m|^\*\*(\w.*)\*\*$")  # left by copying
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # A mark between digits, and a sign at either end, tell labels apart: 1-11 and 11-1, A and A-.
 _PUNCTUATION = re.compile(r"(?<=\d)[ _.,/-]+(?=\d)|(?<![^ ])[.-](?=\d)|-$|([ _.,'\"!/-])")
@@ -66,7 +68,17 @@ def near_spelling(labels: Iterable[str], others: Iterable[str]) -> tuple[str, st
     return None
 
 
+def spelling_classes(names: Iterable[str]) -> Iterator[list[int]]:
+    """Numberings of the names, in one of which any two near spellings agree, unless they differ by a slip."""
+    keys = [tuple(_loose_keys(name)) for name in names]
+    for which in 0, -1:
+        seen: dict[Key, int] = {}
+        yield [seen.setdefault(own[which], len(seen)) for own in keys]
+
+
 def _keys(name: str) -> tuple[Key, ...]:
+    if "<" in name or "*" in name or "&" in name or "\x1b" in name:  # quicker than the pattern
+        name = html.unescape(_MARKUP.sub(r"\1", name)).strip()
     if name.isascii():
         return (_key(name),)
     name = unicodedata.normalize("NFKC", name.translate(_TYPED_FORMS))
@@ -81,7 +93,7 @@ def _key(name: str) -> Key:
 def _format_1_keys(name: str) -> tuple[Key, ...]:
     """Fewer labels looked alike when such a fit was saved, and it must keep them all."""
     if name.isascii():
-        return _keys(name)
+        return (_key(name),)
     return (" ".join(name.translate(str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\xad")).casefold().split()),)
 
 

@@ -1,28 +1,25 @@
 """Input whose size is not known until it is read: pipes, devices, compressed files and archives."""
 
-import bz2
-import gzip
 import io
-import lzma
 import re
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from compression import zstd
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO
 
-from hdsl.errors import DataError
+from hdsl.errors import DataError, HdslError
 
 MOST_BYTES = 1_000_000_000
 ZIP = b"PK\x03\x04"
 _STEP = 1 << 24
-_COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d1AY&SY": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": zstd.open,
+# Imported when needed, since Python can be built without some of them.
+_COMPRESSED = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d1AY&SY": "bz2",
+    rb"\xfd7zXZ": "lzma",
+    rb"\x28\xb5\x2f\xfd": "compression.zstd",
 }
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
@@ -47,9 +44,9 @@ def unpacked(file: IO[bytes], name: str) -> IO[bytes]:
     """What a compressed file or a zip of one file holds; any other file as it is."""
     start = start_of(file)
     with damage_named(name):
-        for signature, opened in _COMPRESSED.items():
+        for signature, module in _COMPRESSED.items():
             if re.match(signature, start):
-                return read_limited(opened(file), name)
+                return read_limited(import_module(module).open(file), name)
         if start.startswith(ZIP):
             archive = opened_zip(file, name)
             if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
@@ -70,7 +67,9 @@ def opened_zip(file: IO[bytes], name: str) -> zipfile.ZipFile:
 def damage_named(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile) as error:
+    except HdslError:
+        raise
+    except Exception as error:  # the decompressors' errors have no other base in common
         fix = "if it was cut short, copy or save it again; if it has a password, unpack it first"
         raise DataError(f"cannot unpack this archive or workbook: {error}", name, fix) from error
 

@@ -142,7 +142,8 @@ class Part:
             fix = "correct the cell"
             if shown == text and not any(map(str.isdigit, text)):
                 fix += f" or, if it means no value (and not zero), add `{self.missing_clause(text)}` to the data line"
-            if self.lines is not None and self.counted(rows[-1:])[0] == len(rows) <= 3:
-                fix = f"delete any rows of units or other headings below the header; otherwise {fix}"
+            on_top = self.counted(rows[-1:])[0] == len(rows) <= 3
+            if on_top and not any(is_number(cells.text(rows[0])) for cells in self.columns.values()):
+                fix = f"if this row holds units or other headings, delete it; otherwise {fix}"
         cause = f"'{shown}' in column '{column}' is not a {'finite ' if infinite else ''}number{others}"
         return DataError(cause, self.place(rows[0]), fix)

@@ -94,7 +94,10 @@ def test_labels_of_numbers():
     assert (labels.names, labels.codes.tolist()) == (("0", "0.5", "2", "10"), [3, -1, 2, 1, 0, 0, -1])
 
 
-@pytest.mark.parametrize("pair", [("Bronx", "bronx"), ("1", "1.0"), ("07", "7"), ("St Ann's", "St Ann’s")])
+@pytest.mark.parametrize(
+    "pair",
+    [("Bronx", "bronx"), ("1", "1.0"), ("07", "7"), ("St Ann's", "St Ann’s"), ("**a**", "a"), ("<b>a</b>&nbsp;", "a")],
+)
 def test_labels_that_look_alike(read, pair):
     text = f"g,y\n{pair[0]},1\n{pair[1]},2\n"
     with pytest.raises(DataError, match="exact") as refusal:

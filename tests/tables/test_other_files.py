@@ -120,6 +120,15 @@ def test_input_past_the_limit_is_refused(read, monkeypatch):
                 read_table(path, ["y"])
 
 
+def test_a_far_cell_is_refused_but_far_formatting_is_not(read):
+    def far(attribute, value):
+        return workbook(ROWS, change=lambda book: setattr(book.active["XFD99999"], attribute, value))
+
+    assert rows_of(read(far("number_format", "0.0"))) == ROWS[1:]
+    with pytest.raises(DataError, match="XFD and row 99999"):
+        read(far("value", 1))
+
+
 def test_a_formula_counts_only_if_it_was_computed(read):
     book = workbook([["g", "y", "unused"], ["a", "=1+2", "=1"], ["b", 20, "=1"]])
     zero, computed = (rb"</f><v ?(/>|></v>)", b"</f><v>0</v>"), (b'fullCalcOnLoad="1"', b"")
