@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hdsl.codegen import Backend, Export, Sampler, Settings, require_packages
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
 
+from ..poles import start_without_poles
 from .driver import JagsSampler
 from .export import export
 from .pool import engine_version
@@ -20,7 +21,7 @@ class Jags(Backend):
 
     def start(self, program: Program, settings: Settings) -> Sampler:
         require_packages("jags", "pyjags")
-        return JagsSampler(program, settings)
+        return start_without_poles(JagsSampler, program, settings)
 
     def export(
         self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()

@@ -49,6 +49,8 @@ SPELLINGS: dict[str, Callable[..., Native]] = {
 }
 # These lose their digits when the shape is huge, so hdsl's own runs use the exact log density.
 FRAGILE = frozenset({"Weibull", "NegBinomial"})
+# JAGS truncates the others by differences and inverses of chances, which underflow in a tail.
+TRUNCATED_IN_LOGS = frozenset({"Normal", "HalfNormal", "Cauchy", "HalfCauchy"})
 LINKS = {"inv_logit": "logit", "exp": "log"}  # functions that JAGS can write on the left of `<-`
 
 

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from hdsl.distributions.maths import exp, log
-from hdsl.expr import ZERO, Apply, Const, Data, Dim, Expr, Index, Reduce, call, range_of, take, walk
+from hdsl.expr import ZERO, Apply, Const, Data, Dim, Expr, Index, Reduce, as_expr, call, range_of, take, walk
 from hdsl.expr.build import argument_of, rebuild
+from hdsl.expr.incomplete import FAR, FORMULAE
 
 FAR_TAIL = -30.0  # below about -38 the Normal cdf underflows
 # For each function that JAGS refuses outside its domain: the argument that must be above 0.
@@ -27,7 +28,7 @@ def _expm1(x: Expr) -> Expr:
 
 
 def _log_add_exp(a: Expr, b: Expr) -> Expr:
-    return call("max", a, b) + log(1 + exp(-call("abs", a - b)))
+    return call("max", a, b) + _log1p(exp(-call("abs", a - b)))
 
 
 def _log_rising(a: Expr, k: Expr) -> Expr:
@@ -43,7 +44,17 @@ def _log_normal_cdf(z: Expr) -> Expr:
 
 def _gamma_q(shape: Expr, x: Expr) -> Expr:
     """shape / Gamma(shape) is F with infinite and 2 * shape degrees of freedom, which makes this a lower tail."""
-    return call("pf", shape / call("max", x, 1e-300), math.inf, 2 * shape)
+    is_zero = call("eq", x, 0)
+    return call("if_else", is_zero, 1, call("pf", shape / (x + is_zero), math.inf, 2 * shape))
+
+
+def _inc_beta(a: Expr, b: Expr, log_odds: Expr) -> Expr:
+    """The odds are a multiple of an F, whose distribution function keeps its digits at both ends."""
+    return call("pf", exp(call("min", log_odds, -FAR)) * b / a, 2 * a, 2 * b)
+
+
+def _spelled(function: str, *args: Expr | float) -> Expr:
+    return _IDENTITIES.get(function, partial(call, function))(*map(as_expr, args))
 
 
 _IDENTITIES: dict[str, Callable[..., Expr]] = {
@@ -57,7 +68,8 @@ _IDENTITIES: dict[str, Callable[..., Expr]] = {
     "inv_probit": lambda x: call("pnorm", x, 0, 1),  # `phi` jumps to 2e-16 where it would underflow
     "gamma_p": lambda shape, x: call("pgamma", x, shape, 1),
     "gamma_q": _gamma_q,
-    "inc_beta": lambda a, b, x: call("pbeta", x, a, b),
+    "inc_beta": _inc_beta,
+    **{name: partial(formula, _spelled) for name, formula in FORMULAE.items()},
     "log_indicator": log,
 }
 

@@ -11,20 +11,21 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
-from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA, LAPLACE
-from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
+from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
+from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
 from hdsl.distributions.maths import log
-from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, sum_of, total, walk
+from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 
-from .dialect import FRAGILE, SPELLINGS, Native
+from .dialect import FRAGILE, SPELLINGS, TRUNCATED_IN_LOGS, Native
 from .powers import power
 
 FLAT_PRECISION = 1e-200
 FLAT_REACH = 1e90  # this far out, the stand-in's log density has fallen by less than 1e-20
 HEADROOM, HEADROOM_PER_UNIT = 1e4, 100  # a ceiling must clear its term by far, and yet leave it digits
 CHECK_LIMIT = 0.5
+LEAST_LOG_MASS = -20
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,16 @@ def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
         return False
     if law.truncated and (law.family.ends or law.family is BERNOULLI):
         return False
-    # Far from its bounds, JAGS finds that the truncation keeps no mass at all, and takes the density to be infinite.
-    loses_mass = (law.lower and law.upper) or (law.truncated and law.family is LAPLACE)
-    return idiomatic or not law.vars or not (law.family.name in FRAGILE or loses_mass)
+    return idiomatic or not ((law.vars and law.family.name in FRAGILE) or _loses_mass(law))
+
+
+def _loses_mass(law: Law) -> bool:
+    """Whether JAGS may find that the truncation keeps no mass, under the prior or under a conjugate update."""
+    if not law.truncated:
+        return False
+    if law.family.name not in TRUNCATED_IN_LOGS:
+        return True
+    return all(law.ends()) and (bool(law.vars) or range_of(law.log_mass()).low < LEAST_LOG_MASS)
 
 
 class Graph:
@@ -107,12 +115,23 @@ class Graph:
             self.relations.append(Relation(category, "dordered.logit", (eta, cuts)))
         elif observation.censored:
             factor = Factor(f"{name}_censored", observation.log_density(), dim)
-            self._zeros(factor, "The chance of a value above the recorded one", is_chance=True)
-        elif relation := self._native(_known(self._name_of(observation), observation.value, dim), name, law):
+            self._zeros(factor, "The chance of a value beyond the limit", is_chance=True)
+        elif not self._rounds_to_impossible(observation) and (
+            relation := self._native(_known(self._name_of(observation), observation.value, dim), name, law)
+        ):
             self.relations.append(relation)
         else:
             words = f"The {'zero-inflated ' if law.zero_inflated else ''}{law.family.name} log likelihood"
             self._zeros(Factor(name, observation.log_density(), dim), words, is_chance=law.family.discrete)
+
+    def _rounds_to_impossible(self, observation: Observation) -> bool:
+        """Whether a count starts near where its chance or rate rounds to 0 or 1, which JAGS would take for a wall."""
+        law, counts = observation.law, evaluate(observation.value)
+        if self._idiomatic or law.family not in (BERNOULLI, BINOMIAL, POISSON):
+            return False
+        mean, most = evaluate(law.args[-1], self._starts), law.natural_ends()[1]
+        is_sure = most is not None and ((mean > 1 - 1e-10) & (counts < evaluate(most, self._starts))).any()
+        return bool(is_sure or ((mean < 1e-200) & (counts > 0)).any())
 
     def _name_of(self, observation: Observation) -> str:
         value = observation.value

@@ -14,11 +14,12 @@ from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
 from hdsl.expr.printer import ATOM, UNARY, Code, Printer
 
 # Functions that the template defines, for the programs that call them.
-HELPERS = ("log_rising", "xlogy", "log_indicator", "log_normal_cdf", "sum_by", "min_by", "max_by")
+HELPERS = ("log_rising", "xlogy", "log_indicator", "log_normal_cdf", "inc_beta", "held", "sum_by", "min_by", "max_by")
 RESERVED = frozenset(
     [
         *keyword.kwlist, *dir(builtins), *HELPERS,
         "np", "pm", "pt", "pytensor", "build_model", "model", "data", "coords", "predict", "chain", "draw",
+        "OpFromGraph", "disconnected_type",
     ]
 )  # fmt: skip
 # What NumPy can compute from literals alone. PyTensor would compute it in single precision.
@@ -42,7 +43,6 @@ _FUNCTIONS = {
     "lgamma": "pt.gammaln",
     "gamma_p": "pt.gammainc",
     "gamma_q": "pt.gammaincc",
-    "inc_beta": "pt.betainc",
     "atan": "pt.arctan",
 }
 
@@ -148,7 +148,12 @@ _KEYWORDS = {
 }
 _RENAMED = {"InvGamma": "InverseGamma", "NegBinomial": "NegativeBinomial"}
 # PyMC subtracts log-gammas of these arguments, which leaves only noise once they are huge.
-_SUBTRACTED = {"StudentT": ("nu",), "HalfStudentT": ("nu",), "BetaBinomial": ("alpha", "beta")}
+_SUBTRACTED = {
+    "StudentT": ("nu",),
+    "HalfStudentT": ("nu",),
+    "BetaBinomial": ("alpha", "beta"),
+    "NegativeBinomial": ("alpha",),
+}
 
 
 def base_spelling(law: Law) -> Spelling:
@@ -167,8 +172,16 @@ def spelling(law: Law) -> Spelling | None:
     name, arguments = base.name, dict(base.arguments)
     if any(range_of(arguments[key]).high > STIRLING_FROM for key in _SUBTRACTED.get(name, ())):
         return None
+    if name == "Logistic":  # PyMC takes exp(-z), which overflows
+        return None
+    if (p := arguments.get("p")) and (
+        argument_of("inv_probit", p) or argument_of("neg", p) or (law.zero_inflated and argument_of("inv_logit", p))
+    ):
+        return None  # 1 - p would round to 0
     if law.truncated:
-        return Spelling("TruncatedNormal", arguments | bounds(law)) if name == "Normal" else None
+        # Between two bounds, PyMC's constant or its gradient fails far from the mean and at a huge sd.
+        is_exact = name == "Normal" and not (law.lower and law.upper and law.vars)
+        return Spelling("TruncatedNormal", arguments | bounds(law)) if is_exact else None
     if law.zero_inflated:
         inflatable = name in ("Poisson", "Binomial", "NegativeBinomial")
         return Spelling(f"ZeroInflated{name}", {"psi": 1 - law.zero_inflated, **arguments}) if inflatable else None

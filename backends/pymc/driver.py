@@ -8,6 +8,7 @@ from hdsl.density import starting_points
 from hdsl.expr import evaluate
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
 
+from ..poles import start_without_poles
 from .emit import PACKAGE, emit
 from .mixed import MixedSampler
 from .nuts import NutsSampler
@@ -24,7 +25,7 @@ class PyMCBackend(Backend):
 
     def start(self, program: Program, settings: Settings) -> Sampler:
         self.engine()
-        return (MixedSampler if _has_discrete(program) else NutsSampler)(program, settings)
+        return start_without_poles(MixedSampler if _has_discrete(program) else NutsSampler, program, settings)
 
     def export(
         self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()

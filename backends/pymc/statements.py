@@ -12,6 +12,7 @@ from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
 
 from .dialect import Spelling, base_spelling, bounds, spelling
+from .tails import with_tails_written_out
 
 LARGEST_COUNT = Const(2**53)  # float64 holds no larger whole number exactly
 
@@ -58,7 +59,7 @@ def model_statements(program: Program) -> Iterator[Statement]:
 
 def _potential(factor: Factor) -> Statement:
     (term,) = stabilise([factor.term if factor.term.dim else total(factor.term, factor.dim)])
-    return Statement("Potential", factor.name, None, value=term)
+    return Statement("Potential", factor.name, None, value=with_tails_written_out(term))
 
 
 def _random(var: Var, spelled: Spelling, options: tuple[str, ...] = (), checked: bool = False) -> Statement:

@@ -6,6 +6,7 @@ from hdsl.codegen import Backend, Export, Sampler, Settings, require_packages
 from hdsl.codegen.protocol import Progress
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
 
+from ..poles import start_without_poles
 from .compiled import CmdStanRunner
 from .driver import StanSampler
 from .emit import StanProgram, emit
@@ -25,6 +26,9 @@ class Stanli(Backend):
 
     def start(self, program: Program, settings: Settings) -> Sampler:
         self.engine()
+        return start_without_poles(self._sampler, program, settings)
+
+    def _sampler(self, program: Program, settings: Settings) -> Sampler:
         stan = emit(program, prefix="v_")
         return StanSampler(program, stan, self._runner(stan, settings), settings)
 

@@ -5,12 +5,15 @@ from collections.abc import Collection, Mapping
 
 from hdsl.expr import Apply, Const, Expr, Index, Reduce, Take
 from hdsl.expr.functions import TESTS
+from hdsl.expr.incomplete import FORMULAE
 from hdsl.expr.printer import ATOM, COMPARE, OR, UNARY, Code, Printer
 
 LARGEST_INT = 2**31 - 1
 TERNARY = OR - 1
 LOOP = "i"
-HELPERS = ("log_rising", "sum_by", "min_by", "max_by")  # defined in templates/functions.stan.jinja
+# Defined in templates/functions.stan.jinja, each after those that it calls.
+HELPERS = ("log_rising", "gamma_tail", "beta_tail", *FORMULAE, "sum_by", "min_by", "max_by")
+CALLED_BY = {"log_gamma_p": ["gamma_tail"], "log_gamma_q": ["gamma_tail"], "log_inc_beta": ["log_rising", "beta_tail"]}
 
 _KEYWORDS = """
     array auto break cholesky_factor_corr cholesky_factor_cov column_stochastic_matrix complex complex_matrix
@@ -23,7 +26,7 @@ _KEYWORDS = """
 _CPP_NAMES = "Eigen EOF INFINITY NAN NULL errno stan std stderr stdin stdout"
 RESERVED = frozenset([*_KEYWORDS.split(), *_CPP_NAMES.split(), *HELPERS, LOOP])
 
-_SCALAR_ONLY = frozenset({*TESTS, "if_else", "log_indicator", "log_normal_cdf", "inc_beta"})
+_SCALAR_ONLY = frozenset({*TESTS, "if_else", "log_indicator", "log_normal_cdf", *FORMULAE})
 
 
 def needs_loop(node: Expr) -> bool:
@@ -96,8 +99,6 @@ class StanPrinter(Printer):
             yes, no = (self.code(arg).at_least(OR) for arg in children[1:] or (Const(0), Const(-math.inf)))
             return Code(f"{self._condition(children[0]).at_least(OR)} ? {yes} : {no}", TERNARY)
         args = list(map(self.code, children))
-        if function == "inc_beta":  # stanli has it only under this name
-            return Code(f"beta_cdf({args[2].text} | {args[0].text}, {args[1].text})")
         if function in ("add", "sub", "mul", "div") and all(map(self._is_int, children)):
             return self.infix(function, self._as_real(children[0]), args[1])  # ints would truncate or overflow
         vectors = [child.dim is not None and not self.element for child in children]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from filelock import FileLock
@@ -32,7 +33,7 @@ def install_cmdstan(progress: Progress) -> str:
             # The packages record their own path, so they cannot be built elsewhere and moved in.
             shutil.rmtree(prefix, ignore_errors=True)
             progress("downloading CmdStan and its compiler", None)
-            asyncio.run(_fetch())
+            _fetch_on_own_thread()
             _escape_spaces()
             cmdstan = CmdStan.at(own_folder())
             assert cmdstan
@@ -54,6 +55,16 @@ def _escape_spaces() -> None:
     for specs in own_prefix().glob("lib/gcc/*/*/*specs"):
         with written_whole(specs) as draft:
             draft.write_bytes(specs.read_bytes().replace(path, path.replace(b" ", b"\\ ")))
+
+
+def _fetch_on_own_thread() -> None:
+    """The caller's thread may be running an event loop already, as a notebook's is."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(_fetch())
+        try:
+            thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)  # or Ctrl-C would wait for the download
 
 
 async def _fetch() -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hdsl.distributions import Law
-from hdsl.expr import ONE, ZERO, Apply, Expr, evaluate, sum_of, walk
+from hdsl.expr import ONE, ZERO, Apply, Expr, sum_of, walk
 from hdsl.expr.build import argument_of
-from hdsl.expr.functions import TESTS
+from hdsl.expr.ranges import may_vanish
 from hdsl.ir import Program
 
 _SAME_ARGUMENTS = {
@@ -75,6 +75,8 @@ def density_form(law: Law, program: Program) -> Native | None:
     if law.zero_inflated or law.family.name == "Flat":
         return None
     native = spelled(law)
+    if native.name == "neg_binomial_2" and not _stays_moderate(native.args[1], program):
+        return None  # its gradient in a huge shape is noise
     if native.name in _LINKS:
         at, inverse, suffix = _LINKS[native.name]
         if linear := argument_of(inverse, native.args[at]):
@@ -86,27 +88,24 @@ def density_form(law: Law, program: Program) -> Native | None:
 
 def _is_safe(native: Native, program: Program) -> bool:
     match native.name:
+        case "logistic":  # its gradient takes exp(location / scale), which overflows
+            return False
         case "beta_binomial":  # its differences of log-gammas round to noise, which makes false modes
             return False
         case "student_t":  # the same, if the degrees of freedom can become huge
-            laws = [unknown.law for unknown in program.unknowns if unknown.name in native.args[0].vars]
-            linear = all(node.function == "add" for node in walk(native.args[:1]) if isinstance(node, Apply))
-            return not laws or (linear and all(law.family.name in _LIGHT_TAILS for law in laws))
+            return _stays_moderate(native.args[0], program)
         case "bernoulli" | "binomial":  # under probit and cloglog, 1 - p rounds to 0 early
             p = native.args[-1]
-            return not (argument_of("inv_probit", p) or argument_of("neg", p) or _may_vanish(p))
+            return not (argument_of("inv_probit", p) or argument_of("neg", p) or may_vanish(p))
         case "poisson" | "neg_binomial_2":
-            return not _may_vanish(native.args[0])
+            return not may_vanish(native.args[0])  # at a mean of 0, Stan's own gradient is not a number
     return True
 
 
-def _may_vanish(mean: Expr) -> bool:
-    """Whether a count's mean may be exactly 0, as with no exposure. Stan's own gradient is then not a number."""
-    nodes = walk([mean], lambda node: node.vars and not argument_of("exp", node) and not argument_of("inv_logit", node))
-    return any(
-        (isinstance(node, Apply) and node.function in TESTS) if node.vars else not evaluate(node).all()
-        for node in nodes
-    )
+def _stays_moderate(shape: Expr, program: Program) -> bool:
+    laws = [unknown.law for unknown in program.unknowns if unknown.name in shape.vars]
+    linear = all(node.function == "add" for node in walk([shape]) if isinstance(node, Apply))
+    return not laws or (linear and all(law.family.name in _LIGHT_TAILS for law in laws))
 
 
 def as_glm(native: Native) -> Native:

@@ -11,7 +11,7 @@ from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.printer import SUM
 
-from .dialect import HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
+from .dialect import CALLED_BY, HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
 
 
 def _held_apart(roots: Sequence[Expr]) -> set[Expr]:
@@ -58,6 +58,7 @@ class Variables:
     def helpers(self) -> list[str]:
         used = {node.function for node in self.nodes if isinstance(node, Apply)}
         used |= {f"{node.how}_by" for node in self.nodes if isinstance(node, Reduce) and node.index}
+        used |= {helper for function in used for helper in CALLED_BY.get(function, ())}
         return [helper for helper in HELPERS if helper in used]
 
     @cached_property

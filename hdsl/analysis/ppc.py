@@ -6,13 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.analysis.ask import names_of
-from hdsl.analysis.responses import Replicator, beyond_censoring, chosen_responses, scored
-from hdsl.arrays import Bools, Floats
+from hdsl.analysis.responses import (
+    Replicator,
+    beyond_censoring,
+    censoring_of,
+    chosen_responses,
+    scored,
+    values_or_limits,
+)
+from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.binding.statistics import Statistics
 from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
 from hdsl.errors import SpecError, UsageError, raise_together
 from hdsl.expr import Tape, Var, evaluate, walk
+from hdsl.expr.undefined import strict
 from hdsl.ir import Response, prefixed
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -38,8 +46,8 @@ class Example:
 
     name: str
     discrete: bool
-    observed: Floats
-    censored: Bools
+    observed: Floats  # or the limit
+    censored: Ints  # as `Censored`
     replicated: Floats
 
 
@@ -86,8 +94,8 @@ def ppc(
         for line, fresh, completion in sources:
             mask = masks[line.name]
             data[line.name] = np.where(mask, evaluate(line.value), np.nan)[None].repeat(count if completion else 1, 0)
-            if completion:
-                data[line.name][:, scored(line, censored=True)] = completion.draw(reader, rng, among)
+            for positions, source in completion:
+                data[line.name][:, positions] = source.draw(reader, rng, among)
             copies[line.name] = np.full((count, len(mask)), np.nan)
             copies[line.name][:, mask] = values = fresh.draw(reader, rng, among)
             kept[line.name].append(values[np.isin(np.arange(among.start, among.stop), shown_draws)])
@@ -98,8 +106,8 @@ def ppc(
         Example(
             line.name,
             line.law.family.discrete,
-            evaluate(line.value)[masks[line.name]],
-            scored(line, censored=True)[masks[line.name]],
+            values_or_limits(line)[masks[line.name]],
+            censoring_of(line)[masks[line.name]],
             np.concatenate(kept[line.name]),
         )
         for line in responses
@@ -157,7 +165,7 @@ def _measure(
     if expr.vars.isdisjoint(var.name for var in variables.values()) or (dim and dim.is_rows):
         example = f"max({spelled(responses[0].name)})"
         raise SpecError("a statistic must sum up an observed column", node.span, f"write one such as {example}")
-    tape = Tape([expr])
+    tape = Tape([strict(expr)])
     read = [var for var in walk([expr]) if isinstance(var, Var) and var not in variables.values()]
     unknowns = Block(read, None)
 

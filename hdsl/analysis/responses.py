@@ -1,7 +1,6 @@
 """The observed lines: which of their elements count, their log-likelihoods, and replicates of them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
 from hdsl.errors import UsageError, closest
-from hdsl.expr import Data, Dim, Expr, Index, Var, call, evaluate, restrict
-from hdsl.ir import Observation, Response
+from hdsl.expr import Data, Dim, Expr, Index, Var, evaluate, restrict
+from hdsl.expr.stabilise import stabilise
+from hdsl.ir import Censored, Observation, Response
 from hdsl.simulation import Block, Reader, draw_from, slices
 
 
@@ -28,11 +28,28 @@ def positions_of(response: Response, rows: Index | None) -> Ints:
     return rows.values if rows else np.arange(response.dim.size)
 
 
+def censoring_of(response: Response) -> Ints:
+    """How each element is `Censored`."""
+    found = np.zeros(response.dim.size, np.intp)
+    for part, rows in response.parts:
+        found[positions_of(response, rows)] = part.censored
+    return found
+
+
+def values_or_limits(response: Response) -> Floats:
+    """The column, with its limit in each censored element."""
+    found = evaluate(response.value).copy()
+    for part, rows in response.parts:
+        if part.censored:
+            found[positions_of(response, rows)] = to_column(response, evaluate(part.value))
+    return found
+
+
 def scored(response: Response, *, censored: bool | None = None) -> Bools:
     """The elements that give a term, or only those that are or are not censored."""
     found = np.zeros(response.dim.size, bool)
     for part, rows in response.parts:
-        found[positions_of(response, rows)] = censored in (None, part.censored)
+        found[positions_of(response, rows)] = censored in (None, bool(part.censored))
     return found
 
 
@@ -44,6 +61,7 @@ def subset(dim: Dim, positions: Ints) -> Dim:
 
 def on_column_scale(term: Expr, response: Response, part: Observation, rows: Index | None) -> Expr:
     """A log density of the left side as one of the column. A censored row's is a probability, on any scale."""
+    (term,) = stabilise([term]) if part.censored or part.law.truncated else (term,)
     return term if part.censored else term + (restrict(response.log_jacobian, rows) if rows else response.log_jacobian)
 
 
@@ -78,13 +96,14 @@ def replicates(reader: Reader, response: Response, positions: Ints, rng: np.rand
     return found
 
 
-def beyond_censoring(response: Response) -> Replicator | None:
-    """A source of the true values of the censored elements, given that they lie above the recorded ones."""
+def beyond_censoring(response: Response) -> list[tuple[Ints, Replicator]]:
+    """For each kind of censored element: its positions, and a source of true values that lie beyond their limits."""
+    found = []
     for part, rows in response.parts:
         if part.censored:
-            positions, recorded = positions_of(response, rows), np.zeros(response.dim.size)
-            recorded[positions] = evaluate(part.value) + response.law.family.discrete
-            least: Expr = Data("recorded", recorded, response.dim)
-            lower = call("max", least, response.law.lower) if response.law.lower else least
-            return Replicator(response, positions, replace(response.law, lower=lower, zero_inflated=None))
-    return None
+            positions, limits, law = positions_of(response, rows), np.zeros(response.dim.size), response.law
+            limits[positions] = evaluate(part.value)
+            limit = Data("limit", limits, response.dim)
+            law = law.given_above(limit) if part.censored is Censored.ABOVE else law.given_at_most(limit)
+            found.append((positions, Replicator(response, positions, law)))
+    return found

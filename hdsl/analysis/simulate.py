@@ -7,8 +7,9 @@ import numpy as np
 
 from hdsl.analysis.projection import Projection
 from hdsl.analysis.tabulate import columns_of, grouping_names, whole_if_possible
-from hdsl.arrays import Array, Bools, Floats
+from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.binding import Frozen, Tables
+from hdsl.binding.censoring import Condition, as_observed, conditions_of
 from hdsl.binding.forward import Forward
 from hdsl.binding.lowering import Lowering, Replacement
 from hdsl.binding.scope import Frame, Scope
@@ -32,6 +33,7 @@ class Simulation:
 
     projection: Projection
     responses: Mapping[str, Replacement]
+    conditions: Mapping[str, list[Condition]]
 
     @property
     def frozen(self) -> Mapping[str, Frozen]:
@@ -52,29 +54,28 @@ class Simulation:
         """Each table that holds a response, by the position of its `data` line."""
         scope = self.projection.forward.scope
         found: dict[int, dict[str, Array]] = {}
-        for name, (values, censored) in self.responses.items():
+        for name, (values, limits) in self.responses.items():
             line = scope.observed[name]
             if (frame := scope.frame_of(self.projection.responses[name].dim)) is None:
                 raise SpecError(f"{name} is not a column, so no table can hold it", line.target.span, "make it one")
             if (number := scope.frames.index(frame)) not in found:
                 found[number] = columns_of(frame.table, scope.spec, keep)
-            if condition := line.distribution.options.get("censored"):
-                self._mark_uncensored(found[number], frame, name, condition, censored)
+            _mark_uncensored(found[number], frame, self.conditions[name], limits.sides)
             found[number][frame.column(name) or name] = whole_if_possible(values)
         return {number: Grid(columns, keyed=False) for number, columns in sorted(found.items())}
 
-    def _mark_uncensored(
-        self, columns: dict[str, Array], frame: Frame, name: str, condition: tree.Node, censored: Bools
-    ) -> None:
-        """A row whose event now comes before its limit takes the status of a row that was not censored."""
-        forward = self.projection.forward
-        was, read = _censored(forward, self.projection.responses[name]), forward.scope.columns_in(condition)
-        if (was & ~censored).any():
-            if len(read) != 1 or name in read or was.all():
+
+def _mark_uncensored(columns: dict[str, Array], frame: Frame, conditions: list[Condition], sides: Ints) -> None:
+    """A row whose true value is now within its limit takes the status of a row that was not censored."""
+    for condition in conditions:
+        if (lifted := condition.is_status & (sides != condition.side)).any():
+            read = [name for name in condition.lowering.scope.columns_in(condition.node) if name != condition.name.text]
+            exact = condition.needed & ~np.any([other.holds for other in conditions], axis=0)
+            if len(read) != 1 or not exact.any():
                 fix = "use one column of statuses, with at least one row that is not censored"
-                raise SpecError("hdsl cannot tell how to mark a row as not censored", condition.span, fix)
+                raise SpecError("hdsl cannot tell how to mark a row as not censored", condition.node.span, fix)
             status = frame.column(read[0]) or read[0]
-            columns[status] = np.where(was & ~censored, columns[status][was.argmin()], columns[status])
+            columns[status] = np.where(lifted, columns[status][exact.argmax()], columns[status])
 
 
 def split_settings(spec: Spec, settings: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
@@ -88,7 +89,7 @@ def blank_table(spec: Spec, rows: int) -> dict[str, Floats]:
     if not isinstance(rows, int | np.integer) or not 1 <= rows <= MOST_ROWS:
         raise UsageError(f"there cannot be {rows!r} rows", fix=f"give a whole number from 1 to {MOST_ROWS:,}")
     lines = {name: line for name, line in spec.stochastics.items() if not line.new}
-    rights = [line.right for line in lines.values()] + [line.right for line in spec.definitions.values()]
+    rights = [line.inputs for line in lines.values()] + [line.right for line in spec.definitions.values()]
     read = {name.text for right in rights for name in names_in(right)}
     return {name: np.full(rows, np.nan) for name in lines if name not in read}
 
@@ -135,20 +136,15 @@ def simulate(
         if unknown.ordered and (np.diff(projection.values[unknown.name]) <= 0).any():
             raise UsageError(f"the values of {unknown.name} must rise", fix="set each cut point above the one before")
     projection.draw_cells()
-    responses = {}
+    responses, conditions = {}, {}
     for name, response in projection.responses.items():
         drawn, recorded = projection.draws_of(name, np.arange(response.dim.size))[0], evaluate(response.value)
         _require_finite(forward, response, wanted[name] & ~np.isfinite(drawn))
-        censored = _censored(forward, response) & (drawn > recorded)
-        responses[name] = Replacement(np.where(wanted[name] & ~censored, drawn, recorded), censored)
-    return Simulation(projection, responses)
-
-
-def _censored(forward: Forward, response: Response) -> Bools:
-    """The rows that are censored in the table. Their recorded values are the limits of observation."""
-    condition = forward.scope.observed[response.name].distribution.options.get("censored")
-    holds = condition is not None and evaluate(forward.as_recorded(condition, response.dim)) == 1
-    return ~np.isnan(evaluate(response.value)) & holds
+        present = wanted[name] & ~np.isnan(recorded)
+        conditions[name] = conditions_of(forward, scope.observed[name], response.value, present)
+        responses[name] = as_observed(conditions[name], np.where(wanted[name], drawn, np.nan))
+        responses[name].values[~wanted[name]] = recorded[~wanted[name]]
+    return Simulation(projection, responses, conditions)
 
 
 def _require_finite(forward: Forward, response: Response, bad: Bools) -> None:

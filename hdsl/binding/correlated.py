@@ -39,10 +39,10 @@ def pair_factor(correlation: Expr) -> Factor:
     return [[ONE], [correlation, sqrt(1 - correlation**2)]]
 
 
-def correlations(name: str, effects: Sequence[str], factor: Factor) -> tuple[Expr, Dim]:
+def correlations(effects: Sequence[str], factor: Factor) -> tuple[Expr, Dim]:
     """Each pair's correlation, as the levels of one dim."""
     pairs = list(combinations(range(len(effects)), 2))
-    dim = Dim(f"{name}_pair", len(pairs), [f"{effects[i]}, {effects[j]}" for i, j in pairs])
+    dim = Dim("pair of effects", len(pairs), [f"{effects[i]}, {effects[j]}" for i, j in pairs])
     values = [sum_of(a * b for a, b in zip(factor[i], factor[j], strict=False)) for i, j in pairs]
     return sum_of(Data("is_pair", np.arange(dim.size) == at, dim) * value for at, value in enumerate(values)), dim
 

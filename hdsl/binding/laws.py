@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 
 from hdsl.arrays import Bools
-from hdsl.binding.lowering import Lowering
+from hdsl.binding.lowering import Lowering, nearest_whole
 from hdsl.distributions import Domain, Law
-from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
+from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
-from hdsl.expr import Apply, Dim, Expr, Reduce, Take, Var, evaluate, range_of, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, range_of, walk
+from hdsl.expr.build import rebuild
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
 from hdsl.ir import shown
 from hdsl.semantics import Distribution
 from hdsl.syntax import tree, unparse
 from hdsl.syntax.unparse import spelled
-
-MAX_SUMMED = 1000  # outcomes in a tail of BetaBinomial, which has no closed form
 
 
 def build_law(lowering: Lowering, distribution: Distribution, context: Dim | None, needed: Bools | None = None) -> Law:
@@ -76,7 +75,7 @@ def argument(
 ) -> Expr:
     expr = lowering.lower(node, context)
     require_present(lowering, node, expr, context, needed)
-    what = f"{distribution.name}'s {key}"
+    what, expr = f"{distribution.name}'s {key}", _made_whole(expr) if domain.whole else expr
     if not expr.vars:
         require_domain(lowering, node, expr, domain, what, needed)
     elif (domain.whole and not _is_whole(expr)) or _surely_leaves(expr, domain):
@@ -170,6 +169,19 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
                 pass_on(child, mask)
         if bad.any():
             yield node.dim, bad
+
+
+def _made_whole(expr: Expr) -> Expr:
+    """With each known part that is whole but for rounding made exactly so."""
+    done: dict[Expr, Expr] = {}
+    for node in walk([expr], lambda node: node.vars):
+        if node.vars:
+            done[node] = rebuild(node, [done[child] for child in node.children])
+        elif np.array_equal(values := evaluate(node), whole := nearest_whole(values), equal_nan=True):
+            done[node] = node
+        else:
+            done[node] = Data(getattr(node, "name", "count"), whole, node.dim)
+    return done[expr]
 
 
 def _is_whole(expr: Expr) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdsl.arrays import Bools, Floats
+from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import aggregates, subscripts, text
 from hdsl.binding.aggregates import Frozen
 from hdsl.binding.levels import Keys, Levels, Reader, VariesError
@@ -23,11 +23,25 @@ from hdsl.syntax import tree
 _SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_LINKS["cloglog"].inverse}
 
 
+def nearest_whole(values: Floats) -> Floats:
+    """Values that are whole but for rounding, as 0.29 * 100 is, made exactly so. The others stay as they are."""
+    with np.errstate(invalid="ignore"):
+        whole = np.round(values) + 0.0
+        return np.where(np.abs(values - whole) <= np.clip(1e-9 * np.abs(whole), 1e-12, 1e-5), whole, values)
+
+
+class Limits(NamedTuple):
+    """For each element of a response: how it is `Censored`, and the value of its term on the column's scale."""
+
+    sides: Ints
+    values: Floats
+
+
 class Replacement(NamedTuple):
     """Values that stand in for an observed column's, as simulated data do."""
 
     values: Floats
-    censored: Bools
+    limits: Limits
 
 
 class Lowering:
@@ -232,7 +246,9 @@ class Lowering:
                 value = self.lower(definition.right, own)
         value = definition.target.link.inverse(value)
         if not value.vars and value.dim:
-            return Data(name.text, evaluate(value), value.dim)
+            line = self.scope.observed.get(name.text)
+            is_count = line and line.distribution.family and line.distribution.family.discrete
+            return Data(name.text, nearest_whole(evaluate(value)) if is_count else evaluate(value), value.dim)
         if value.children:
             self.names.setdefault(value, name.text)
         return value

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hdsl.arrays import Bools
+from hdsl.arrays import Bools, Ints
 from hdsl.binding.aggregates import Frozen
-from hdsl.binding.laws import argument, build_law, fail_at, is_zero, require_domain, require_summable
+from hdsl.binding.censoring import limits_of
+from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_summable
+from hdsl.binding.ordinal import MAX_CATEGORIES, stray_code
 from hdsl.binding.text import require_defined
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.distributions.family import BINARY, NON_NEGATIVE, PROBABILITY, WHOLE
+from hdsl.distributions.family import NON_NEGATIVE, PROBABILITY, WHOLE
 from hdsl.errors import SpecError
 from hdsl.expr import (
     ZERO,
@@ -30,16 +32,17 @@ from hdsl.expr import (
     take,
 )
 from hdsl.expr.derivatives import gradient
-from hdsl.ir import Observation, Response, suffixed
+from hdsl.ir import Censored, Observation, Response, suffixed
 from hdsl.semantics import Link, Stochastic
 from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
+from hdsl.semantics.saved import fitted_under
+from hdsl.semantics.spec import CENSORING
 from hdsl.syntax import tree, unparse
+from hdsl.syntax.unparse import spelled
 
 if TYPE_CHECKING:
     from hdsl.binding.unknowns import Unknowns
-
-MAX_CATEGORIES = 200
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Counts:
 
     observed: int
     missing: int
-    censored: int
+    above: int  # of the observed ones, those that are censored
+    below: int
     given: int  # with no predecessor for a lag
 
 
@@ -92,13 +96,25 @@ def cut_points(lowering: Unknowns, name: str) -> Dim | None:
         value, _ = column_of(lowering, line)
         require_domain(lowering, _name(line), value, WHOLE, "an ordinal response", ~np.isnan(evaluate(value)))
         ranges += range_of(value)
+        # A fit keeps the scale that it was made with.
+        if f"range of {name}" not in lowering.frozen and fitted_under(lowering.scope.spec.source) >= 2:
+            _refuse_stray_code(lowering, line, value)
     least, greatest = lowering.frozen.setdefault(
         f"range of {name}", Frozen(np.array([min(ranges), max(ranges)]))
     ).values
     if not 1 <= greatest - least < MAX_CATEGORIES:
         cause = f"an ordinal response needs 2 to {MAX_CATEGORIES} values, but these run from {least:g} to {greatest:g}"
         raise SpecError(cause, users[0].target.span, "recode it as 1, 2, 3, ...")
-    return Dim(f"{name}_cut", int(greatest - least), np.arange(int(least), int(greatest)))
+    return Dim("cut point", int(greatest - least), np.arange(int(least), int(greatest)))
+
+
+def _refuse_stray_code(lowering: Unknowns, line: Stochastic, value: Expr) -> None:
+    if found := stray_code(evaluate(value)):
+        (code, least, greatest), name = found, spelled(line.target.name)
+        cause = f"{name} is {code:g}, which is far outside the scale of {least:g} to {greatest:g} that most rows use"
+        fix = f"if it is a code for no answer, empty those cells or add 'where {name} != {code:g}' to the data line; "
+        fix += "if it is a point of the scale, number the points 1, 2, 3, ..."
+        raise fail_at(lowering, value.dim, int((evaluate(value) == code).argmax()), _name(line), cause, fix)
 
 
 def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
@@ -165,30 +181,29 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
     if not law.vars and not lowering.completed(name):
         cause = f"'{name}' is a column, so this line is observed, but it says nothing about any unknown"
         raise SpecError(cause, line.target.span, "rename the unknown or the column, or remove the line")
-    censored = np.zeros(dim.size, bool)
-    if condition := distribution.options.get("censored"):
-        with lowering.reading(recorded=True):
-            test = argument(lowering, distribution, "censored", condition, BINARY, dim, needed)
-        if test.vars or link.prefix in ("inverse", "precision"):
-            cause = "censored= needs a condition on the data, and a left side that rises with the column"
-            raise SpecError(cause, condition.span, "write censored=status == 0")
-        censored = needed & (lowering.replaced[name].censored if name in lowering.replaced else evaluate(test) == 1)
-        if censored.any() and is_predictor(lowering, name):
+    sides, limits = limits_of(lowering, line, value, needed)
+    if sides.any():
+        condition = next(node for key, node in distribution.options.items() if key in CENSORING)
+        if is_predictor(lowering, name):
             cause = f"'{name}' is censored, so its true value is not known in every row, but another line reads it"
             raise SpecError(cause, condition.span, "to use the recorded values there, copy them to a second column")
-        require_summable(law, evaluate(value)[censored].max(initial=0), condition)
-    require_domain(lowering, _name(line), value, link.domain, f"the column in {line.target.span.text}", needed)
-    left = fold(link.forward(value), f"{link.prefix}_{name}")
-    _require_support(lowering, line, left, law, needed, censored)
+        require_summable(law, limits[sides != 0].max(), condition)
+        value_or_limit: Expr = Data(name, np.where(sides, limits, evaluate(value)), dim)
+    else:
+        value_or_limit = value
+    require_domain(lowering, _name(line), value_or_limit, link.domain, f"the column in {line.target.span.text}", needed)
+    left = fold(link.forward(value_or_limit), f"{link.prefix}_{name}")
+    _require_support(lowering, line, left, law, needed, sides)
     parts: list[tuple[Observation, Index | None]] = []
-    for chosen, is_censored in ((needed & ~censored, False), (censored, True)):
-        if chosen.all():
-            parts.append((Observation(name, left, law, dim, is_censored), None))
+    for side, words in ((Censored.NO, "observed"), (Censored.ABOVE, "censored"), (Censored.BELOW, "censored_below")):
+        if (chosen := needed & (sides == side)).all():
+            parts.append((Observation(name, left, law, dim, side), None))
         elif chosen.any():
-            rows = _subset(f"{name}_{'censored' if is_censored else 'observed'}", dim, chosen)
-            parts.append((Observation(name, restrict(left, rows), law.restrict(rows), rows.dim, is_censored), rows))
+            rows = _subset(f"{name}_{words}", dim, chosen)
+            parts.append((Observation(name, restrict(left, rows), law.restrict(rows), rows.dim, side), rows))
     response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value))
-    return response, Counts(int(needed.sum()), int((~present).sum()), int(censored.sum()), int(given.sum()))
+    kinds = (needed, ~present, sides == Censored.ABOVE, sides == Censored.BELOW, given)
+    return response, Counts(*(int(kind.sum()) for kind in kinds))
 
 
 def _log_jacobian(link: Link, value: Expr) -> Expr:
@@ -198,32 +213,38 @@ def _log_jacobian(link: Link, value: Expr) -> Expr:
     return call("log", call("abs", substitute(gradient(link.forward(x), [x])[0], {"x": value})))
 
 
-def _require_support(
-    lowering: Unknowns, line: Stochastic, left: Expr, law: Law, needed: Bools, censored: Bools
-) -> None:
+def _require_support(lowering: Unknowns, line: Stochastic, left: Expr, law: Law, needed: Bools, sides: Ints) -> None:
     node = tree.Name(line.target.span, line.target.span.text if line.target.link is not IDENTITY else line.target.name)
+    values, censored, discrete = evaluate(left), sides == Censored.ABOVE, law.family.discrete
+    needed = needed & ~(censored & discrete & (values == -1))  # at least 0
     require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed)
-    values = evaluate(left)
     for arg, domain, written in zip(
         law.args, law.family.params.values(), line.distribution.args.values(), strict=False
     ):
         # A rate or a chance of 0 allows only a count of 0.
-        if domain in (NON_NEGATIVE, PROBABILITY) and (bad := needed & is_zero(arg) & ((values > 0) | censored)).any():
+        if (
+            domain in (NON_NEGATIVE, PROBABILITY)
+            and (bad := needed & is_zero(arg) & ((values > 0) & (sides == 0) | censored)).any()
+        ):
             cause = f"{unparse(written)} is 0 here, so {node.text} cannot be above 0"
             fix = "correct the cells, or leave the row out with 'where'"
             raise fail_at(lowering, left.dim, int(bad.argmax()), node, cause, fix)
     if law.zero_inflated:
-        needed = needed & ((values != 0) | censored)
+        needed = needed & ((values != 0) & (sides == 0) | censored)
     low, high = law.ends()
     for end, side, words in ((low, "lower", "below"), (high, "upper", "above")):
         if end and not end.vars:
             limits = np.broadcast_to(evaluate(end), values.shape)
-            bad = needed & ((values < limits) if end is low else (values > limits) | (censored & (values == limits)))
+            if end is low:  # "at least the least" is above the count before it
+                bad = (values + (censored & discrete) < limits) | ((sides < 0) & (values == limits) & (not discrete))
+            else:
+                bad = (values > limits) | (censored & (values == limits))
+            bad &= needed
             if bad.any():
                 at, arguments = int(bad.argmax()), {**line.distribution.args, **line.distribution.options}
                 source = arguments.get(side) or arguments.get("n")
                 limit = f"{limits[at]:.12g}" + (f" ({unparse(source)})" if source and end.dim else "")
-                found = f"{'above ' * int(censored[at])}{values[at]:.12g}"
+                found = f"{('', 'above ', 'at most ')[sides[at]]}{values[at]:.12g}"
                 cause = f"{node.text} is {found}, but it cannot be {words} {limit}"
                 raise fail_at(
                     lowering, left.dim, at, node, cause, "correct the cell, or leave the row out with 'where'"

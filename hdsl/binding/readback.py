@@ -21,7 +21,8 @@ def describe(
     for name, count in counts.items():
         missing = "missing and estimated" if name in lowering.imputed else "missing"
         extras = (
-            (count.censored, "of them censored"),
+            (count.above, "of them censored"),
+            (count.below, "of them censored below"),
             (count.missing, missing),
             (count.given, "taken as given for lag"),
         )

@@ -18,6 +18,7 @@ from hdsl.expr import Data, Dim, Expr, Index, Range, call, take, total
 from hdsl.ir import Factor, Unknown, prefixed, suffixed
 from hdsl.semantics import Stochastic, Target
 from hdsl.semantics.links import IDENTITY
+from hdsl.semantics.spec import CENSORING
 from hdsl.syntax import tree
 
 CORRELATION = Domain("strictly between -1 and 1", Range(-1, 1), open=True)
@@ -39,9 +40,9 @@ class Unknowns(Lowering):
     def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
         if name.text not in self._values:
             line = self.scope.unknowns[name.text]
-            for key in line.distribution.options.keys() & {"censored"}:
+            for key in line.distribution.options.keys() & CENSORING:
                 cause = "only an observed column can be censored"
-                raise SpecError(cause, line.distribution.options[key].span, "use lower= to bound an unknown")
+                raise SpecError(cause, line.distribution.options[key].span, "use lower= or upper= to bound an unknown")
             builders = {"Density": self._density, "MvNormal": self._correlated, "LKJ": self._lkj}
             with self.working_on(name), self.reading(recorded=False):
                 builders.get(line.distribution.name, self._single)(line)
@@ -104,7 +105,7 @@ class Unknowns(Lowering):
         if (label := literal_label(self, node)) is None:
             raise SpecError("ref= takes a label", node.span, f'write ref="{node.span.text}"')
         is_free = np.arange(dim.size) != find_label(label, dim.labels, dim.name, node)
-        free = Dim(f"{dim.name}_free", dim.size - 1, [dim.labels[level] for level in np.flatnonzero(is_free)])
+        free = Dim(dim.name, dim.size - 1, [dim.labels[level] for level in np.flatnonzero(is_free)])
         values = self.declare(
             line, suffixed(name, "free"), free, law.restrict(Index("level", np.flatnonzero(is_free), free, dim))
         )
@@ -147,7 +148,7 @@ class Unknowns(Lowering):
         effects = [target.name for target in min(users, key=lambda other: other.new).targets]
         unknowns, self._cholesky[name] = correlated.lkj(name, len(effects), eta, self.names)
         self.declared += unknowns
-        self._values[name] = correlated.correlations(name, effects, self._cholesky[name])
+        self._values[name] = correlated.correlations(effects, self._cholesky[name])
         self.names.setdefault(self._values[name][0], name)
 
     def _correlated(self, line: Stochastic) -> None:

@@ -9,23 +9,25 @@ import numpy as np
 from hdsl.distributions.family import FRACTION, NON_NEGATIVE, POSITIVE, REAL, Convention, Domain, Family
 from hdsl.distributions.maths import (
     exp,
-    gamma_p,
-    gamma_q,
-    inc_beta,
     lgamma,
     log,
     log1m_exp,
     log1p,
+    log_gamma_p,
+    log_gamma_q,
+    log_inc_beta,
+    log_inv_cloglog,
     log_rising,
     softplus,
     sqrt,
     xlogy,
 )
+from hdsl.distributions.underflow import beta_draws, gamma_draws
 from hdsl.expr import ONE, ZERO, Expr, call
 
 LOG_2 = math.log(2)
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
-TINY = float(np.finfo(float).tiny)
+NEAR_CENTRE = 1e-6  # within this many scales of its centre, a symmetric density is flat
 
 
 def _symmetric(
@@ -59,12 +61,17 @@ def _half(name: str, params: dict[str, Domain], full: Family, conventions: tuple
     def log_sf(x: Expr, *p: Expr) -> Expr:
         return full_sf(x, *p[:-1], ZERO, p[-1]) + LOG_2
 
+    def log_cdf(x: Expr, *p: Expr) -> Expr:
+        """Near 0, where 1 - sf would lose its digits, the chance is in proportion to x."""
+        log_z, least = log(x) - log(p[-1]), math.log(NEAR_CENTRE)
+        return log1m_exp(log_sf(exp(call("max", log_z, least)), *p[:-1], ONE)) + call("min", log_z - least, 0)
+
     return Family(
         name,
         params,
         NON_NEGATIVE,
         log_density=lambda x, *p: full.log_density(x, *p[:-1], ZERO, p[-1]) + LOG_2,
-        log_cdf=lambda x, *p: log1m_exp(log_sf(x, *p)),
+        log_cdf=log_cdf,
         log_sf=log_sf,
         draw=lambda rng, size, *p: np.abs(full_draw(rng, size, *p[:-1], 0.0, p[-1])),
         conventions=conventions,
@@ -82,9 +89,13 @@ def _spreads(*before: str) -> tuple[Convention, ...]:
 
 
 def _student_log_cdf(z: Expr, df: Expr) -> Expr:
-    # Kept off z = 0, where the derivative of the incomplete beta function is infinite.
-    tail = 0.5 * inc_beta(df / 2, 0.5, df / (df + call("max", z**2, 1e-15 * df)))
-    return log(call("if_else", call("lt", z, 0), tail, 1 - tail))
+    tail = log_inc_beta(df / 2, 0.5, log(df) - 2 * log(call("abs", z) + 1e-30)) - LOG_2
+    return call("if_else", call("lt", z, 0), tail, log1p(-exp(tail)))
+
+
+def _cauchy_log_cdf(z: Expr) -> Expr:
+    far, near = call("atan", -1 / call("min", z, -1)), math.pi / 2 + call("atan", z)
+    return log(call("if_else", call("lt", z, -1), far, near) / math.pi)
 
 
 _SHIFTED = {"loc": REAL, "scale": POSITIVE}
@@ -108,7 +119,7 @@ CAUCHY = _symmetric(
     "Cauchy",
     _SHIFTED,
     lambda z: -log1p(z**2) - math.log(math.pi),
-    lambda z: log(0.5 + call("atan", z) / math.pi),
+    _cauchy_log_cdf,
     lambda rng, size: rng.standard_cauchy(size),
 )
 LOGISTIC = _symmetric(
@@ -157,10 +168,9 @@ GAMMA = Family(
     {"shape": POSITIVE, "rate": POSITIVE},
     POSITIVE,
     log_density=lambda x, shape, rate: shape * log(rate) - lgamma(shape) + (shape - 1) * log(x) - rate * x,
-    log_cdf=lambda x, shape, rate: log(gamma_p(shape, rate * x)),
-    log_sf=lambda x, shape, rate: log(gamma_q(shape, rate * x)),
-    # A tiny shape underflows to 0, which is outside the support.
-    draw=lambda rng, size, shape, rate: np.maximum(rng.standard_gamma(shape, size) / rate, TINY),
+    log_cdf=lambda x, shape, rate: log_gamma_p(shape, log(rate) + log(x)),
+    log_sf=lambda x, shape, rate: log_gamma_q(shape, log(rate) + log(x)),
+    draw=gamma_draws,
     conventions=(Convention({"shape": POSITIVE, "scale": POSITIVE}, lambda shape, scale: (shape, 1 / scale)),),
     standard=lambda shape, rate: (log(shape / rate), 1 / sqrt(1 + shape)),
     link="log",
@@ -170,7 +180,7 @@ EXPONENTIAL = Family(
     {"rate": POSITIVE},
     NON_NEGATIVE,
     log_density=lambda x, rate: log(rate) - rate * x,
-    log_cdf=lambda x, rate: log1m_exp(-rate * x),
+    log_cdf=lambda x, rate: log_inv_cloglog(log(rate) + log(x)),
     log_sf=lambda x, rate: -rate * x,
     draw=lambda rng, size, rate: rng.standard_exponential(size) / rate,
     conventions=(Convention({"scale": POSITIVE}, lambda scale: (1 / scale,)),),
@@ -182,9 +192,9 @@ INV_GAMMA = Family(
     {"shape": POSITIVE, "scale": POSITIVE},
     POSITIVE,
     log_density=lambda x, shape, scale: shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x,
-    log_cdf=lambda x, shape, scale: log(gamma_q(shape, scale / x)),
-    log_sf=lambda x, shape, scale: log(gamma_p(shape, scale / x)),
-    draw=lambda rng, size, shape, scale: 1 / np.maximum(rng.standard_gamma(shape, size) / scale, TINY),
+    log_cdf=lambda x, shape, scale: log_gamma_q(shape, log(scale) - log(x)),
+    log_sf=lambda x, shape, scale: log_gamma_p(shape, log(scale) - log(x)),
+    draw=lambda rng, size, shape, scale: 1 / gamma_draws(rng, size, shape, scale),
     standard=lambda shape, scale: (log(scale / shape), 1 / sqrt(1 + shape)),
     link="log",
 )
@@ -193,8 +203,8 @@ WEIBULL = Family(
     {"shape": POSITIVE, "scale": POSITIVE},
     POSITIVE,
     log_density=lambda x, k, scale: log(k) - log(x) + k * (log(x) - log(scale)) - exp(k * (log(x) - log(scale))),
-    log_cdf=lambda x, k, scale: log1m_exp(-((x / scale) ** k)),
-    log_sf=lambda x, k, scale: -((x / scale) ** k),
+    log_cdf=lambda x, k, scale: log_inv_cloglog(k * (log(x) - log(scale))),
+    log_sf=lambda x, k, scale: -exp(k * (log(x) - log(scale))),
     draw=lambda rng, size, k, scale: scale * rng.weibull(k, size),
     standard=lambda k, scale: (log(scale), 1 / k),
     link="log",
@@ -204,9 +214,9 @@ BETA = Family(
     {"a": POSITIVE, "b": POSITIVE},
     FRACTION,
     log_density=lambda x, a, b: xlogy(a - 1, x) + xlogy(b - 1, 1 - x) + (log_rising(b, a) - lgamma(a)),
-    log_cdf=lambda x, a, b: log(inc_beta(a, b, x)),
-    log_sf=lambda x, a, b: log(inc_beta(b, a, 1 - x)),
-    draw=lambda rng, size, a, b: rng.beta(np.maximum(a, TINY), np.maximum(b, TINY), size),
+    log_cdf=lambda x, a, b: log_inc_beta(a, b, call("logit", x)),
+    log_sf=lambda x, a, b: log_inc_beta(b, a, -call("logit", x)),
+    draw=beta_draws,
     conventions=(
         Convention({"mean": FRACTION, "size": POSITIVE}, lambda mean, size: (mean * size, (1 - mean) * size)),
     ),

@@ -53,7 +53,7 @@ class Family:
     support: Domain
     log_density: Callable[..., Expr]  # normalised, for valid parameters and x inside the support
     draw: Callable[..., Any] | None  # (rng, size, *parameter arrays); None if improper
-    log_cdf: Callable[..., Expr] | None = None  # P(X <= x)
+    log_cdf: Callable[..., Expr] | None = None  # P(X <= x), for x at which it is neither 0 nor 1
     log_sf: Callable[..., Expr] | None = None  # P(X > x)
     conventions: tuple[Convention, ...] = ()
     ends: Callable[..., tuple[Expr | None, Expr | None]] | None = None  # where parameters bound the support

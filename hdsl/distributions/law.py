@@ -6,13 +6,28 @@ from dataclasses import dataclass, replace
 
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import Family
-from hdsl.distributions.maths import log, log1m_exp
-from hdsl.expr import ZERO, Const, Expr, Index, Range, call, range_of, restrict, sum_of
+from hdsl.distributions.maths import exp, log, log1m_exp
+from hdsl.expr import ONE, ZERO, Const, Expr, Index, Range, call, range_of, restrict, sum_of, walk
+
+IMPOSSIBLE = call("log_indicator", 0)
+NARROW = 1e-6  # an interval with less than this share of its tail is measured by its width
 
 
 def _wall(low: Expr, high: Expr) -> Expr:
     """0 where low <= high and -inf elsewhere. Nothing, if that is sure to hold."""
     return ZERO if range_of(high - low).low >= 0 else call("log_indicator", call("le", low, high))
+
+
+def _may_reach(gap: Expr) -> bool:
+    """Whether a gap can be 0 or less. One that a continuous unknown only approaches cannot."""
+    least = range_of(gap).low
+    return least < 0 or (least == 0 and (not gap.vars or any(getattr(node, "discrete", False) for node in walk([gap]))))
+
+
+def _unless(condition: Expr, special: Expr, usual: Expr) -> Expr:
+    """As `if_else`, but settled at once where the data settle it."""
+    never, always = range_of(condition).high == 0, range_of(condition).low == 1
+    return usual if never else special if always else call("if_else", condition, special, usual)
 
 
 def _tighter(how: str, own: Expr | None, given: Expr | None) -> Expr | None:
@@ -100,9 +115,33 @@ class Law:
         return call("if_else", is_zero, zeros, counted + self._support_walls(x)) + self.walls()
 
     def log_sf(self, x: Expr) -> Expr:
-        """log P(X > x), for x in the support."""
+        """log P(X > x), for x below the greatest value."""
         above = self._log_between(_tighter("max", x, self._just_below()), self.upper) - self.log_mass()
-        return above + (log(1 - self.zero_inflated) if self.zero_inflated else ZERO) + self.walls()
+        if self.zero_inflated:
+            above = _unless(call("lt", x, 0), ZERO, above + log(1 - self.zero_inflated))
+        return above + self.walls()
+
+    def log_cdf(self, x: Expr) -> Expr:
+        """log P(X <= x), for x no less than the least value."""
+        top = _tighter("min", _tighter("max", x, self.lower) if self.zero_inflated else x, self.upper)
+        below = self._log_between(self._just_below(), top) - self.log_mass()
+        if extra := self.zero_inflated:
+            below = call("log_add_exp", log(extra), log(1 - extra) + below)
+            below = _unless(call("lt", x, self.lower), log(extra), below) if self.lower else below
+        return below + self.walls()
+
+    def given_above(self, x: Expr) -> Law:
+        """The law of X, given that X > x."""
+        lower = _tighter("max", x + float(self.family.discrete), self.lower)
+        extra = self.zero_inflated and call("lt", x, 0) * self.zero_inflated
+        return replace(self, lower=lower, zero_inflated=extra)
+
+    def given_at_most(self, x: Expr) -> Law:
+        """The law of X, given that X <= x."""
+        if self.zero_inflated is None:
+            return replace(self, upper=_tighter("min", x, self.upper))
+        upper = _tighter("min", _tighter("max", x, self.lower), self.upper)
+        return replace(self, upper=upper, zero_inflated=exp(log(self.zero_inflated) - self.log_cdf(x)))
 
     def log_mass(self) -> Expr:
         """The log of the probability that truncation keeps."""
@@ -119,14 +158,23 @@ class Law:
         above_low, above_high = self.log_tail(low, above=True), self.log_tail(high, above=True)
         in_left_tail = call("lt", below_high, above_low)
         larger = call("if_else", in_left_tail, below_high, above_low)
-        return larger + log1m_exp(call("if_else", in_left_tail, below_low, above_high) - larger)
+        log_ratio = call("if_else", in_left_tail, below_low, above_high) - larger
+        if self.family.location is None:
+            return larger + log1m_exp(log_ratio)
+        by_width = self.family.log_density((low + high) / 2, *self.args) + log(call("max", high - low, 0))
+        return call(
+            "if_else", call("gt", log_ratio, -NARROW), by_width, larger + log1m_exp(call("min", log_ratio, -NARROW))
+        )
 
     def log_tail(self, x: Expr, *, above: bool) -> Expr:
         """log P(X > x) or log P(X <= x) before truncation, for any x."""
-        formula = self.family.log_sf if above else self.family.log_cdf
+        formula, discrete = self.family.log_sf if above else self.family.log_cdf, self.family.discrete
         assert formula
         low, high = self.natural_ends()
-        tail = formula(_tighter("min", high, _tighter("max", low, x)), *self.args)
-        if self.family.discrete and range_of(x).low < 0:
-            return call("if_else", call("lt", x, 0), 0 if above else call("log_indicator", 0), tail)
-        return tail
+        under = call("lt" if discrete else "le", x, low) if low and _may_reach(x - low + float(discrete)) else ZERO
+        over = call("ge", x, high) if high and _may_reach(high - x) else ZERO
+        # Where the answer is 0 or 1 the formula is given another point, so that it keeps a gradient.
+        inside = ZERO if discrete else (low + high) / 2 if low and high else ONE
+        tail = formula(_unless(over, inside, _unless(under, inside, x)), *self.args)
+        at_low, at_high = (ZERO, IMPOSSIBLE) if above else (IMPOSSIBLE, ZERO)
+        return _unless(under, at_low, _unless(over, at_high, tail))

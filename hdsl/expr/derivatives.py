@@ -1,12 +1,13 @@
 """Reverse-mode derivatives, as expressions. Each density is written once and its gradient follows from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from hdsl.expr.build import ONE, ZERO, call, sum_by, take, total
 from hdsl.expr.functions import TESTS
+from hdsl.expr.incomplete import FORMULAE, log_beta_kernel, log_gamma_kernel
 from hdsl.expr.nodes import Apply, Data, Expr, Reduce, Take, Var, walk
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -46,6 +47,8 @@ def _chain(node: Apply, position: int, up: Expr) -> Expr:
     a, b = node.children[0], node.children[-1]
     if node.function in TESTS:
         return ZERO
+    if node.function in FORMULAE:
+        return up * incomplete_slope(node, position)
     match node.function, position:
         case ("add", _) | ("sub", 0) | ("floor", _):  # a staircase is given its average slope
             return up
@@ -108,16 +111,16 @@ def _chain(node: Apply, position: int, up: Expr) -> Expr:
             return up * call("digamma", a + b)
         case "atan", _:
             return up / (1 + a**2)
-        case "gamma_p" | "gamma_q", 1:
-            slope = call("exp", call("xlogy", a - 1, b) - b - call("lgamma", a))
-            return up * (slope if node.function == "gamma_p" else -slope)
-        case "inc_beta", 2:
-            second = node.children[1]
-            log_beta = call("lgamma", second) - call("log_rising", a, second)
-            return up * call("exp", call("xlogy", a - 1, b) + call("xlogy", second - 1, 1 - b) - log_beta)
-        case "gamma_p" | "gamma_q" | "inc_beta", _:
-            return up * _central_difference(node, position)
     raise AssertionError(f"{node.function} has no derivative")
+
+
+def incomplete_slope(node: Apply, position: int) -> Expr:
+    """The derivative of the log of an incomplete gamma or beta function in one argument."""
+    if position < len(node.children) - 1:
+        return _central_difference(node, position)
+    kernel: Callable[..., Expr] = log_beta_kernel if node.function == "log_inc_beta" else log_gamma_kernel
+    slope = call("exp", kernel(call, *node.children) - node)
+    return -slope if node.function == "log_gamma_q" else slope
 
 
 def _central_difference(node: Apply, position: int) -> Expr:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from hdsl.arrays import Array
+from hdsl.expr.incomplete import FAR, FORMULAE
 
 STIRLING_FROM = 1e4  # above this, a difference of two log-gammas starts to lose digits
 
@@ -41,6 +42,28 @@ def _inv_logit(x: Array) -> Any:
 
 def _softplus(x: Array) -> Any:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _inc_beta(a: Array, b: Array, log_odds: Array) -> Any:
+    """From the other end where x is so near 1 that it has lost digits."""
+    a, b, log_odds = np.broadcast_arrays(a, b, log_odds)
+    found = np.asarray(special.betainc(a, b, special.expit(log_odds)))
+    if (high := log_odds > 10).any():
+        found[high] = special.betaincc(b[high], a[high], special.expit(-log_odds[high]))
+    return found
+
+
+def _in_logs(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """An incomplete function's log. Only the elements that are far out pay for the whole formula."""
+
+    def function(*args: Array) -> Any:
+        parts = np.broadcast_arrays(*(np.asarray(arg, np.float64) for arg in args))
+        found = np.asarray(np.log(plain(*parts)))
+        if (far := (found < FAR) | (np.abs(parts[-1]) > -FAR)).any():
+            found[far] = FORMULAE[name](lambda key, *rest: FUNCTIONS[key](*rest), *(part[far] for part in parts))
+        return found
+
+    return function
 
 
 def _rank(x: Array) -> Any:
@@ -93,11 +116,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lgamma": special.gammaln,
     "log_rising": log_rising,
     "log_normal_cdf": special.log_ndtr,
-    "gamma_p": special.gammainc,  # the regularised incomplete gamma functions of (shape, x)
-    "gamma_q": special.gammaincc,
-    "inc_beta": special.betainc,  # the regularised incomplete beta function of (a, b, x)
+    "log_gamma_p": _in_logs("log_gamma_p", lambda a, log_x: special.gammainc(a, np.exp(log_x))),
+    "log_gamma_q": _in_logs("log_gamma_q", lambda a, log_x: special.gammaincc(a, np.exp(log_x))),
+    "log_inc_beta": _in_logs("log_inc_beta", _inc_beta),
     "atan": np.arctan,
     "log_indicator": lambda holds: np.where(holds, 0.0, -np.inf),
+    # The formulae of those logs use these.
+    "gamma_p": special.gammainc,  # the regularised incomplete gamma functions of (shape, x)
+    "gamma_q": special.gammaincc,
+    "inc_beta": _inc_beta,  # the regularised incomplete beta function of (a, b, logit(x))
     # Only hdsl's own evaluator meets these.
     "digamma": special.digamma,
     "log_rising_slope": log_rising_slope,

@@ -39,6 +39,18 @@ def range_of(expr: Expr) -> Range:
     return found
 
 
+def may_vanish(expr: Expr) -> bool:
+    """Whether data or a condition can make the expression exactly 0, as an exposure can."""
+
+    def is_opened(node: Expr) -> bool:
+        return bool(node.vars) and getattr(node, "function", "") not in ("exp", "inv_logit", "inv_probit")
+
+    return any(
+        getattr(node, "function", "") in TESTS if node.vars else not evaluate(node).all()
+        for node in walk([expr], is_opened)
+    )
+
+
 def _range(node: Expr) -> tuple[float, float]:
     if not node.vars:
         values = np.ravel(evaluate(node))

@@ -2,6 +2,7 @@
 
 from hdsl.ir.model import (
     BoundModel,
+    Censored,
     Factor,
     Observation,
     Program,
@@ -17,6 +18,6 @@ from hdsl.ir.model import (
 from hdsl.ir.plan import Assign, Capabilities, Plan, Step
 
 __all__ = [
-    "Assign", "BoundModel", "Capabilities", "Factor", "Observation", "Plan", "Program", "Quantity", "Response",
-    "Step", "Unknown", "prefixed", "shown", "suffixed", "total_name", "unshifted",
+    "Assign", "BoundModel", "Capabilities", "Censored", "Factor", "Observation", "Plan", "Program", "Quantity",
+    "Response", "Step", "Unknown", "prefixed", "shown", "suffixed", "total_name", "unshifted",
 ]  # fmt: skip

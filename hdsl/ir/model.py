@@ -1,7 +1,9 @@
 """A model with its data. Definitions are inlined, so a statement's expressions reach only data and unknowns."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -29,8 +31,8 @@ def unshifted(name: str) -> str:
 
 
 def shown(name: str) -> str:
-    """An unknown's name as users read it."""
-    return name.replace("`", "")
+    """An unknown's name as users read it. One that only holds the free parts of theirs goes by their name."""
+    return re.sub(r"_`(free|raw|half_\d+_\d+)", "", name).replace("`", "")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Unknown:
         return self.law.log_density(self.var, inside=True)
 
 
+class Censored(IntEnum):
+    """What is known of a term's true value. Only NO is false."""
+
+    NO = 0  # it is the term's value
+    ABOVE = 1  # it is above that
+    BELOW = -1  # it is at most that
+
+
 @dataclass(frozen=True)
 class Observation:
     """`value ~ law`, for each element of `dim`. The value is known and never missing."""
@@ -75,14 +85,16 @@ class Observation:
     value: Expr
     law: Law
     dim: Dim | None
-    censored: bool = False  # every true value lies above the recorded one
+    censored: Censored = Censored.NO  # otherwise `value` is a limit, which need not be the recorded value
 
     @property
     def vars(self) -> frozenset[str]:
         return self.law.vars
 
     def log_density(self) -> Expr:
-        return self.law.log_sf(self.value) if self.censored else self.law.log_density(self.value)
+        if not self.censored:
+            return self.law.log_density(self.value)
+        return self.law.log_sf(self.value) if self.censored is Censored.ABOVE else self.law.log_cdf(self.value)
 
 
 @dataclass(frozen=True)

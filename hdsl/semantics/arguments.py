@@ -3,10 +3,10 @@
 from hdsl.distributions import FAMILIES, Convention
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError, closest
-from hdsl.semantics.spec import Distribution
+from hdsl.semantics.spec import CENSORING, Distribution
 from hdsl.syntax import tree, unparse
 
-_OPTIONS = ("lower", "upper", "censored", "zero_inflated", "ref", "sum")
+_OPTIONS = ("lower", "upper", *CENSORING, "zero_inflated", "ref", "sum")
 _COMPOSITES = {
     "Density": ({"density": REAL}, ("lower", "upper")),
     "MvNormal": ({"mean": REAL, "sd": POSITIVE, "corr": REAL}, ()),

@@ -9,6 +9,8 @@ from hdsl.errors import Source, Span
 from hdsl.semantics.links import IDENTITY, Link
 from hdsl.syntax import tree
 
+CENSORING = ("censored", "censored_below")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -28,7 +30,7 @@ class Distribution:
     family: Family | None  # None for Density, MvNormal and LKJ, which binding builds from simpler parts
     convention: Convention
     args: Mapping[str, tree.Node]  # in the convention's order
-    options: Mapping[str, tree.Node]  # lower, upper, censored, zero_inflated, ref, sum
+    options: Mapping[str, tree.Node]  # lower, upper, censored, censored_below, zero_inflated, ref, sum
     call: tree.Call
 
 
@@ -50,8 +52,8 @@ class Stochastic:
 
     @property
     def inputs(self) -> tree.Node:
-        """What the law reads. That leaves out `censored=`, which looks at the cells as recorded."""
-        options = (node for key, node in self.distribution.options.items() if key != "censored")
+        """What the law reads. That leaves out censoring, which looks at the cells as recorded."""
+        options = (node for key, node in self.distribution.options.items() if key not in CENSORING)
         return tree.ListOf(self.right.span, (*self.distribution.args.values(), *options))
 
 

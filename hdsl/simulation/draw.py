@@ -9,10 +9,10 @@ from hdsl.distributions import Law
 from hdsl.distributions.discrete import BETA_BINOMIAL
 from hdsl.errors import SpecError
 from hdsl.expr import Tape, Var
+from hdsl.expr.bisection import first_where
 
 REJECTION_ROUNDS = 4
-BISECTIONS = 64
-LARGEST = 1e100
+LARGEST = 1e300
 
 
 def draw_from(law: Law, parts: Sequence[Floats], shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
@@ -92,8 +92,7 @@ def _by_inversion(law: Law, parts: list[Floats], rng: np.random.Generator) -> Fl
     """Bisection on the truncated law's own tail, which works however little mass the bounds keep."""
     *args, lower, upper = parts
     variables = tuple(Var(f"arg{position}") for position in range(len(args)))
-    x = Var("x", high=float(np.nanmax(args[0])) if law.family.ends and law.family.discrete else np.inf)
-    plain = Law(law.family, variables)
+    x, plain = Var("x"), Law(law.family, variables)
     tape = Tape([plain.log_tail(x, above=False), plain.log_tail(x, above=True)])
     inputs = {variable.name: arg for variable, arg in zip(variables, args, strict=True)}
     discrete = law.family.discrete
@@ -104,11 +103,10 @@ def _by_inversion(law: Law, parts: list[Floats], rng: np.random.Generator) -> Fl
     share, in_left_tail = rng.random(len(low)), below_high < above_low
     ends = np.where(in_left_tail, [below_low, below_high], [above_low, above_high])
     target = np.logaddexp(np.log1p(-share) + ends[0], np.log(share) + ends[1])
-    low, high = np.arcsinh(low), np.arcsinh(high)  # halving this scale finds any magnitude quickly
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        below, above = tape(inputs | {"x": np.floor(np.sinh(middle)) if discrete else np.sinh(middle)})
-        too_low = np.where(in_left_tail, below < target, above > target)
-        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-    found: Floats = np.clip(np.round(np.sinh(high)) if discrete else np.sinh(high), lower, upper)
-    return found
+
+    def is_past_target(point: Floats) -> Bools:
+        below, above = tape(inputs | {"x": np.floor(point) if discrete else point})
+        return np.asarray(np.where(in_left_tail, below >= target, above <= target))
+
+    found = first_where(is_past_target, low, high)
+    return np.asarray(np.clip(np.floor(found) if discrete else found, lower, upper))

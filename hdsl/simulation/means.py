@@ -6,8 +6,9 @@ import numpy as np
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import HALF_LOG_2PI, LOG_NORMAL
-from hdsl.distributions.maths import exp, lgamma, sqrt
+from hdsl.distributions.maths import exp, finite_log, lgamma, sqrt
 from hdsl.expr import Expr, Index, call, sum_of, take
+from hdsl.expr.stabilise import stabilise
 
 
 def _beyond_one(order: Expr, mean: Expr) -> Expr:
@@ -67,7 +68,7 @@ def mean_of(law: Law) -> Expr | None:
     elif law.truncated and name in _SIZE_BIASED:
         lower, upper = (end and end - float(law.family.discrete) for end in (law.lower, law.upper))
         biased = Law(law.family, _SIZE_BIASED[name](*law.args), lower, upper)
-        mean = mean * exp(biased.log_mass() - law.log_mass())
+        (mean,) = stabilise([exp(finite_log(mean) + biased.log_mass() - law.log_mass())])
     elif law.truncated:
         return None
     return (1 - law.zero_inflated) * mean if law.zero_inflated else mean

@@ -6,6 +6,7 @@ import numpy as np
 import pyjags
 import pytest
 from support.spellings import SPELLINGS
+from support.tails import EXTREMES, FAR_TAILS, program_of_extremes, program_of_tails
 
 import hdsl
 from hdsl.backends.jags import BACKEND
@@ -162,6 +163,16 @@ def log_jacobian(unknown, values):
 def test_awkward_expressions(text):
     program = program_of(f"a, b ~ Normal(0, 1)\n{text}")
     assert_same_density(program, near_zero(program))
+
+
+def test_far_tails_and_extreme_arguments():
+    """These tests give the unknowns as data, so JAGS would merge the tiny values that a shape of 1e17 leads to."""
+    programs = [program_of_tails([tail]) for tail in FAR_TAILS if max(tail.args) < 1e17]
+    programs += [program_of_extremes([extreme]) for extreme in EXTREMES if "1e17" not in extreme[0]]
+    for program in programs:
+        values = near_zero(program)
+        expected = exact_log_density(program, values)
+        assert np.ptp(jags_log_density(program, values, False) - expected) < 1e-5 + 1e-11 * np.abs(expected).max()
 
 
 def computed(expr, var, values):

@@ -133,9 +133,9 @@ def test_draws_depend_on_the_seed_alone(text, monkeypatch):
 
 
 def test_a_failure_is_told_in_the_specs_names(capfd):
-    text = "k ~ Binomial(n, `ρ 1`[g]); `ρ 1`[g] ~ Beta(a, a); a ~ Uniform(0, 0.01)"
-    with pytest.raises(EngineError, match=r"JAGS failed: .*(ρ 1\[(won|lost)\]|node a\b)"):
-        drawn(text, {"g": ["won", "lost"], "n": [30, 30], "k": [30, 0]})
+    text = "`ρ 1` ~ Normal(0, 1e170 * s); s ~ LogNormal(0, 1)"  # the precision underflows to 0
+    with pytest.raises(EngineError, match=r"JAGS failed: .*ρ 1\[\d\]"):
+        drawn(text, {"ρ 1": [1e170, -2e170]})
     assert capfd.readouterr() == ("", "")
 
 

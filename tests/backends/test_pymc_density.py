@@ -12,6 +12,7 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from scipy import special, stats
 from support.spellings import SPELLINGS
+from support.tails import EXTREMES, Tail, program_of_extremes, program_of_tails
 
 import hdsl
 from hdsl.backends.pymc import BACKEND
@@ -41,13 +42,17 @@ def program_of(text, table=TABLE):
     return hdsl.parse(text).bind(table).model.program
 
 
-def interpreted(program, *, slopes=False, jacobian=True):
+def interpreted(program, *, slopes=False, jacobian=True, stabilised=False):
     """The model's log density, and perhaps its gradient, as a function of each unknown's values."""
     emitted = emit(program)
     model = emitted.build()
     free = [model.rvs_to_values[model[name]] for name in emitted.sampled.values()]
     value = model.logp(jacobian=jacobian)
-    value = rewrite_graph(value, include=(), custom_rewrite=in2out(local_check_parameter_to_ninf_switch))
+    value = rewrite_graph(
+        value,
+        include=("canonicalize", "stabilize") * stabilised,
+        custom_rewrite=in2out(local_check_parameter_to_ninf_switch),
+    )
     outputs = [value, *(pt.grad(value, free, disconnected_inputs="ignore") if slopes else ())]
     function = pytensor.function(free, outputs, mode=Mode("py", None), on_unused_input="ignore")
     return lambda parts: function(
@@ -55,9 +60,9 @@ def interpreted(program, *, slopes=False, jacobian=True):
     )
 
 
-def assert_same_density(program, points):
+def assert_same_density(program, points, stabilised=False):
     """Constants and Jacobians included, on the unconstrained space that the two share."""
-    density, function = Density(program), interpreted(program, slopes=True)
+    density, function = Density(program), interpreted(program, slopes=True, stabilised=stabilised)
     for point, expected, expected_slopes in zip(points, *density.with_gradient(points), strict=True):
         value, *slopes = function([point[part] for part in density.slices.values()])
         assert np.isfinite(expected)
@@ -149,6 +154,14 @@ def test_expressions(mean):
 def test_bounds_that_follow_an_unknown(family, bounds):
     program = program_of(f"a ~ Normal(0, 1); e[g] ~ {family.format(bounds)}; y ~ Normal(a + e[g], 1)")
     assert_same_density(program, near_zero(program))
+
+
+def test_far_tails_and_extreme_arguments():
+    """After the rewrites that PyMC makes before it differentiates."""
+    tails = [Tail("Gamma", (5000.5, 1.7), ">", 5000), Tail("NegBinomial", (900.0, 1e18), "<=", 700)]
+    extremes = [e for e in EXTREMES if e[0].startswith(("Logistic", "Bernoulli", "Binomial", "NegBinomial", "Normal"))]
+    for program in (program_of_tails(tails), program_of_extremes(extremes[::2])):
+        assert_same_density(program, near_zero(program)[:1], stabilised=True)
 
 
 def test_the_density_is_zero_outside_an_arguments_domain():

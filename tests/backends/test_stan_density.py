@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import stanli
 from support.spellings import CENSORED, CONVENTIONS, LINKED, PLAIN, SPELLINGS, TRUNCATED, ZERO_INFLATED
+from support.tails import EXTREMES, FAR_TAILS, program_of_extremes, program_of_tails
 
 import hdsl
 from hdsl.backends.stan import STAN
@@ -125,6 +126,11 @@ def test_awkward_expressions(text):
     assert_same_density(program, near_zero(program))
 
 
+def test_far_tails_and_extreme_arguments():
+    for program in (*(program_of_tails([tail]) for tail in FAR_TAILS), *(program_of_extremes([e]) for e in EXTREMES)):
+        assert_same_density(program, near_zero(program))
+
+
 def test_large_values_keep_their_digits():
     table = {"y": [1e9 + y for y in TABLE["y"]], "x": TABLE["x"]}
     program = program_of("a ~ Normal(0, 1e10); b ~ Normal(0, 1); y ~ Normal(a + b * x, 1)", table)
@@ -173,4 +179,9 @@ def test_awkward_expressions_compile_and_agree_on_cmdstan():
     for at, text in enumerate(AWKWARD.values()):
         lines.append(re.sub(r'\b(a|b|u|y|k|m|hit|big)\b(?!")', rf"\g<1>{at}", f"a, b ~ Normal(0, 1)\n{text}"))
         table |= {f"y{at}": TABLE["y"], f"k{at}": TABLE["k"]}
+    tails = {"Gamma(5000 + a^2, 1, censored=one)": 9000, "Poisson(exp(a), censored=one)": 400}
+    tails |= {"Gamma(300 + a^2, 1, censored_below=one)": 299, "NegBinomial(3, exp(a), censored=one)": 5000}
+    for at, (text, limit) in enumerate(tails.items()):
+        lines.append(f"t{at} ~ {re.sub(r'\ba\b', 'a0', text)}")
+        table |= {f"t{at}": [limit] * 6, "one": [1] * 6}
     assert_same_slopes_on_cmdstan(program_of("\n".join(lines), table))

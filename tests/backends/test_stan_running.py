@@ -1,5 +1,6 @@
 """Sampling through stanli and CmdStan: answers, seeds, caches, failures and interruptions."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -185,6 +186,19 @@ def test_where_cmdstan_is_looked_for(no_cmdstan, tmp_path, monkeypatch):
     monkeypatch.setenv("CMDSTAN", str(tmp_path))
     with pytest.raises(UsageError, match="does not hold CmdStan"):
         STAN.engine()
+
+
+def test_installing_inside_a_running_event_loop(no_cmdstan, monkeypatch):
+    async def offline():
+        await asyncio.sleep(0)
+        raise EngineError("the download began")
+
+    async def cell():
+        hdsl.install("stan")
+
+    monkeypatch.setattr(install, "_fetch", offline)
+    with pytest.raises(EngineError, match="the download began"):
+        asyncio.run(cell())
 
 
 def test_an_interrupted_installation_is_never_used(no_cmdstan, monkeypatch):

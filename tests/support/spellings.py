@@ -19,7 +19,7 @@ class Spelling:
     lower: float | None = None
     upper: float | None = None
     zero_inflated: float | None = None
-    censored: bool = False  # the true value lies above `value`
+    censored: str = ""  # the option that says on which side of `value` the true value lies
 
     @property
     def discrete(self):
@@ -27,7 +27,7 @@ class Spelling:
 
     @property
     def plain(self):
-        return (self.lower, self.upper, self.zero_inflated, self.censored) == (None, None, None, False)
+        return (self.lower, self.upper, self.zero_inflated, self.censored) == (None, None, None, "")
 
     @property
     def text(self):
@@ -36,7 +36,7 @@ class Spelling:
     def written(self, args=None, censored_if="1 == 1"):
         """The right-hand side, with other text in the place of the arguments if that is given."""
         options = {"lower": self.lower, "upper": self.upper, "zero_inflated": self.zero_inflated}
-        options["censored"] = censored_if if self.censored else None
+        options[self.censored] = censored_if if self.censored else None
         extras = "".join(f", {name}={given}" for name, given in options.items() if given is not None)
         return self.template.format(*(self.args if args is None else args))[:-1] + extras + ")"
 
@@ -45,13 +45,18 @@ class Spelling:
         """Of `value`: truncation first, then zero inflation, then censoring."""
         above_upper = 0 if self.upper is None else self.scipy.sf(self.upper)
         kept = (1 if self.lower is None else self.scipy.sf(self.lower - self.discrete)) - above_upper
-        if self.censored:
+        if self.censored == "censored_below":
+            chance = max(0, kept + above_upper - self.scipy.sf(self.value))
+        elif self.censored:
             chance = self.scipy.sf(self.value) - above_upper
         else:
             chance = self.scipy.pmf(self.value) if self.discrete else self.scipy.pdf(self.value)
             chance *= self.lower is None or self.value >= self.lower
         extra = self.zero_inflated or 0
-        return math.log((1 - extra) * chance / kept + extra * (self.value == 0 and not self.censored))
+        return math.log(
+            (1 - extra) * chance / kept
+            + extra * (self.censored == "censored_below" if self.censored else self.value == 0)
+        )
 
 
 def _half_student(df, scale):
@@ -125,9 +130,10 @@ ZERO_INFLATED = [
     *(replace(spelling, value=0, upper=7, zero_inflated=0.2) for spelling in _COUNTS),
 ]
 CENSORED = [
-    *(replace(spelling, censored=True) for spelling in PLAIN),
-    replace(PLAIN[0], value=20.0, censored=True),  # ten sds out, where 1 - cdf is 0
-    replace(PLAIN[0], lower=-0.4, upper=2.6, censored=True),
-    replace(_COUNTS[2], lower=2, zero_inflated=0.2, censored=True),
+    *(replace(spelling, censored="censored") for spelling in PLAIN),
+    replace(PLAIN[0], value=20.0, censored="censored"),  # ten sds out, where 1 - cdf is 0
+    *(replace(PLAIN[0], lower=-0.4, upper=2.6, censored=side) for side in ("censored", "censored_below")),
+    *(replace(_COUNTS[2], lower=2, zero_inflated=0.2, censored=side) for side in ("censored", "censored_below")),
+    replace(_COUNTS[2], value=0, zero_inflated=0.2, censored="censored_below"),
 ]
 SPELLINGS = [*PLAIN, *CONVENTIONS, *LINKED, *TRUNCATED, *ZERO_INFLATED, *CENSORED]

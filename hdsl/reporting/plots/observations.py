@@ -4,17 +4,23 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hdsl.analysis.ppc import Example, PredictiveCheck, grouping_key
-from hdsl.analysis.responses import scored
+from hdsl.analysis.responses import censoring_of
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
 from hdsl.expr import Dim, Index, evaluate
-from hdsl.ir import Response
+from hdsl.ir import Censored, Response
 from hdsl.reporting.canvas import BLUE, INK, ORANGE, SKY, Picture
 from hdsl.reporting.plots import frame
 from hdsl.reporting.plots.series import MOST
 
 STEPS = 300  # points on a cumulative curve
+MARKS = {
+    Censored.NO: ("o", BLUE, "observed"),
+    Censored.ABOVE: (">", ORANGE, "at least this"),
+    Censored.BELOW: ("<", ORANGE, "at most this"),
+}
+SELF_CONSISTENCY_ROUNDS = 200
 
 
 def _grouping(binding: Binding, response: Response, name: str | None) -> Index | None:
@@ -36,7 +42,7 @@ def data_figure(binding: Binding, response: Response, grouping: str | None) -> P
     if law.family in (BINOMIAL, BETA_BINOMIAL) and not law.args[0].vars:
         trials = evaluate(law.args[0])
         values, what = values / np.where(trials > 0, trials, np.nan), f"{what} per trial"
-    censored, index = scored(response, censored=True), _grouping(binding, response, grouping)
+    censored, index = censoring_of(response), _grouping(binding, response, grouping)
     codes = index.values if index else np.zeros(len(values), int)
     kept = np.isfinite(values) & (codes >= 0)
     values, codes, censored = values[kept], codes[kept], censored[kept]
@@ -51,8 +57,8 @@ def data_figure(binding: Binding, response: Response, grouping: str | None) -> P
     (axes,) = frame.panels(figure, 1)
     heights = np.argsort(order)[codes] + several * np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
     dot, raster = max(2, frame.mark_size(len(values) // 4 if several else len(values))), len(values) > frame.MANY_MARKS
-    for own, marker, colour, label in ((~censored, "o", BLUE, "observed"), (censored, ">", ORANGE, "at least this")):
-        if own.any():
+    for side, (marker, colour, label) in MARKS.items():
+        if (own := censored == side).any():
             look = {"ms": dot, "mew": 0, "alpha": 0.55 if several else 1, "rasterized": raster}
             axes.plot(values[own], heights[own], marker, color=colour, label=label)[0].set(**look)
     if several and not censored.any():
@@ -69,7 +75,8 @@ def ppc_figure(check: PredictiveCheck) -> Picture:
     count, curves = min(MOST, len(check.table)), len(check.examples)
     note = "Below are statistics of the replicates, with the data's as a line. A line far out in a tail is a misfit."
     note += f" The first {count} of {len(check.table):,} are shown." if count < len(check.table) else ""
-    note += " Censored data are shown by their Kaplan-Meier curve." * any(e.censored.any() for e in check.examples)
+    if sides := {side for example in check.examples for side in example.censored[example.censored != 0].tolist()}:
+        note += f" Censored data are shown by their {'Turnbull' if Censored.BELOW in sides else 'Kaplan-Meier'} curve."
     note = " ".join([note, *check.notes])
     heights = [2.0] * curves + [0.9] * -(-count // 2)
     figure = frame.new_figure("The data beside replicates from the model", sum(heights) + 0.5 * len(heights), note)
@@ -101,23 +108,33 @@ def _bins(values: Floats) -> Array:
     return np.asarray(distinct[0] - gap / 2 + width * np.arange(np.ceil((span + gap) / width) + 1))
 
 
+def censored_shares(example: Example, points: Floats) -> Floats:
+    """The share at or below each point (Turnbull 1974): Kaplan-Meier, with the rows censored below spread out."""
+    values, places = np.unique(example.observed, return_inverse=True)
+    exact, above, below = (np.bincount(places[example.censored == side], minlength=len(values)) for side in Censored)
+    events = exact + below
+    for _ in range(SELF_CONSISTENCY_ROUNDS if below.any() else 1):
+        at_risk = np.cumsum((events + above)[::-1])[::-1]
+        shares = 1 - np.cumprod(1 - events / np.maximum(at_risk, 1e-300))
+        events = exact + np.diff(shares, prepend=0) * np.cumsum((below / np.maximum(shares, 1e-300))[::-1])[::-1]
+    return np.asarray(np.append(0, shares)[np.searchsorted(values, points, side="right")])
+
+
 def _cumulative(axes: Axes, example: Example) -> None:
     pooled = np.concatenate([example.observed, example.replicated[np.isfinite(example.replicated)]])
     low, high = np.quantile(pooled, [0.002, 0.998], method="nearest")
-    high = example.observed.max() if example.censored.any() else max(high, example.observed.max())
-    points = np.linspace(min(low, example.observed.min()), high, STEPS)
-    points = np.unique([points[0] - 1, *points.round(), high + 1]) if example.discrete else points
+    # The data say nothing of the curve beyond their outermost limits.
+    high = example.observed.max() if Censored.ABOVE in example.censored else max(high, example.observed.max())
+    low = example.observed.min() if Censored.BELOW in example.censored else min(low, example.observed.min())
+    points = np.linspace(low, high, STEPS)
+    if example.discrete:
+        before, after = (side not in example.censored for side in (Censored.BELOW, Censored.ABOVE))
+        points = np.unique([low - before, *points.round(), high + after])
 
     def shares(values: Floats) -> Array:
         return np.searchsorted(np.sort(values), points, side="right") / len(values)
 
-    observed = shares(example.observed)
-    if example.censored.any():
-        from scipy import stats
-
-        observed = stats.ecdf(stats.CensoredData.right_censored(example.observed, example.censored)).cdf.evaluate(
-            points
-        )
+    observed = censored_shares(example, points) if example.censored.any() else shares(example.observed)
     for at, values in enumerate(example.replicated):
         axes.step(points, shares(values), where="post", color=SKY, lw=0.6, label="" if at else "replicates")
     axes.step(points, observed, where="post", color=INK, lw=1.8, label="data")

@@ -1,0 +1,76 @@
+"""Keep engines away from the ends of a support at which a density is infinite.
+
+A Beta, Gamma or Weibull with a shape below 1 has much of its mass so near an end that a float rounds to the end. An
+engine then finds an infinite density, and stops or turns back. So such an unknown is sampled as its log or log odds,
+with a density that never builds the value itself.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.density.unconstrained import _bounded as bounded
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import BETA, FLAT, GAMMA, INV_GAMMA, LOG_NORMAL, NORMAL, STUDENT_T, WEIBULL
+from hdsl.expr import Expr, Tape, evaluate, range_of, substitute
+from hdsl.ir import Factor, Program, Unknown, prefixed
+
+_SHAPES = {BETA: 2, GAMMA: 1, INV_GAMMA: 1, WEIBULL: 1}  # how many of the first arguments are shapes
+
+
+def _has_pole(unknown: Unknown) -> bool:
+    law = unknown.law
+    small = [range_of(shape).low < 1 for shape in law.args[: _SHAPES.get(law.family, 0)]]
+    bounds = (law.upper,) if law.family is INV_GAMMA else (law.lower, law.upper)  # of the end that each shape governs
+    is_open = [bound is None or not law.family.support.holds(np.array(range_of(bound))).all() for bound in bounds]
+    return any(map(all, zip(small, is_open, strict=False)))
+
+
+def _is_precision(unknown: Unknown, program: Program) -> bool:
+    """Whether a reader's scale grows without bound at the pole. That takes the pole away, and may be conjugate."""
+    pole = 1e200 if unknown.law.family is INV_GAMMA else 1e-200
+    for reader in program.readers(unknown.name) if unknown.law.family is not BETA else ():
+        if isinstance(reader, Factor) or getattr(reader, "censored", False) or not reader.law.plain:
+            continue
+        if reader.law.family in (NORMAL, LOG_NORMAL, STUDENT_T):
+            at = {u.name: np.full(u.size, pole if u is unknown else 1.0) for u in program.unknowns}
+            if (evaluate(reader.law.args[-1], at) > 1e50).all():
+                return True
+    return False
+
+
+def without_poles(program: Program) -> tuple[Program, Mapping[str, Expr]]:
+    """The program in the variables to be sampled, and the value of each unknown that was replaced."""
+    moved = tuple(unknown for unknown in program.unknowns if _has_pole(unknown) and not _is_precision(unknown, program))
+    if not moved:
+        return program, {}
+    unknowns, factors, values = {u.name: u for u in program.unknowns}, list(program.factors), dict[str, Expr]()
+    for unknown in moved:
+        free = unknowns[unknown.name] = Unknown.of(
+            prefixed(unknown.law.family.link, unknown.name), unknown.dim, Law(FLAT)
+        )
+        value, log_jacobian = bounded(free.var, unknown.law)
+        values[unknown.name] = substitute(value, values)
+        factors.append(Factor(unknown.name, unknown.log_density() + log_jacobian, unknown.dim))
+    return replace(program, unknowns=tuple(unknowns.values()), factors=tuple(factors)).substitute(values), values
+
+
+class _Recovering(Sampler):
+    def __init__(self, sampler: Sampler, values: Mapping[str, Expr]) -> None:
+        self._sampler, self._names, self._tape = sampler, list(values), Tape(values.values())
+        self.efficiency, self.max_draws = sampler.efficiency, sampler.max_draws
+
+    def draw(self, count: int) -> Draws:
+        draws = self._sampler.draw(count)
+        return replace(draws, values=dict(zip(self._names, self._tape(draws.values), strict=True)))
+
+    def close(self) -> None:
+        self._sampler.close()
+
+
+def start_without_poles(start: Callable[[Program, Settings], Sampler], program: Program, settings: Settings) -> Sampler:
+    moved, values = without_poles(program)
+    sampler = start(moved, settings)
+    return _Recovering(sampler, {u.name: values.get(u.name, u.var) for u in program.unknowns}) if values else sampler
