@@ -1,39 +1,44 @@
 """Probabilities and summaries of any expression over a fit's names."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from hdsl.analysis.rounding import in_exact_form, rounding_doubts
 from hdsl.arrays import Floats
 from hdsl.diagnostics import ess_of_mean
 from hdsl.errors import SpecError
-from hdsl.expr import Apply, Dim, Expr
-from hdsl.expr.functions import COMPARISONS
+from hdsl.expr import Dim
+from hdsl.expr.undefined import strict
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, element_names, summary_rows
 from hdsl.simulation import Reader
 from hdsl.syntax import parse_question, tree
 
 
-def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) -> Grid:
+@dataclass(frozen=True)
+class Answer(Grid):
+    doubts: tuple[str, ...] = ()  # reasons not to trust it, even if the fit is trusted
+
+
+def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) -> Answer:
     """One row for each element: `probability` and `mcse` for `P(condition)`, and otherwise a summary."""
     node = parse_question(question)
     condition = _condition(node)
     expr, dim = draws.binding.expression(condition or node)
     names, reader = names_of(question, node, dim), Reader(draws)
-    if condition:
-        _require_defined(reader, expr, dim, condition)
-    grids = []
-    for run, values in reader.runs(expr, dim):
+    expr, grids = in_exact_form(expr), []
+    for run, values in reader.runs(strict(expr), dim):
+        _refuse_undefined(values, condition or node)
         if condition is None:
-            _refuse_undefined(values, node)
             grids.append(summary_rows(names[run], reader.by_chain(values), interval))
         elif ((values == 0) | (values == 1)).all():
             grids.append(Grid({"name": names[run], **probability(reader.by_chain(values))}))
         else:
             fix = f"compare it with something, as in P({condition.span.text} > 0)"
             raise SpecError("P() needs a condition, which is true or false", condition.span, fix)
-    return Grid.stacked(grids)
+    return Answer(Grid.stacked(grids).columns, doubts=rounding_doubts(draws, expr, dim, question))
 
 
 def names_of(question: str, node: tree.Node, dim: Dim | None) -> list[str]:
@@ -57,14 +62,6 @@ def side_by_side(answers: Sequence[Grid]) -> Grid:
 def _condition(node: tree.Node) -> tree.Node | None:
     asks = isinstance(node, tree.Call) and node.function.text == "P" and len(node.args) == 1 and not node.keywords
     return node.children[0] if asks else None
-
-
-def _require_defined(reader: Reader, condition: Expr, dim: Dim | None, node: tree.Node) -> None:
-    """A comparison with something undefined would count as false."""
-    if isinstance(condition, Apply) and condition.function in COMPARISONS:
-        for side in condition.children:
-            for _, values in reader.runs(side, dim if side.dim else None):
-                _refuse_undefined(values, node)
 
 
 def _refuse_undefined(values: Floats, node: tree.Node) -> None:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hdsl.analysis.rounding import in_exact_form, order_of, rounding_doubts
 from hdsl.arrays import Array, Floats
 from hdsl.diagnostics import spread
 from hdsl.errors import SpecError, UsageError
+from hdsl.expr import call
+from hdsl.expr.undefined import strict
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Reader, slices
@@ -22,7 +25,8 @@ class Ranking:
 
     table: the level, `median`, `lower`, `upper`, `mean_rank`, `rank`, `rank_lower`, `rank_upper`, `p_lowest` and
         `p_highest`.
-    values, ranks: shaped (draw, level), in the table's order.
+    values, ranks: shaped (draw, level), in the table's order. The values are on a scale that keeps them apart.
+    doubts: reasons not to trust it, even if the fit is trusted.
     """
 
     name: str
@@ -32,6 +36,7 @@ class Ranking:
     values: Floats
     ranks: Array
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     def distribution(self) -> Floats:
         """For each level, its chance of each rank."""
@@ -72,7 +77,9 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
         raise SpecError("only an estimate with levels can be ranked", node.span, fix)
     total, room = draws.shape[0] * draws.shape[1], max(FEWEST_DRAWS, THINNED_VALUES // dim.size)
     reader = Reader(draws, chosen=np.sort(scattered(total)[:room]) if room < total else None)
-    values, rng = reader.whole(expr, dim), np.random.default_rng(0)
+    expr = in_exact_form(expr)
+    key = order_of(expr)
+    values, rng = reader.whole(strict(key), dim), np.random.default_rng(0)
     ranks = np.empty(values.shape, np.int32)
     for run in slices(reader.count, dim.size):
         if np.isnan(values[run]).any():
@@ -85,7 +92,8 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
     for run in slices(reader.count, dim.size):
         values[run], ranks[run] = values[run][:, order], ranks[run][:, order]
     labels = tuple(dim.labels[level] for level in order)
-    found, tail = spread(values[None], check_interval(interval)), (1 - interval) / 2
+    own = values if key is expr else reader.at(expr, dim, order)
+    found, tail = spread(own[None], check_interval(interval)), (1 - interval) / 2
     places = np.quantile(np.arange(reader.count), [0.5, tail, 1 - tail], method="inverted_cdf").astype(np.intp)
     runs = slices(dim.size, reader.count)
     middle, lower, upper = np.concatenate([np.sort(ranks[:, run].T.copy())[:, places] for run in runs]).T
@@ -95,4 +103,5 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
         **{"p_lowest": (ranks == 1).mean(axis=0), "p_highest": (ranks == dim.size).mean(axis=0)},
     }
     notes = (f"With {dim.size:,} levels, the ranks rest on {room:,} of the {total:,} draws.",) * (room < total)
-    return Ranking(name, dim.name, labels, Grid({"level": labels, **columns}), values, ranks, notes)
+    doubts = rounding_doubts(draws, call("rank", key), dim, f"the order of {name}")
+    return Ranking(name, dim.name, labels, Grid({"level": labels, **columns}), values, ranks, notes, doubts)
