@@ -11,7 +11,15 @@ from scipy.special import logsumexp, softmax
 from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals, term_of
 from hdsl.analysis.ownership import Batch, Ownership
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
-from hdsl.analysis.responses import chosen_responses, on_column_scale, positions_of, scored, subset
+from hdsl.analysis.responses import (
+    censoring_of,
+    chosen_responses,
+    on_column_scale,
+    positions_of,
+    scored,
+    subset,
+    values_or_limits,
+)
 from hdsl.analysis.walls import bounding_rows
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
@@ -61,10 +69,14 @@ class Terms:
 
     def same_data(self, other: Terms) -> bool:
         def cells(line: Response) -> Floats:
-            return np.array([evaluate(line.value), scored(line, censored=True)])[:, scored(line)]
+            return np.array([values_or_limits(line), censoring_of(line)])[:, scored(line)]
+
+        def same(a: Floats, b: Floats) -> bool:
+            """But for rounding, since a limit comes back through the line's link."""
+            return a.shape == b.shape and np.allclose(a, b, rtol=1e-13, atol=0)
 
         pairs = zip(self.responses, other.responses, strict=False)
-        return len(self.responses) == len(other.responses) and all(np.array_equal(cells(a), cells(b)) for a, b in pairs)
+        return len(self.responses) == len(other.responses) and all(same(cells(a), cells(b)) for a, b in pairs)
 
 
 @dataclass(frozen=True, eq=False)

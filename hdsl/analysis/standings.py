@@ -31,7 +31,8 @@ def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> 
             one, other = (f"{t.size:,} values of {', '.join(r.name for r in t.responses)}" for t in (reference, terms))
             cause = f"{first} ({one}) and {name} ({other}) are not fits of the same rows, so they cannot be compared"
             raise UsageError(
-                cause, fix="fit both to the same rows in the same order; --response scores one column only"
+                cause,
+                fix="fit both to the same rows, in one order and censored alike; --response scores one column",
             )
         for a, b in zip(reference.responses, terms.responses, strict=True):
             if a.law.family.discrete != b.law.family.discrete:

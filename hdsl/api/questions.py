@@ -38,12 +38,12 @@ def frame_of(grid: Grid, **attrs: Any) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Questions:
-    """Each frame's `attrs` say whether the fit behind it is `trusted`, and hold any `notes`."""
+    """Each frame's `attrs` say whether it and the fit behind it are `trusted`, and hold any `notes`."""
 
     posterior: Posterior
 
-    def _frame(self, grid: Grid, notes: Sequence[str] = ()) -> Any:
-        return frame_of(grid, trusted=self.posterior.verdict.trusted, notes=tuple(notes))
+    def _frame(self, grid: Grid, notes: Sequence[str] = (), doubts: Sequence[str] = ()) -> Any:
+        return frame_of(grid, trusted=self.posterior.verdict.trusted and not doubts, notes=(*notes, *doubts))
 
     def ask(self, *questions: str, interval: float = DEFAULT_INTERVAL) -> Any:
         """A row for each answer: `probability` and `mcse` for `P(condition)`, and a summary for anything else."""
@@ -51,7 +51,8 @@ class Questions:
 
         if not questions or not all(isinstance(question, str) for question in questions):
             raise UsageError("each question is an argument of its own, as text", fix="write fit.ask('P(mu > 0)')")
-        return self._frame(side_by_side([ask(self.posterior.draws, text, interval) for text in questions]))
+        answers = [ask(self.posterior.draws, text, interval) for text in questions]
+        return self._frame(side_by_side(answers), doubts=[doubt for answer in answers for doubt in answer.doubts])
 
     def rank(
         self,
@@ -64,7 +65,7 @@ class Questions:
         from hdsl.analysis.rank import rank
 
         found = rank(self.posterior.draws, name, interval)
-        return self._frame(found.grid(show), found.notes)
+        return self._frame(found.grid(show), found.notes, found.doubts)
 
     def pooling(self, name: str, *, interval: float = DEFAULT_INTERVAL) -> Any:
         """Each level's size, its separate, pooled and partially pooled estimates, and its shrinkage."""

@@ -119,9 +119,7 @@ def _report(arguments: Arguments, found: Findings, grid: Grid, document: dict[st
         grid=grid,
         document=lambda: {**document, "trusted": found.trusted, "notes": found.notes, "doubts": found.doubts},
     )
-    if found.doubts:
-        print(common.lines(["NOT TO BE TRUSTED:", *(f"  {doubt}" for doubt in found.doubts)]), file=sys.stderr)
-    return 0 if found.trusted else common.UNTRUSTED
+    return common.status_given(found.doubts)
 
 
 def _rows(parser: argparse.ArgumentParser) -> None:

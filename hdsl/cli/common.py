@@ -182,8 +182,14 @@ def show(
     print(text() if arguments.format == "table" else as_csv(grid) if arguments.format == "csv" else as_json(document()))
 
 
-def status_of(fit: hdsl.Fit) -> int:
+def status_given(doubts: Sequence[str]) -> int:
+    if doubts:
+        print(lines(["NOT TO BE TRUSTED:", *(f"  {doubt}" for doubt in doubts)]), file=sys.stderr)
+    return UNTRUSTED if doubts else 0
+
+
+def status_of(fit: hdsl.Fit, doubts: Sequence[str] = ()) -> int:
     """The exit status for an answer that rests on a fit. Doubts go to standard error, whatever the format."""
     if not fit.converged:
         print(lines([str(fit.verdict)]), file=sys.stderr)
-    return 0 if fit.converged else UNTRUSTED
+    return status_given(doubts) or (0 if fit.converged else UNTRUSTED)

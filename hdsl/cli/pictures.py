@@ -72,7 +72,7 @@ def plot(arguments: Arguments) -> int:
     if arguments.kind == "compare" and not figure.trusted:
         print(f"{figure.get_suptitle()}. `hdsl compare` gives the details.", file=sys.stderr)
         return common.UNTRUSTED
-    return common.status_of(fit)
+    return common.status_of(fit, figure.doubts)
 
 
 def report(arguments: Arguments) -> int:

@@ -25,6 +25,7 @@ def ask(arguments: Arguments) -> int:
         parse_question(text)
     fit = common.fitted(arguments)
     answers = [ask(fit.posterior.draws, text, arguments.interval) for text in arguments.questions]
+    doubts = [doubt for answer in answers for doubt in answer.doubts]
     kinds = dict.fromkeys(tuple(grid.columns) for grid in answers)
     tables = [Grid.stacked([grid for grid in answers if tuple(grid.columns) == kind]) for kind in kinds]
     common.show(
@@ -38,10 +39,11 @@ def ask(arguments: Arguments) -> int:
         grid=side_by_side(answers),
         document=lambda: {
             "converged": fit.converged,
+            "doubts": doubts,
             "answers": {name: row for grid in answers for name, row in by_name(grid).items()},
         },
     )
-    return common.status_of(fit)
+    return common.status_of(fit, doubts)
 
 
 def rank(arguments: Arguments) -> int:
@@ -61,12 +63,12 @@ def rank(arguments: Arguments) -> int:
         if arguments.show == "pairwise":
             for row, chances in zip(levels.values(), found.pairwise(), strict=True):
                 row["p_above"] = dict(zip(levels, chances, strict=True))
-        return {"converged": fit.converged, "name": found.name, "levels": levels}
+        return {"converged": fit.converged, "doubts": found.doubts, "name": found.name, "levels": levels}
 
     common.show(arguments, text=lambda: as_brief_text(grid, titles), grid=grid, document=document)
     for note in found.notes:
         print(note, file=sys.stderr)
-    return common.status_of(fit)
+    return common.status_of(fit, found.doubts)
 
 
 def pooling(arguments: Arguments) -> int:

@@ -27,6 +27,7 @@ class Picture(Figure):
     """A Matplotlib figure that shows itself in a notebook."""
 
     trusted = True  # False if it rests on a fit that is not to be trusted, or on runs that do not agree
+    doubts: tuple[str, ...] = ()  # its own, beside those of the fit
     undrawable = ""  # characters of its labels that no installed font has; only SVG, drawn by the viewer, shows them
 
     def _repr_svg_(self) -> str:

@@ -102,10 +102,23 @@ def test_own_values_are_integrated_out(kind):
     assert_scores(loo(lines, {"y": y}), exact(density(y)), refits=1)
 
 
-def test_a_censored_row_has_its_effect_integrated_out():
-    over = REALS > 2
-    found = loo("y ~ Normal(u[row], 0.5, censored=c); u[row] ~ Normal(m, 3)", {"y": REALS, "c": over * 1})
-    assert_scores(found, exact(np.where(over, stats.norm.sf(REALS, M, 9.25**0.5), N(REALS, M, 9.25**0.5))))
+@pytest.mark.parametrize(("option", "tail"), [("censored", stats.norm.sf), ("censored_below", stats.norm.cdf)])
+def test_a_censored_row_has_its_effect_integrated_out(option, tail):
+    beyond = np.abs(REALS) > 2
+    found = loo(f"y ~ Normal(u[row], 0.5, {option}=c); u[row] ~ Normal(m, 3)", {"y": REALS, "c": beyond * 1})
+    assert_scores(found, exact(np.where(beyond, tail(REALS, M, 9.25**0.5), N(REALS, M, 9.25**0.5))))
+
+
+def test_counts_censored_on_both_sides_have_their_effects_integrated_out():
+    y, wide = np.array([2, 3, 9, 5, 9, 2]), stats.nbinom(2, 1 / (2 + M))
+    lines = "y ~ Poisson(u[row], censored=y >= 9, censored_below=y <= 2); u[row] ~ Gamma(2, 1 / (1 + m))"
+    assert_scores(loo(lines, {"y": y}), exact(np.select([y == 9, y == 2], [wide.sf(8), wide.cdf(2)], wide.pmf(y))))
+
+
+def test_fits_that_censor_on_different_sides_are_not_compared():
+    table, lines = {"y": REALS, "c": REALS > 2}, "y ~ Normal(m, 3, {}=c); m ~ Normal(0, 3)"
+    with pytest.raises(hdsl.UsageError, match="censored alike"):
+        hdsl.loo([hdsl.parse(lines.format(option)).fit(table, seed=1) for option in ("censored", "censored_below")])
 
 
 def test_a_missing_label_is_summed_out_given_the_other_column_that_reads_it():

@@ -10,6 +10,8 @@ import time
 import pytest
 from support.posteriors import SPECS
 
+import hdsl
+
 HOSPITALS = SPECS / "hospitals.hm"
 
 
@@ -113,3 +115,14 @@ def test_any_locale_and_a_damaged_cache_are_no_failure(tmp_path):
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, encoding="utf-8")
     assert (done.returncode, done.stderr) == (0, "")
     assert "p[東京]" in done.stdout
+
+
+def test_an_answer_that_rounding_decides_is_doubted_though_the_fit_is_not(cli, tmp_path):
+    fit = hdsl.parse("y ~ Normal(a[g], 1); a[g] ~ Normal(0, 1000)").fit({"g": ["p", "q"], "y": [-900, -900]}, seed=1)
+    fit.save(saved := tmp_path / "fit.nc")
+    for command, question in (("ask", 'P(2 * exp(a["p"]) > exp(a["q"]) + exp(a["q"]))'), ("rank", "exp(a) + exp(a)")):
+        status, out, err = cli(command, saved, question, "--format", "json")
+        assert status == 3 and "rounding decides" in err and json.loads(out)["doubts"]
+        assert fit.converged and not getattr(fit, command)(question).attrs["trusted"]
+    assert cli("plot", saved, "ranks", "exp(a) + exp(a)", "--out", tmp_path / "ranks.svg")[0] == 3
+    assert "NOT TO BE TRUSTED" in (tmp_path / "ranks.svg").read_text(encoding="utf-8")

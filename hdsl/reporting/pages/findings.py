@@ -29,6 +29,9 @@ def of_ranking(ranking: Ranking) -> Iterator[str]:
     medians, order = text_columns(ranking.table)["median"], np.argsort(columns["median"])
     low, high = (f"{medians[at]} for “{labels[at]}”" for at in order[[0, -1]])
     yield f"Over its {len(labels):,} levels, the estimate of {name} runs from {low} to {high}."
+    if ranking.doubts:
+        yield f"Its ranks are not to be trusted: {ranking.doubts[0]}."
+        return
     for end in ("highest", "lowest")[: len(labels) - 1]:
         best = int(np.argmax(columns[f"p_{end}"]))
         share = columns[f"p_{end}"][best]

@@ -51,9 +51,11 @@ def _data(posterior: Posterior, names: Names, interval: float) -> Picture:
 def _intervals(posterior: Posterior, names: Names, interval: float) -> Picture:
     node = parse_question(name := _effect(posterior, names))
     _, dim = posterior.binding.expression(node)
-    if dim is None or "median" not in (columns := ask(posterior.draws, name, interval).columns):
+    if dim is None or "median" not in (answer := ask(posterior.draws, name, interval)).columns:
         raise SpecError("this plot needs an estimate with levels", node.span, "name a group effect, or plot a density")
-    return levels.intervals_figure(name, dim.name, Grid({"level": dim.labels, **columns}), interval)
+    figure = levels.intervals_figure(name, dim.name, Grid({"level": dim.labels, **answer.columns}), interval)
+    figure.doubts = answer.doubts
+    return figure
 
 
 def _shrinkage(posterior: Posterior, names: Names, interval: float) -> Picture:
@@ -110,8 +112,9 @@ def plot(posterior: Posterior, kind: str, names: Names = (), interval: float = D
 
 def stamped(figure: Picture, posterior: Posterior) -> Picture:
     """A figure travels without its fit's verdict, so a doubtful one says so itself."""
-    if not posterior.verdict.trusted:
-        title = f"NOT TO BE TRUSTED: see this fit's verdict\n{figure.get_suptitle()}"
+    if figure.doubts or not posterior.verdict.trusted:
+        reason = "rounding decides some of this" if posterior.verdict.trusted else "see this fit's verdict"
+        title = f"NOT TO BE TRUSTED: {reason}\n{figure.get_suptitle()}"
         figure.suptitle(title, x=0.01, ha="left", size=11, weight="bold", color=ORANGE)
         figure.trusted = False
     return finished(figure)

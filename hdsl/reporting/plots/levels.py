@@ -41,6 +41,7 @@ def ranks_figure(ranking: Ranking) -> Picture:
     note += f" Each cell joins {step} levels and {step} ranks." if step > 1 else ""
     title = f"The chance of each rank of {ranking.name}"
     figure = frame.new_figure(title, 0.9 + frame.levels_height(ranking.labels), note)
+    figure.doubts = ranking.doubts
     (axes,) = frame.panels(figure, 1)
     extent = (0.5, cells * step + 0.5, -0.5, cells * step - 0.5)
     # With many levels the extremes' chances dwarf the rest, which a linear scale would leave white.
