@@ -82,7 +82,7 @@ def compose(outer: Index, inner: Index) -> Index:
     """The index that does `x[outer][inner]` in one step. A missing position (-1) stays missing."""
     if outer not in inner.derived:
         values = np.where(inner.values < 0, -1, outer.values[inner.values])
-        inner.derived[outer] = Index(outer.name, values, inner.dim, outer.into)
+        inner.derived.setdefault(outer, Index(outer.name, values, inner.dim, outer.into))  # one, whichever thread wins
     composed: Index = inner.derived[outer]
     return composed
 
@@ -98,7 +98,7 @@ def take(expr: Expr, index: Index) -> Expr:
             values = expr.values[index.values]
             if index.values.min(initial=0) < 0:
                 values = np.where(index.values < 0, np.nan, values)
-            index.derived[expr] = Data(expr.name, values, index.dim)
+            index.derived.setdefault(expr, Data(expr.name, values, index.dim))
         gathered: Data = index.derived[expr]
         return gathered
     return Take(expr, index)

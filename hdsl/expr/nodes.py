@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Lock
 from typing import Any, Self, cast
 from weakref import WeakValueDictionary
 
@@ -56,6 +57,7 @@ class Index:
 
 
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_INTERNING = Lock()
 _NO_VARS: frozenset[str] = frozenset()
 
 
@@ -76,12 +78,19 @@ class Expr:
     _key: tuple[Any, ...] = ()
 
     @classmethod
-    def _intern(cls, *key: Any) -> tuple[Self, bool]:
-        if (found := _INTERNED.get((cls, *key))) is not None:
-            return cast(Self, found), False
-        node = _INTERNED[(cls, *key)] = object.__new__(cls)
-        node._key = key
-        return node, True
+    def _intern(cls, *key: Any) -> Self:
+        """The one node with this key. Other threads see a new node only once it is built."""
+        found = _INTERNED.get((cls, *key))
+        if found is None:
+            node = object.__new__(cls)
+            node._key = key
+            node._build(*key)
+            with _INTERNING:
+                found = _INTERNED.setdefault((cls, *key), node)
+        return cast(Self, found)
+
+    def _build(self, *key: Any) -> None:
+        raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._key
@@ -128,9 +137,10 @@ class Const(Expr):
     value: float
 
     def __new__(cls, value: float) -> Self:
-        node, _ = cls._intern(float(value) + 0.0)
-        node.value = node._key[0]
-        return node
+        return cls._intern(float(value) + 0.0)
+
+    def _build(self, *key: Any) -> None:
+        (self.value,) = key
 
 
 class Data(Expr):
@@ -153,11 +163,11 @@ class Var(Expr):
     def __new__(
         cls, name: str, dim: Dim | None = None, low: float = -math.inf, high: float = math.inf, discrete: bool = False
     ) -> Self:
-        node, fresh = cls._intern(name, dim, low, high, discrete)
-        if fresh:
-            node.name, node.dim, node.low, node.high, node.discrete = name, dim, low, high, discrete
-            node.vars = frozenset([name])
-        return node
+        return cls._intern(name, dim, low, high, discrete)
+
+    def _build(self, *key: Any) -> None:
+        self.name, self.dim, self.low, self.high, self.discrete = key
+        self.vars = frozenset([self.name])
 
 
 class Apply(Expr):
@@ -166,16 +176,16 @@ class Apply(Expr):
     function: str
 
     def __new__(cls, function: str, *args: Expr) -> Self:
-        node, fresh = cls._intern(function, *args)
-        if fresh:
-            node.function, node.children = function, args
-            for arg in args:
-                if arg.dim is not None:
-                    assert node.dim in (None, arg.dim), f"{function} mixes {node.dim} and {arg.dim}"
-                    node.dim = arg.dim
-                if not arg.vars <= node.vars:
-                    node.vars = arg.vars if node.vars <= arg.vars else node.vars | arg.vars
-        return node
+        return cls._intern(function, *args)
+
+    def _build(self, *key: Any) -> None:
+        self.function, self.children = key[0], key[1:]
+        for arg in self.children:
+            if arg.dim is not None:
+                assert self.dim in (None, arg.dim), f"{self.function} mixes {self.dim} and {arg.dim}"
+                self.dim = arg.dim
+            if not arg.vars <= self.vars:
+                self.vars = arg.vars if self.vars <= arg.vars else self.vars | arg.vars
 
 
 class Take(Expr):
@@ -185,17 +195,12 @@ class Take(Expr):
     index: Index
 
     def __new__(cls, source: Expr, index: Index) -> Self:
-        node, fresh = cls._intern(source, index)
-        if fresh:
-            assert source.dim is index.into, f"{index.name} does not point into {source.dim}"
-            node.source, node.index, node.children, node.dim, node.vars = (
-                source,
-                index,
-                (source,),
-                index.dim,
-                source.vars,
-            )
-        return node
+        assert source.dim is index.into, f"{index.name} does not point into {source.dim}"
+        return cls._intern(source, index)
+
+    def _build(self, *key: Any) -> None:
+        self.source, self.index = key
+        self.children, self.dim, self.vars = (self.source,), self.index.dim, self.source.vars
 
 
 class Reduce(Expr):
@@ -206,12 +211,12 @@ class Reduce(Expr):
     index: Index | None
 
     def __new__(cls, how: str, source: Expr, index: Index | None = None) -> Self:
-        node, fresh = cls._intern(how, source, index)
-        if fresh:
-            assert source.dim is not None and (index is None or index.dim is source.dim)
-            node.how, node.source, node.index, node.children, node.vars = how, source, index, (source,), source.vars
-            node.dim = index.into if index else None
-        return node
+        assert source.dim is not None and (index is None or index.dim is source.dim)
+        return cls._intern(how, source, index)
+
+    def _build(self, *key: Any) -> None:
+        self.how, self.source, self.index = key
+        self.children, self.dim, self.vars = (self.source,), self.index and self.index.into, self.source.vars
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] | None = None) -> list[Expr]:
