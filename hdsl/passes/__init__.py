@@ -9,6 +9,7 @@ from hdsl.passes.indicators import sum_out_indicators
 from hdsl.passes.normals import collapse_normals
 from hdsl.passes.parameterise import parameterise
 from hdsl.passes.pool import pool_rows, pool_terms
+from hdsl.passes.unread import defer_unread_levels
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
 # parameterising comes last because it hides each effect's law inside a factor.
@@ -16,6 +17,7 @@ PASSES = (
     sum_out_indicators,
     collapse_conjugates,
     collapse_normals,
+    defer_unread_levels,
     pool_rows,
     pool_terms,
     centre_predictors,

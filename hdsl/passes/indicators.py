@@ -5,8 +5,10 @@ from dataclasses import replace
 from hdsl.density.local import local_log_density
 from hdsl.distributions import Law
 from hdsl.distributions.discrete import BERNOULLI
-from hdsl.expr import ONE, ZERO, call, substitute
+from hdsl.expr import ONE, ZERO, Expr, call, substitute
 from hdsl.ir import Capabilities, Factor, Plan, Program, Unknown, shown
+
+LEAST = -1e300  # stands for a log density of minus infinity
 
 
 def sum_out_indicators(program: Program, capabilities: Capabilities) -> Plan:
@@ -17,6 +19,11 @@ def sum_out_indicators(program: Program, capabilities: Capabilities) -> Plan:
     return plan
 
 
+def _defined(term: Expr) -> Expr:
+    """Where one value's density overflows or is undefined, the other value must still count."""
+    return call("if_else", call("gt", term, LEAST), term, LEAST)
+
+
 def _sum_out(program: Program, indicator: Unknown) -> Plan:
     name = indicator.name
     shapes_unknown = any(isinstance(reader, Unknown) for reader in program.readers(name))
@@ -24,13 +31,14 @@ def _sum_out(program: Program, indicator: Unknown) -> Plan:
         return Plan(
             program, declined=(f"kept {shown(name)}: it shapes another unknown, or a term reads several of it",)
         )
-    off, on = (substitute(local, {name: value}) for value in (ZERO, ONE))
+    off, on = (_defined(substitute(local, {name: value})) for value in (ZERO, ONE))
+    either = call("log_add_exp", off, on)
     summed = Program(
         tuple(unknown for unknown in program.unknowns if unknown is not indicator),
         tuple(rows for rows in program.observations if name not in rows.vars),
         (
             *(f for f in program.factors if name not in f.vars),
-            Factor(shown(name), call("log_add_exp", off, on), indicator.dim),
+            Factor(shown(name), either + call("log_indicator", call("gt", either, LEAST)), indicator.dim),
         ),
         program.names,
     )
