@@ -24,20 +24,23 @@ class Native(Backend):
         return f"numpy {np.__version__}"
 
     def start(self, program: Program, settings: Settings) -> Sampler:
-        if program.size > FEW and (linear := linear_model(program)):
+        searched = "survey" in program.memo and survey(program).search
+        if program.size > FEW and not searched and (linear := linear_model(program)):
             from .gibbs import Gibbs
             from .gram import Gram
 
             return _on_both_cores(partial(Gibbs, program, linear[1], Gram(*linear)), program, settings)
         found = survey(program)
-        fast = None if settings.caution else Independence.earned(found, settings, _general)
+        fast = None if settings.caution or searched else Independence.earned(found, settings, _general)
         return fast or _general(found, settings)
 
 
 def _general(found: Survey, settings: Settings) -> Sampler:
+    from .ensemble import Ensemble
     from .hamiltonian import Hamiltonian
 
-    return _on_both_cores(partial(Hamiltonian, found), found.density.program, settings)
+    sampler = Hamiltonian if found.particles is None else Ensemble
+    return _on_both_cores(partial(sampler, found), found.density.program, settings)
 
 
 def _on_both_cores(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:

@@ -120,6 +120,5 @@ class Gibbs(Walkers):
 
     def draw(self, count: int) -> Draws:
         values = self.chains(count)
-        return Draws(
-            self.scales.density.constrain(values.pop("`scales")) | values, method="Gibbs sampling by whole groupings"
-        )
+        scales = self.scales.density.constrain(values.pop("`scales"))
+        return Draws(scales | values, method="Gibbs sampling by whole groupings", walker_length=self.length)

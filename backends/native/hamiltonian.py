@@ -14,7 +14,9 @@ import numpy as np
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Settings
 from hdsl.density import Density, Survey, scattered
+from hdsl.density.unconstrained import free_var
 
+from .hops import Hops
 from .jumps import Jumps
 from .metric import Metric
 from .walkers import State, Walkers
@@ -35,17 +37,40 @@ class Hamiltonian(Walkers):
     def __init__(self, found: Survey, settings: Settings) -> None:
         whole, program = found.density, found.density.program
         discrete = [unknown for unknown in program.unknowns if unknown.var.discrete]
-        self.density = Density(program, [unknown.name for unknown in discrete]) if discrete else whole
+        self.hops = Hops(found, settings.caution)
+        names, frozen = [unknown.name for unknown in discrete], [unknown.name for unknown in self.hops.frozen]
+        self.density = Density(program, names, frozen) if names or frozen else whole
         super().__init__(settings, whole.calls, whole.cost)
         starts = scattered(found, self.count, self.rng)
-        smooth = np.concatenate([np.full(unknown.size, not unknown.var.discrete) for unknown in whole.unknowns])
-        self.points, values = starts[:, smooth], whole.constrain(starts)
-        self.held = {unknown.name: values[unknown.name] for unknown in discrete}
+        self.whole, self.discrete, self.smooth = whole, discrete, whole.positions(self.density.slices)
+        self._place(starts)
         self.jumps = [Jumps(self.density, unknown, self.held[unknown.name]) for unknown in discrete]
-        self.metric, self.centre = Metric.diagonal(found.modes[0].scale[smooth]), found.modes[0].centre[smooth]
+        best, smooth = found.modes[0], self.smooth
+        self.centre, self.metric = best.centre[smooth], Metric.diagonal(best.scale[smooth])
+        if best.covariance is not None and len(smooth):
+            self.metric = Metric.dense(best.covariance[np.ix_(smooth, smooth)])
         self._choose_gradient()
         self.step, self.duration = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
         self._warm_up((120 if settings.warmup is None else settings.warmup) * 2**settings.caution)
+
+    def _place(self, points: Floats) -> None:
+        """From points that hold every unknown."""
+        self.points, free = points[:, self.smooth], self.whole.inputs(points)
+        values = self.whole.constrain(points) if self.discrete else {}
+        self.held = {unknown.name: values[unknown.name] for unknown in self.discrete}
+        self.held |= {name: free[name] for name in (free_var(unknown).name for unknown in self.hops.frozen)}
+
+    def _whole_points(self) -> Floats:
+        points = np.empty((self.count, self.whole.size))
+        points[:, self.smooth] = self.points
+        for unknown in self.hops.frozen:
+            points[:, self.whole.slices[unknown.name]] = self.held[free_var(unknown).name]
+        values = self.density.constrain(self.points, self.held) if self.discrete else {}
+        for unknown in self.discrete:  # anywhere on its step
+            part, own = self.whole.slices[unknown.name], values[unknown.name]
+            jittered = values | {unknown.name: own + self.rng.uniform(-0.499, 0.499, own.shape)}
+            points[:, part] = self.whole.unconstrain(jittered)[:, part]
+        return points
 
     def _choose_gradient(self) -> None:
         """A retry uses the exact one, in case it was single precision that overflowed."""
@@ -70,7 +95,9 @@ class Hamiltonian(Walkers):
         rng, metric, count = self.rng, self.metric, len(self.points)
         for jump in self.jumps:
             self.held = self.held | {jump.unknown.name: jump.update(self.points, self.held, rng)}
-        if self.jumps:
+        if self.hops:
+            self._place(self.hops.update(self._whole_points(), rng))
+        if self.jumps or self.hops:
             self.heights, self.slopes = self._measure(self.points)
         leaps = min(MAX_LEAPS, max(1, int(self.duration / self.step * rng.uniform(0.7, 1.3) + rng.random())))
         # Now and then a much shorter step, which is what gets a walker out of a narrow place.
@@ -98,7 +125,7 @@ class Hamiltonian(Walkers):
 
     def _warm_up(self, length: int) -> None:
         target, done = ACCEPTANCE[self.settings.caution], 0
-        may_stop = self.settings.warmup is None and not (self.settings.caution or self.jumps)
+        may_stop = self.settings.warmup is None and not (self.settings.caution or self.jumps or self.hops)
         for window, share in enumerate(WINDOWS):
             points, slopes, log_steps, moved = [], [], [], np.zeros(len(self.points))
             for iteration in range(round(share * length)):
@@ -149,4 +176,6 @@ class Hamiltonian(Walkers):
     def draw(self, count: int) -> Draws:
         held = self.chains(count)
         points, diverged = held.pop("`points"), held.pop("`diverged")
-        return Draws(self.density.constrain(points, held), diverged, "Hamiltonian Monte Carlo")
+        values = self.density.constrain(points, held)
+        values = {unknown.name: values[unknown.name] for unknown in self.whole.unknowns}
+        return Draws(values, diverged, "Hamiltonian Monte Carlo", walker_length=self.length)

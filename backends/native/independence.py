@@ -13,12 +13,11 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.density import Survey
+from hdsl.density.mixture import Mixture, root_of
 from hdsl.density.modes import FEW
 from hdsl.diagnostics import pareto_shape
 from hdsl.distributions import Law
 from hdsl.ir import Program
-
-from .proposal import Mixture
 
 ROUNDS = 12
 GOOD, POOR = 0.7, 0.15  # effective sample size of the weights, per proposal
@@ -61,7 +60,7 @@ class Independence(Sampler):
         masses = np.exp([mode.log_mass - found.modes[0].log_mass for mode in found.modes]) + 0.05
         spreads = [np.diag(mode.scale**2) if mode.covariance is None else mode.covariance for mode in found.modes]
         centres = np.array([mode.centre for mode in found.modes])
-        self.mixture = Mixture(masses / masses.sum(), centres, np.linalg.cholesky(np.array(spreads)))
+        self.mixture = Mixture(masses / masses.sum(), centres, np.array(list(map(root_of, spreads))))
         self.seen: list[tuple[Floats, Floats]] = []
         self.quality, self.repairs = 0.0, 2
         self.general: Sampler | None = None

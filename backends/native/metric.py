@@ -5,11 +5,12 @@ and the inverse of the gradients' is the true covariance, even from few draws th
 in the same way.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
+from hdsl.density.mixture import root_of
 
 MAX_SPAN = 40  # draws that span the search for directions, when the unknowns outnumber them
 STANDS_OUT = 2.0  # a direction is kept if its variance is off by this factor
@@ -20,6 +21,7 @@ class Metric:
     scale: Floats
     directions: Floats  # (size, rank), orthonormal
     stretches: Floats  # for each direction, its sd less 1
+    base: tuple[Floats, Floats] | None = None  # a fixed map that comes first, and its inverse
 
     @classmethod
     def diagonal(cls, scale: Floats) -> Metric:
@@ -28,23 +30,35 @@ class Metric:
     def _mixed(self, rows: Floats, stretches: Floats) -> Floats:
         return rows + ((rows @ self.directions) * stretches) @ self.directions.T if len(stretches) else rows
 
+    @classmethod
+    def dense(cls, covariance: Floats) -> Metric:
+        """For ridges that are too thin to learn. What is learnt later only adjusts this."""
+        root = root_of(covariance)
+        return replace(cls.diagonal(np.ones(len(root))), base=(root, np.linalg.inv(root)))
+
     def velocity(self, momenta: Floats) -> Floats:
-        return self._mixed(momenta, self.stretches) * self.scale
+        found = self._mixed(momenta, self.stretches) * self.scale
+        return found @ self.base[0].T if self.base else found
 
     def force(self, gradients: Floats) -> Floats:
-        return self._mixed(gradients * self.scale, self.stretches)
+        return self._mixed((gradients @ self.base[0] if self.base else gradients) * self.scale, self.stretches)
 
     def whitened(self, points: Floats) -> Floats:
+        points = points @ self.base[1].T if self.base else points
         return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
 
     def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> Metric:
         """`singles` are the coordinates of scalars and small factors, whose correlations matter most."""
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
+        if self.base:
+            points, gradients = points @ self.base[1].T, gradients @ self.base[0]
         with np.errstate(all="ignore"):
             scale = np.sqrt(points.std(axis=0) / gradients.std(axis=0))
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)
         points, gradients = points / scale, gradients * scale
         count, size = points.shape
+        if not max(np.abs(points).max(), np.abs(gradients).max()) < 1e50:  # the walkers have not arrived
+            return self
         if count >= 1.5 * size:
             basis = np.eye(size)
         else:
@@ -57,7 +71,7 @@ class Metric:
         root, inverse_root = _power(stiffness, 0.5), _power(stiffness, -0.5)
         variances, axes = np.linalg.eigh(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)
         kept = (variances > 0) & ((variances >= threshold) | (variances <= 1 / threshold))
-        return Metric(scale, basis @ axes[:, kept], np.sqrt(variances[kept]) - 1)
+        return Metric(scale, basis @ axes[:, kept], np.sqrt(variances[kept]) - 1, self.base)
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:

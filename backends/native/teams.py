@@ -47,7 +47,8 @@ class Teams(Sampler):
         a, b = self.first.draw(count), self.second.draw(count)
         values = {name: np.concatenate([a.values[name], b.values[name]]) for name in a.values}
         divergent = None if a.divergent is None or b.divergent is None else np.concatenate([a.divergent, b.divergent])
-        return replace(a, values=values, divergent=divergent)
+        length = a.walker_length if a.walker_length == b.walker_length else None
+        return replace(a, values=values, divergent=divergent, walker_length=length)
 
     def close(self) -> None:
         self._resources.close()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from hdsl.analysis.agreement import Comparison, compare_runs
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, backend_names, find_backend
@@ -17,15 +19,20 @@ from hdsl.results.running import sample
 
 
 def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
-    program = binding.model.program
-    if program.improper:
-        # Probed on the best-behaved form of the model, whichever form is then sampled.
-        require_proper(
-            rewrite(program, find_backend("native").capabilities).program, {u.name for u in program.improper}
-        )
-    plan = rewrite(program, backend.capabilities) if rewritten else Plan(program)
+    return _plans(binding, backend, rewritten)[0]
+
+
+def _plans(binding: Binding, backend: Backend, rewritten: bool) -> tuple[Plan, Plan]:
+    """What the backend samples, and the best-behaved form of the model, on which its shape is judged."""
+    program, native = binding.model.program, find_backend("native").capabilities
+    best = rewrite(program, native)
+    require_proper(program, best.program)
+    if not rewritten:
+        plan = Plan(program)
+    else:
+        plan = best if backend.capabilities == native else rewrite(program, backend.capabilities)
     require_supported(plan, backend)
-    return plan
+    return plan, best
 
 
 def require_supported(plan: Plan, backend: Backend) -> None:
@@ -45,9 +52,12 @@ def _samples_discrete(name: str) -> bool:
 
 def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:
     backend.engine()
-    plan = plan_for(binding, backend, options.rewrite)
+    plan, best = _plans(binding, backend, options.rewrite)
     try:
-        return sample(binding, plan, backend, options, progress)
+        return sample(binding, plan, best, backend, options, progress)
+    except (ArithmeticError, np.linalg.LinAlgError) as error:
+        cause = f"the arithmetic broke down on this posterior ({error})"
+        raise EngineError(cause, fix="give the unknowns tighter priors, or rescale the data") from error
     except UnsupportedError as error:
         if "native" in str(error):
             raise

@@ -32,6 +32,7 @@ class Draws:
     method: str = ""  # how they were made, for the read-back
     notes: tuple[str, ...] = ()  # findings for the verdict
     doubts: tuple[str, ...] = ()  # reasons not to trust these draws
+    walker_length: int | None = None  # if each chain is independent walkers laid end to end: the draws in each
 
 
 class Sampler(ABC):

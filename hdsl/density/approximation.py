@@ -6,6 +6,7 @@ A mode would not do, since a hierarchical model's density is highest where a gro
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -37,9 +38,10 @@ class Approximation:
 
 def feasible_points(density: Density, count: int, rng: np.random.Generator) -> Floats:
     """Up to `count` points of positive density, from the narrowest box around 0 that has any."""
-    for radius in (2, 0.2, 5, 12, 30, 300, 1e4, 1e6):
+    for work, radius in product((1e4, 3e7), (2, 0.2, 5, 12, 30, 300, 1e4, 1e6)):
         # In a second half, each unknown's elements move together, as a bound on all of them may require.
-        points = rng.uniform(-radius, radius, (2 * max(count, 32 if density.cost < 1e5 else 2), density.size))
+        tries = max(count, 32 if density.cost < 1e5 else 2, int(min(1e5, work / (density.cost + 300))))
+        points = rng.uniform(-radius, radius, (2 * tries, density.size))
         for part in density.slices.values():
             points[len(points) // 2 :, part] = points[len(points) // 2 :, part][:, :1]
         if (inside := np.isfinite(density.log_density(points))).any():
@@ -104,7 +106,7 @@ def approximate(
             values.append(value)
             if len(values) > 6 and values[-6] - value < SETTLED * (1 + density.size / 100):
                 break
-    return Approximation(state[0], np.exp(state[1]), -value)
+    return Approximation(state[0], np.exp(state[1]), -value - float(np.sum(state[1] * (1 - moving))))
 
 
 def _direction(slope: Floats, inverse: Floats, history: deque[tuple[Floats, Floats]]) -> Floats:

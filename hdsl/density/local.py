@@ -27,7 +27,7 @@ def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
 
 def local_log_density(program: Program, unknown: Unknown) -> Expr | None:
     """For each element, the terms that depend on it, its own law included. None if a term reads several elements."""
-    terms = [unknown.law.log_density(unknown.var)]
+    terms = [unknown.log_density()]
     for statement in program.readers(unknown.name):
         term = statement.log_density()
         if unknown.dim is None:

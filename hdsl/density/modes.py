@@ -1,20 +1,24 @@
-"""Look for a posterior's modes from dispersed starts. A sampler that never leaves one mode can look perfect."""
+"""Find where a posterior lies: by Newton's method from dispersed starts, or else by a variational fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density.approximation import approximate, feasible_points
-from hdsl.density.newton import climb
+from hdsl.density.hazards import Hazards
+from hdsl.density.newton import ASTRAY, climb, straighten
+from hdsl.density.tempering import Moves
 from hdsl.density.unconstrained import Density
 from hdsl.expr import evaluate
 from hdsl.ir import Program
 
 FEW = 8  # up to this many unknowns, the whole curvature is measured
 STARTS = 16
-SMALL = 3000  # rows and levels, up to which a model can afford several variational fits
+PINNED = 0.02  # and where the typical sd is below this, if that takes no more than
+DENSE = 3e7  # array elements
 NEGLIGIBLE = 9.0  # a mode with this much less log mass than the best is dropped
+PLATEAU = 30.0  # times as wide as a peak, and as far from it
 VALLEY = 2.0  # how far the log density must dip between two modes for them to be separate
 
 
@@ -27,40 +31,67 @@ class Mode:
 
 
 @dataclass(frozen=True)
+class Search:
+    """What tempering found over some of the unknowns, with any others held at the best mode."""
+
+    names: tuple[str, ...]
+    moves: Moves  # its archive holds the particles
+    heights: Floats
+
+
+@dataclass(frozen=True)
 class Survey:
     density: Density
     modes: tuple[Mode, ...]  # the weightiest first
+    search: Search | None = None
+    hazards: Hazards = field(default_factory=Hazards)
 
-
-def can_find_modes(program: Program) -> bool:
-    """A large model is surveyed from one start only, so its survey never shows a second mode."""
-    return program.size > 0 and (program.size <= FEW or program.elements <= SMALL)
+    @property
+    def particles(self) -> Floats | None:
+        """Draws from the posterior, if a search covered every unknown."""
+        whole = self.search and len(self.search.names) == len(self.density.unknowns)
+        return self.search.moves.archive if self.search and whole else None
 
 
 def survey(program: Program) -> Survey:
     """The program's density and modes. They depend on no seed, so they are found once for all who ask."""
     if "survey" not in program.memo:
         density, rng = Density(program), np.random.default_rng(0)
-        starts = _starts(density, rng)
-        smooth = not any(unknown.var.discrete for unknown in program.unknowns)
-        summits = climb(density.log_density, starts, density.strides) if smooth and density.size <= FEW else []
+        few = density.size <= FEW and not any(unknown.var.discrete for unknown in program.unknowns)
+        summits = climb(density.log_density, _starts(density, rng), density.strides) if few else []
         modes = [
             Mode(place, np.sqrt(np.diag(spread)), height + np.linalg.slogdet(spread)[1] / 2, spread)
             for place, spread, height in summits
         ]
         # With few groups the density itself may have no top, or one in a narrow spike.
         if not modes or any(unknown.dim and unknown.vars for unknown in program.unknowns):
-            others = starts[np.isfinite(density.log_density(starts))][-3:] if can_find_modes(program) else starts[:0]
-            fits = [approximate(density, np.random.default_rng(0), start) for start in [None, *others]]
-            modes = [Mode(fit.centre, fit.scale, fit.bound) for fit in fits]
-        program.memo["survey"] = Survey(density, _separate(density, modes))
+            modes = [rough_mode(density)]
+        program.memo["survey"] = Survey(density, separate(density, modes))
     found: Survey = program.memo["survey"]
     return found
 
 
+def rough_mode(density: Density) -> Mode:
+    """A variational fit. Where the data pin some sums of the unknowns, it stalls on that ridge and needs finishing."""
+    start = density.unconstrain(known)[0] if (known := density.program.memo.get("start")) else np.nan
+    fit = approximate(density, np.random.default_rng(0), np.asarray(start) if np.isfinite(start).all() else None)
+    mode, moving = Mode(fit.centre, fit.scale, fit.bound), np.flatnonzero(np.isinf(density.strides))
+    if not 1 < len(moving) <= min(1000, DENSE / density.cost):
+        return mode
+    with np.errstate(all="ignore"):
+        stalled = np.abs(density.gradient(fit.centre[None]) * fit.scale).max() > ASTRAY
+        scale = np.where(np.isinf(density.strides), np.clip(fit.scale, 1e-9, 1e-3), 0.3) if stalled else fit.scale
+        pinned = np.quantile(scale[moving], 0.1 if known else 0.5) < PINNED
+        if not (pinned and (found := straighten(density.with_gradient, fit.centre, scale, moving))):
+            return mode
+    centre, root = found
+    log_mass = density.log_density(centre[None])[0] + np.linalg.slogdet(root)[1] - density.size / 2
+    return Mode(centre, 1 / np.linalg.norm(np.linalg.inv(root), axis=0), log_mass, root @ root.T)
+
+
 def _starts(density: Density, rng: np.random.Generator) -> Floats:
     """Some points near 0, and some spread as the priors are."""
-    near = feasible_points(density, STARTS // 2 if can_find_modes(density.program) else 1, rng)
+    near = feasible_points(density, STARTS // 2, rng)
     wide = near.copy()
     for unknown in density.unknowns:
         law, part = unknown.law, density.slices[unknown.name]
@@ -72,19 +103,24 @@ def _starts(density: Density, rng: np.random.Generator) -> Floats:
     return np.concatenate([near, wide])
 
 
-def _separate(density: Density, modes: list[Mode]) -> tuple[Mode, ...]:
+def separate(density: Density, modes: list[Mode]) -> tuple[Mode, ...]:
+    """The modes that matter, the weightiest first, and only the best of those on one hill."""
     modes = sorted(modes, key=lambda mode: -mode.log_mass)
     kept = modes[:1]
     for mode in modes[1:]:
-        if mode.log_mass > kept[0].log_mass - NEGLIGIBLE and all(_has_valley(density, mode, other) for other in kept):
+        if mode.log_mass > kept[0].log_mass - NEGLIGIBLE and all(are_separate(density, mode, other) for other in kept):
             kept.append(mode)
     return tuple(kept)
 
 
-def _has_valley(density: Density, a: Mode, b: Mode) -> bool:
-    heights = density.log_density(np.linspace(a.centre, b.centre, 9))
-    far_apart = (np.abs(a.centre - b.centre) / (a.scale + b.scale)).max() > 1.5
-    return bool(far_apart and heights[1:-1].min() < min(heights[0], heights[-1]) - VALLEY)
+def are_separate(density: Density, a: Mode, b: Mode) -> bool:
+    """Whether a valley lies between them, or one is a plateau far beyond the other's reach."""
+    gaps, narrower = np.abs(a.centre - b.centre), np.minimum(a.scale, b.scale)
+    if ((gaps > PLATEAU * narrower) & (a.scale + b.scale > PLATEAU * narrower)).any():
+        return True
+    heights = density.log_density(np.linspace(a.centre, b.centre, 13))
+    dips = heights[1:-1].min() < min(heights[0], heights[-1]) - VALLEY
+    return bool(dips and (gaps > 1.5 * (a.scale + b.scale)).any())
 
 
 def scattered(found: Survey, count: int, rng: np.random.Generator, spread: float = 1.0) -> Floats:

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hdsl.arrays import Bools, Floats
+from hdsl.arrays import Bools, Floats, Ints
 
 MAX_ROUNDS = 60  # half as many once a summit is known
 CURVE = 1e-3  # each difference step is sized to bend the log density by about this much
 LENGTHS = np.array([8, 3, 1.6, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
 SUMMIT = 1e-2  # a predicted gain below this is the top
 SAME_HILL = 1.0  # squared distance, in sds, within which two climbers are one
+RIDGE = 1e-3  # a curvature this far below that along the axes is more than warm-up can learn
+RIDGE_PASSES = 40
+ASTRAY = 10.0  # sds from the top
 
 
 def climb(
@@ -37,7 +40,7 @@ def climb(
             )
             height, ahead, behind = around[:, 0], around[:, 1 : len(forward) + 1], around[:, len(forward) + 1 :]
             bends = 2 * height[:, None] - ahead - behind
-            usable = np.isfinite(bends).all(axis=1)
+            usable = (np.abs(bends) < 1e150).all(axis=1) & (np.abs(height) < 1e150)
             bends[~usable] = 1
             slope = np.where(usable[:, None], (ahead - behind)[:, :size] / 2, 0)
             curvature = bends[:, :size, None] * axes
@@ -80,3 +83,30 @@ def _near(points: Floats, summits: list[tuple[Floats, Floats, float]], precision
     for (place, _, _), precision in zip(summits, precisions, strict=True):
         near |= (((points - place) @ precision) * (points - place)).sum(axis=1) < SAME_HILL
     return near
+
+
+def straighten(
+    with_gradient: Callable[[Floats], tuple[Floats, Floats]], centre: Floats, scale: Floats, moving: Ints
+) -> tuple[Floats, Floats] | None:
+    """The top of a long, thin ridge among the `moving` coordinates, and a root of the covariance there.
+
+    None if there is no ridge and `centre` is near the top already. Rounding hides a ridge's length at first, so each
+    pass measures along the axes that the last one found.
+    """
+    centre, root = centre.copy(), np.diag(scale)
+    for turn in range(RIDGE_PASSES):
+        axes = root[:, moving].T
+        heights, slopes = with_gradient(np.concatenate([centre[None], centre + 0.1 * axes, centre - 0.1 * axes]))
+        slope, ahead, behind = np.split(slopes @ axes.T, [1, len(axes) + 1])
+        if not (np.isfinite(heights).all() and np.isfinite(slopes).all()):
+            return None
+        values, vectors = np.linalg.eigh((behind - ahead + (behind - ahead).T) / 0.4)
+        if turn == 0 and values[0] > RIDGE and np.abs(slope).max() < ASTRAY:
+            return None
+        axes = (vectors / np.sqrt(np.maximum(np.abs(values), 1e-4))).T @ axes
+        move = (axes @ slopes[0]) @ axes
+        trials = centre + np.append(LENGTHS, 0)[:, None] * move
+        centre, root[:, moving] = trials[with_gradient(trials)[0].argmax()], axes.T
+        if np.abs(values - 1).max() < 0.3 and np.abs(slope).max() < 0.3:
+            return centre, root
+    return None

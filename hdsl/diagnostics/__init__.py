@@ -3,8 +3,8 @@
 Draws are shaped (chain, draw, column), and every result has one value per column.
 """
 
-from .convergence import Mixing, ess_of_mean, mixing
+from .convergence import Mixing, ess_of_mean, mixing, nested_r_hat
 from .summaries import Spread, spread
 from .tails import pareto_shape
 
-__all__ = ["Mixing", "Spread", "ess_of_mean", "mixing", "pareto_shape", "spread"]
+__all__ = ["Mixing", "Spread", "ess_of_mean", "mixing", "nested_r_hat", "pareto_shape", "spread"]

@@ -35,6 +35,22 @@ def ess_of_mean(draws: Floats) -> Floats:
     return np.asarray(ess)
 
 
+def nested_r_hat(draws: Floats, length: int) -> Floats:
+    """For chains made of walkers of this length, each its own superchain (Margossian and others, 2024).
+
+    Walkers that mix leave it near sqrt(1 + 1 / n), where n is the ESS of one. NaN for a constant.
+    """
+    chains, count, columns = draws.shape
+    walkers = draws[:, : count // length * length].reshape(chains * (count // length), length, columns)
+    (found,) = per_column(_nested_r_hat, _if_long_enough(walkers if len(walkers) > 1 else walkers[:0]), results=1)
+    return np.asarray(found)
+
+
+def _nested_r_hat(block: Floats) -> list[Floats]:
+    scores = rank_normalise(block.reshape(len(block), -1))[0].reshape(block.shape)
+    return [np.sqrt(1 + scores.mean(axis=2).var(axis=1, ddof=1) / scores.var(axis=2, ddof=1).mean(axis=1))]
+
+
 def _if_long_enough(draws: Floats) -> Floats:
     return draws if draws.shape[1] >= FEWEST_DRAWS else draws[:, :0]
 

@@ -20,7 +20,8 @@ from functools import partial
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.density import Density, approximate
+from hdsl.density import Density
+from hdsl.density.modes import rough_mode
 from hdsl.density.normal_block import linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
@@ -63,7 +64,7 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
     if capabilities.crossed_normals and (linear := as_deviations(program)):
         return linear
     density = Density(program)
-    rough = approximate(density, np.random.default_rng(0))
+    rough = rough_mode(density)
     at = density.constrain(rough.centre[None])
     steps = {name: rough.scale[part] for name, part in density.slices.items()}
     while pending:
@@ -77,6 +78,8 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
             pending[pending.index(name)] = total_name(name)
             steps[total_name(name)] = steps[name]
         plan = plan.then(step)
+    if rough.covariance is not None:  # it lies on a ridge that a fresh fit in the new unknowns would not find
+        plan.program.memo["start"] = at
     return plan
 
 
@@ -128,6 +131,10 @@ class _Effect:
         partner = self._partner()
         free_mean = partner is not None or (not self.evidence.sees_mean and self.effect.size > 1)
         free_mean &= self.effect.law.family.location is not None
+        # Levels that can meet a wall are best moved one at a time, which a shared mean would prevent.
+        lines = (line for line in self.program.observations if self.effect.name in line.vars)
+        if any(self.effect.name in line.law.walls(line.value).vars for line in lines):
+            partner, free_mean = None, False
         if self.richness.min() > RICH and not free_mean and not fixed_shape:
             return Plan(self.program, declined=(f"left {self.name} centred, since {share}",))
         note = f"put {self.name} between centred and non-centred, level by level, since {share}"

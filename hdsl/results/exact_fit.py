@@ -1,31 +1,93 @@
-"""Notice a response that the model fits exactly. Its scale then falls to rounding error, where chains mix well."""
-
-from collections.abc import Iterator
+"""Notice a response that the model fits exactly. Its spread then falls to rounding error, where chains mix well."""
 
 import numpy as np
 
-from hdsl.expr import evaluate
-from hdsl.ir import Program, shown
+from hdsl.arrays import Floats
+from hdsl.density import Density, approximate
+from hdsl.density.approximation import feasible_points
+from hdsl.density.propriety import spread_of
+from hdsl.expr import Expr, Take, Var, evaluate, walk
+from hdsl.ir import Observation, Program, shown
 from hdsl.simulation import Draws, Reader
 
 DRAWS = 5
 ROUNDING = 1e-14  # of the response's own size
+SHAPE_ROUNDING = 1e-6  # for a spread that a shape sets, whose log density loses its digits far sooner
 VANISHED = 1e-100  # for a response of 0
+STRIDE, STRIDES = 3.0, 30  # on a log scale
+LEVEL = 0.3  # the least fall in one stride that leaves a tail finite
 
 
-def exact_fits(program: Program, draws: Draws) -> Iterator[str]:
+def exact_fits(program: Program, draws: Draws) -> tuple[str, ...]:
     """A doubt for each such line. Its posterior is improper, though every prior may be proper."""
     reader = Reader(draws, DRAWS)
-    for line in program.observations:
-        if line.law.family.location is None or not (scale := line.law.args[-1]).vars:
-            continue
-        sizes = np.abs(evaluate(line.value))
-        sizes = np.broadcast_to(sizes, scale.dim.size) if scale.dim else np.max(sizes, keepdims=True).ravel()
-        if any(
-            (np.median(values, axis=0) < ROUNDING * sizes[run] + VANISHED).any()
-            for run, values in reader.runs(scale, scale.dim)
+    return tuple(
+        f"the model fits some or all of {shown(line.name)} exactly, so its spread falls to 0 and the posterior is "
+        "improper; look for constant or copied values, or give its scale or shape a LogNormal prior"
+        for line in program.observations
+        if (spread := spread_of(line.law))
+        and (_has_vanished(line, spread, reader) or (not line.censored and _gains_from_ties(program, line, spread)))
+    )
+
+
+def _least(line: Observation, spread: Expr) -> Floats:
+    """For each element of the spread, the value below which it is lost in rounding."""
+    if line.law.family.link == "identity":
+        least = ROUNDING * np.abs(evaluate(line.value)) + VANISHED
+    else:
+        least = np.asarray(10 * ROUNDING if spread in line.law.args else SHAPE_ROUNDING)
+    return np.broadcast_to(least, spread.dim.size) if spread.dim else np.max(least, keepdims=True).ravel()
+
+
+def _has_vanished(line: Observation, spread: Expr, reader: Reader) -> bool:
+    least = _least(line, spread)
+    return any((np.median(values, axis=0) < least[run]).any() for run, values in reader.runs(spread, spread.dim))
+
+
+def _gains_from_ties(program: Program, line: Observation, spread: Expr) -> bool:
+    """Equal values make a spike at a spread of 0, which the chains may never find. So follow the spread down to it."""
+    values, nodes = np.ravel(evaluate(line.value)), walk([spread], lambda node: node.vars)
+    by_level = next((n for n in nodes if isinstance(n, Take) and n.vars and n.dim and n.dim is line.dim), None)
+    owners = by_level.index.values if by_level else np.zeros(len(values), np.intp)
+    if len(owners) != len(values):
+        return False
+    counts, sample = np.bincount(owners), np.zeros(owners.max() + 1)
+    sample[owners] = values
+    counts[owners[values != sample[owners]]] = 0
+    if counts.max() < 2:
+        return False
+    density, level = Density(program), counts.argmax()
+    row = int(np.argmax(owners == level)) if spread.dim else 0
+    least = 1e3 * _least(line, spread)[row] if spread in line.law.args else 30 * _least(line, spread)[row]
+    positions = [
+        density.slices[node.name].start + (level if node.dim else 0)
+        for node in nodes
+        if isinstance(node, Var)
+        and not node.discrete
+        and (not node.dim or (by_level and node.dim is by_level.index.into))
+    ]
+    with np.errstate(all="ignore"):
+        return any(_never_falls(density, spread, row, max(least, 1e-30), at) for at in positions)
+
+
+def _never_falls(density: Density, spread: Expr, row: int, least: float, position: int) -> bool:
+    def width(point: Floats) -> float:
+        return float(evaluate(spread, density.constrain(point[None]))[0, row])
+
+    point, heights = feasible_points(density, 1, np.random.default_rng(0))[0], list[float]()
+    pinned = np.arange(density.size) == position
+    stride = pinned * (STRIDE if width(point + pinned) < width(point) else -STRIDE)
+    for _ in range(STRIDES):
+        if not np.isfinite(density.log_density((point + stride)[None])[0]):
+            break
+        refit = approximate(density, np.random.default_rng(0), point + stride, pinned)
+        point, heights = refit.centre, [*heights, refit.bound]
+        if (
+            len(heights) > 2
+            and heights[-1] < heights[-2] < heights[-3] - 1e3
+            and heights[-2] - heights[-1] > heights[-3] - heights[-2]
         ):
-            yield (
-                f"the model fits some or all of {shown(line.name)} exactly, so the scale falls to 0 and the posterior "
-                "is improper; look for constant or copied values, or keep the scale from 0 with a LogNormal prior"
-            )
+            break  # it falls ever faster
+        if len(heights) > 1 and width(point) < least:
+            return heights[-1] > heights[-2] - LEVEL
+    return False

@@ -11,14 +11,22 @@ from hdsl.arrays import reuse_memory
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, Draws, Sampler, Settings
 from hdsl.codegen.protocol import Progress
-from hdsl.density.modes import can_find_modes, survey
 from hdsl.diagnostics import mixing
 from hdsl.errors import UsageError
 from hdsl.ir import Plan, Unknown
 from hdsl.results.exact_fit import exact_fits
 from hdsl.results.options import Options
+from hdsl.results.oversight import Oversight
 from hdsl.results.posterior import DIAGNOSED, ModelDraws, Posterior, Run
-from hdsl.results.verdict import DIVERGENT_LIMIT, R_HAT_LIMIT, Verdict, divergent_share, judge
+from hdsl.results.verdict import (
+    DIVERGENT_LIMIT,
+    R_HAT_LIMIT,
+    WALKER_LIMIT,
+    Verdict,
+    between_walkers,
+    divergent_share,
+    judge,
+)
 from hdsl.simulation import is_wide, run_deferring
 from hdsl.simulation.redraw import can_defer
 
@@ -36,7 +44,10 @@ class _NothingToSample(Sampler):
         return Draws({}, method="not needed, since every unknown was drawn exactly")
 
 
-def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, progress: Progress) -> Posterior:
+def sample(
+    binding: Binding, plan: Plan, best: Plan, backend: Backend, options: Options, progress: Progress
+) -> Posterior:
+    """`best` is the best-behaved form of the model. It is searched for modes, whichever form is sampled."""
     started, engine = time.perf_counter(), backend.engine()
     reuse_memory()
     model = binding.model
@@ -47,45 +58,62 @@ def sample(binding: Binding, plan: Plan, backend: Backend, options: Options, pro
     if affordable < (least := options.draws or math.ceil(options.required_ess / options.chains)):
         cause = f"{options.chains} x {least:,} draws of {width:,} values pass the limit of {MAX_VALUES * 8e-9:g} GB"
         raise UsageError(cause, fix="ask for fewer draws or a lower ESS, or report fewer derived values")
+    progress("looking for modes", None)
+    oversight = Oversight(model, best)
     for caution in range(MAX_CAUTION + 1):
         seed = int(options.rng(0, caution).integers(2**31))
         settings = Settings(options.chains, seed, options.warmup, options.required_ess, caution, progress)
+        oversight.prepare(plan.program, retry=caution > 0)
         progress("preparing", None)
         with closing(backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()) as sampler:
-            budget = min(sampler.max_draws * max(1, options.required_ess // 2000), affordable)
-            count = options.draws or min(budget, _first_count(options, sampler, width))
-            while True:
-                raw = sampler.draw(count)
-                # Any divergence earns one retry. A second is only for a run that would not be trusted.
-                if retry := caution < MAX_CAUTION and divergent_share(raw) > caution * DIVERGENT_LIMIT:
-                    break
-                progress("checking", None)
-                # Judging many values is costly, and can wait while a single one shows that the run is a little short.
-                early = width > MANY and not options.draws and count < budget
-                wanted = _more(count, *_worst_scalar(raw), options.required_ess) if early else count
-                if not count < wanted < 3 * count:
-                    draws, verdict = _recovered(binding, plan, raw, options, count)
-                    improper = tuple(exact_fits(model.program, draws))
-                    verdict = replace(verdict, doubts=improper or verdict.doubts)
-                    wanted = _more(count, verdict.least_ess, verdict.worst_r_hat, options.required_ess)
-                    too_slow = wanted > HOPELESS * budget and count > budget / 10
-                    hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
-                    if options.draws or wanted == count or count >= budget or hopeless:
-                        break
-                count = min(budget, wanted, 8 * count)
-        if not retry:
-            break
+            if outcome := _until_enough(binding, plan, sampler, options, settings, width):
+                break
+    assert outcome
+    raw, draws, verdict = outcome
+    verdict = oversight.reviewed(verdict, draws, options.rng(8))
     method = (raw.method or "its own sampler") + (", with safer settings after divergences" if caution else "")
     run = Run(backend.name, engine, method, options, plan.notes, time.perf_counter() - started)
     return Posterior(draws, run, verdict, raw.divergent)
 
 
-def _recovered(binding: Binding, plan: Plan, raw: Draws, options: Options, count: int) -> tuple[ModelDraws, Verdict]:
+def _until_enough(
+    binding: Binding, plan: Plan, sampler: Sampler, options: Options, settings: Settings, width: int
+) -> tuple[Draws, ModelDraws, Verdict] | None:
+    """None if the run should start again with safer settings."""
+    budget = min(sampler.max_draws * max(1, options.required_ess // 2000), MAX_VALUES // (options.chains * width))
+    count = options.draws or min(budget, _first_count(options, sampler, width))
+    earlier = budget, 0.0  # the count and the least ESS when last judged
+    while True:
+        raw = sampler.draw(count)
+        # Any divergence earns one retry. A second is only for a run that would not be trusted.
+        if settings.caution < MAX_CAUTION and divergent_share(raw) > settings.caution * DIVERGENT_LIMIT:
+            return None
+        settings.progress("checking", None)
+        # Judging many values is costly, and can wait while a single one shows that the run is a little short.
+        early = width > MANY and not options.draws and count < budget
+        wanted = _more(count, *_worst_scalar(raw), options.required_ess) if early else count
+        if not count < wanted < 3 * count:
+            walkers = between_walkers(raw)
+            draws, verdict = _recovered(binding, plan, raw, options, count, walkers)
+            improper = exact_fits(binding.model.program, draws)
+            wanted = _more(count, verdict.least_ess, verdict.worst_r_hat, options.required_ess)
+            wanted = max(wanted, 3 * count) if walkers[0] >= WALKER_LIMIT else wanted
+            stuck = count >= 6 * earlier[0] and verdict.least_ess < 2 * earlier[1] and wanted > 2 * budget
+            too_slow = stuck or (wanted > HOPELESS * budget and count > budget / 10)
+            earlier = count, verdict.least_ess
+            hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
+            if options.draws or wanted == count or count >= budget or hopeless:
+                return raw, draws, replace(verdict, doubts=improper or verdict.doubts)
+        count = min(budget, wanted, 8 * count)
+
+
+def _recovered(
+    binding: Binding, plan: Plan, raw: Draws, options: Options, count: int, walkers: tuple[float, str]
+) -> tuple[ModelDraws, Verdict]:
     model, shape = binding.model, (options.chains, count)
     draws = ModelDraws(binding, run_deferring((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1)))
     unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
-    found = survey(plan.program) if can_find_modes(plan.program) else None
-    return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, found)
+    return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, walkers)
 
 
 def _first_count(options: Options, sampler: Sampler, width: int) -> int:

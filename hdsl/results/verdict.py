@@ -1,20 +1,20 @@
 """Whether a run can be trusted, and if not, why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws
-from hdsl.density import Survey
-from hdsl.diagnostics import Mixing
+from hdsl.diagnostics import Mixing, nested_r_hat
 from hdsl.ir import Program, Quantity, shown
+from hdsl.simulation import spaced
 
 R_HAT_LIMIT = 1.01
 DIVERGENT_LIMIT = 0.001
-MODE_SHARE = 0.01  # a mode with less of the mass than this may go unvisited
-CROSSINGS = 10  # between two modes, in every chain
+WALKER_LIMIT = 1.12  # nested R-hat, at which each walker has about four effective draws
+WALKER_COLUMNS = 16  # of each unknown; the chains' own ESS and R-hat cover every level
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ def judge(
     unknowns: Sequence[Quantity],
     mixings: Mapping[str, Mixing],
     ess: int,
-    found: Survey | None,
+    walkers: tuple[float, str],
 ) -> Verdict:
     """A constant, such as a reference level, has no ESS and counts for nothing. A sampled unknown must move."""
-    doubts, notes = list(draws.doubts), list(draws.notes)
+    doubts, notes, (apart, apart_name) = list(draws.doubts), list(draws.notes), walkers
     least, least_name = _extreme(unknowns, {n: -np.fmin(m.ess_bulk, m.ess_tail) for n, m in mixings.items()}, -np.inf)
     worst, worst_name = _extreme(unknowns, {name: mixing.r_hat for name, mixing in mixings.items()}, 1.0)
     if -least < ess:
@@ -81,10 +81,8 @@ def judge(
         doubts.append(
             f"{divergences:,} draws ({share}) diverged, even with safer settings; try tighter priors on the scales"
         )
-    for description, mixed in _modes(found, draws) if found else ():
-        (notes if mixed else doubts).append(
-            f"{description}, and the chains {'move' if mixed else 'do not move'} between them"
-        )
+    if apart >= WALKER_LIMIT:
+        doubts.append(f"the walkers that make up the chains disagree on {apart_name}: nested R-hat is {apart:.2f}")
     return Verdict(-least, worst, divergences, tuple(doubts), tuple(notes))
 
 
@@ -97,17 +95,13 @@ def _extreme(quantities: Sequence[Quantity], scores: Mapping[str, Floats], defau
     return found
 
 
-def _modes(found: Survey, draws: Draws) -> Iterator[tuple[str, bool]]:
-    """Each further mode, named by the unknown that best tells it from the first, and whether the chains cross over."""
-    first, density = found.modes[0], found.density
-    for mode in found.modes[1:]:
-        if mode.log_mass - first.log_mass < np.log(MODE_SHARE):
-            continue
-        position = int((np.abs(mode.centre - first.centre) / (mode.scale + first.scale)).argmax())
-        name, part = next((name, part) for name, part in density.slices.items() if part.start <= position < part.stop)
-        one, between, other = density.constrain(np.linspace(first.centre, mode.centre, 3))[name][
-            :, position - part.start
-        ]
-        crossings = np.diff(draws.values[name][..., position - part.start] > between, axis=1).sum(axis=1)
-        mixed = crossings.min() >= 2 and crossings.mean() >= CROSSINGS
-        yield f"there are separate modes, with {shown(name)} near {one:.3g} and near {other:.3g}", bool(mixed)
+def between_walkers(draws: Draws) -> tuple[float, str]:
+    """The greatest nested R-hat, and its unknown. Chains made of stuck walkers can look alike."""
+    if not draws.walker_length:
+        return 1.0, ""
+    picked = {name: values[..., spaced(values.shape[2], WALKER_COLUMNS)] for name, values in draws.values.items()}
+    names = [name for name, values in picked.items() for _ in range(values.shape[2])]
+    found = np.nan_to_num(
+        nested_r_hat(np.concatenate(list(picked.values()), axis=2), draws.walker_length), posinf=np.inf
+    )
+    return float(found.max()), shown(names[found.argmax()])

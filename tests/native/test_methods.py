@@ -77,7 +77,7 @@ def test_the_general_sampler_survives_funnels(groups, tau):
 def test_discrete_unknowns_in_the_general_sampler():
     counts = np.array([3, 0, 7, 2, 5, 1, 4, 4, 9, 2])
     text = "y ~ Binomial(N[row], 0.6); N[row] ~ Poisson(rate); rate ~ Gamma(2, 0.5)"
-    fit = fitted(text, {"y": counts}, "Hamiltonian")
+    fit = fitted(text, {"y": counts}, "Hamiltonian", backend=OnlyGeneral())
     shape, rate = 2 + counts.sum(), 0.5 + 0.6 * len(counts)
     assert_follows(fit, "rate", stats.gamma(shape, scale=1 / rate).ppf)
     assert_share(draws_of(fit, "N[3]"), 7 + 2, stats.nbinom.cdf(2, shape, rate / (rate + 0.4)))
@@ -98,19 +98,14 @@ def test_a_change_point(backend):
 TWO_MODES = hdsl.parse("y ~ Normal(m^2, 0.5); m ~ Normal(1, 3)"), {"y": [9.0, 8.5, 9.4]}
 
 
-def test_separate_modes_get_their_true_weights():
-    fit = TWO_MODES[0].fit(TWO_MODES[1], seed=1)
+@pytest.mark.parametrize("backend", ["native", OnlyGeneral()])
+def test_separate_modes_get_their_true_weights(backend):
+    fit = TWO_MODES[0].fit(TWO_MODES[1], seed=1, backend=backend)
     grid = np.linspace(-4, 4, 8000)
     mass = stats.norm.pdf(grid, 1, 3) * stats.norm.pdf(np.c_[TWO_MODES[1]["y"]], grid**2, 0.5).prod(axis=0)
     assert_share(draws_of(fit, "m"), 0, mass[grid < 0].sum() / mass.sum())
     assert fit.converged
     assert "separate modes" in str(fit.verdict)
-
-
-def test_chains_that_do_not_cross_between_modes_are_not_trusted():
-    fit = TWO_MODES[0].fit(TWO_MODES[1], seed=1, backend=OnlyGeneral(), draws=500)
-    assert not fit.converged
-    assert "do not move between them" in str(fit.verdict)
 
 
 def test_a_proposal_that_misses_the_tails_loses_the_fast_path(monkeypatch):

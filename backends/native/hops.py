@@ -1,0 +1,96 @@
+"""Metropolis moves between the general sampler's trajectories, to where no gradient leads.
+
+The searched unknowns move together, with the moves of the search. The levels of an effect move each on its own, with
+proposals from a scan of its line.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.density import Survey
+from hdsl.density.exploration import NEAR, STRAY, each_element
+from hdsl.density.hazards import stands_for
+from hdsl.density.lines import Histograms
+from hdsl.ir import Unknown
+
+LOPSIDED = 6.0  # one side of a line is this many times as long as the other: a plateau that ends in a cliff
+SWEEPS = 2
+
+
+@dataclass(frozen=True)
+class _Levels:
+    part: slice
+    log_densities: Callable[[Floats, Floats], Floats]
+    proposal: Histograms
+    scale: Floats
+
+
+class Hops:
+    def __init__(self, found: Survey, caution: int) -> None:
+        """An unknown with steps is left to these moves alone. After divergences, so is one with a wall or a cliff."""
+        self.density, hazards, best = found.density, found.hazards, found.modes[0]
+        searched = found.search.names if found.search else ()
+        self.frozen: list[Unknown] = []  # trajectories leave these alone
+        self.levels: list[_Levels] = []
+        for unknown in (unknown for unknown in self.density.unknowns if not unknown.var.discrete):
+            part = self.density.slices[unknown.name]
+            stepwise = stands_for(unknown.name, hazards.stepwise | (hazards.walled if caution else set()))
+            centre, scale = best.centre[part], best.scale[part]
+            if unknown.name in searched:
+                self.frozen += [unknown] * stepwise
+            elif not (unknown.dim and (caution or stands_for(unknown.name, hazards.rugged))):
+                continue
+            elif lines := each_element(self.density, unknown, best.centre, scale, hazards):
+                proposal = lines.proposal(3 * lines.shares)
+                low, middle, high = Histograms(lines.knots, lines.shares).quantiles(np.array([[0.05], [0.6], [0.95]]))
+                sides = np.sort([middle - low, high - middle], axis=0)
+                strays = (lines.share_outside(centre - NEAR / 3 * scale, centre + NEAR / 3 * scale) > STRAY).any()
+                frozen = stepwise or bool(caution and (sides[1] > LOPSIDED * sides[0]).any())
+                if (strays or frozen) and (log_densities := self.density.by_element(unknown)):
+                    self.levels.append(_Levels(part, log_densities, proposal, high - low))
+                    self.frozen += [unknown] * frozen
+        wanted = len(found.modes) > 1 or any(
+            u.var.discrete or u in self.frozen for u in self.density.unknowns if u.name in searched
+        )
+        self.moves = found.search.moves if found.search and (wanted or not hazards or caution) else None
+        self.positions = self.density.positions(searched)
+
+    def __bool__(self) -> bool:
+        return bool(self.moves or self.levels)
+
+    def update(self, points: Floats, rng: np.random.Generator) -> Floats:
+        with np.errstate(all="ignore"):
+            for levels in self.levels:
+                points[:, levels.part] = _each_level(levels, points, rng)
+            if self.moves:
+
+                def target(few: Floats) -> Floats:
+                    whole = points.copy()
+                    whole[:, self.positions] = few
+                    return self.density.log_density(whole)
+
+                few, heights = points[:, self.positions], self.density.log_density(points)
+                for _ in range(SWEEPS):
+                    few, heights = self.moves.sweep(target, few, heights, rng)
+                points[:, self.positions] = few
+        return points
+
+
+def _each_level(levels: _Levels, points: Floats, rng: np.random.Generator) -> Floats:
+    """In turn, an independent proposal and a random step of any size."""
+    values, proposal = points[:, levels.part], levels.proposal
+    heights = levels.log_densities(values, points)
+    for independent in (True, False) * SWEEPS:
+        if independent:
+            proposed = proposal.draw(len(values), rng)
+            log_ratio = proposal.log_densities(values) - proposal.log_densities(proposed)
+        else:
+            steps = levels.scale * 100 ** -(rng.random(values.shape) ** 2) * rng.standard_normal(values.shape)
+            proposed, log_ratio = values + steps, np.zeros(())
+        new = levels.log_densities(proposed, points)
+        accepted = new + log_ratio + rng.standard_exponential(values.shape) > heights
+        values, heights = np.where(accepted, proposed, values), np.where(accepted, new, heights)
+    return values

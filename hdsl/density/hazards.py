@@ -1,0 +1,126 @@
+"""Read from a model's structure whether its posterior may be more than one smooth hill.
+
+Log-concave terms in linear predictors have one mode, given the scales. Most models are of that kind.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hdsl.distributions.continuous import CAUCHY, STUDENT_T
+from hdsl.expr import Apply, Data, Expr, Range, Reduce, Var, range_of, transform, walk
+from hdsl.expr.functions import TESTS
+from hdsl.expr.linear import NotLinearError, linear_form, variable_of
+from hdsl.ir import Observation, Program, Unknown, prefixed, suffixed
+
+_FOLDING = frozenset({"abs", "square", "pow"})  # two arguments give one value, if the argument can change sign
+_CORRELATION = Range(-1, 1)
+
+
+@dataclass(frozen=True)
+class Hazards:
+    """Unknowns of the model as written."""
+
+    rugged: frozenset[str] = frozenset()  # may have several modes, steps or walls
+    stepwise: frozenset[str] = frozenset()  # of those, the ones in which the density jumps
+    walled: frozenset[str] = frozenset()  # and the ones that can take an argument out of its domain
+    thresholds: tuple[Data, ...] = ()  # the data that the stepwise ones are compared with
+
+    def __bool__(self) -> bool:
+        return bool(self.rugged)
+
+
+def stands_for(name: str, written: Iterable[str]) -> bool:
+    """Whether an unknown is one of these, or what a rewrite samples in its place."""
+    return any(name == own or name.startswith(suffixed(own, "")) for own in written)
+
+
+def written_name(name: str) -> str:
+    """The spec's name for an unknown, without what binding and the rewrites add to it."""
+    return name.rpartition(prefixed("", ""))[2].partition(suffixed("", ""))[0]
+
+
+def hazards_of(program: Program) -> Hazards:
+    rugged = {unknown.name for unknown in program.unknowns if unknown.var.discrete}
+    stepwise, walled, thresholds = set(rugged), set[str](), list[Data]()
+    for factor in program.factors:  # a density of the user's own making can have any shape
+        rugged |= factor.vars
+    lines: tuple[Unknown | Observation, ...] = (*program.unknowns, *program.observations)
+    for line in (line for line in lines if line.vars):
+        law = line.law
+        if law.family in (CAUCHY, STUDENT_T):
+            rugged |= law.args[-2].vars
+        walled |= law.walls(line.value if isinstance(line, Observation) else None).vars
+        if law.zero_inflated:
+            rugged |= line.vars
+        if isinstance(line, Observation):
+            rugged |= {name for arg in law.exprs if not _is_linked_predictor(arg) for name in arg.vars}
+        for node in walk(law.exprs, lambda node: node.vars):
+            if node.vars and isinstance(node, Apply) and node.function in (*TESTS, "floor"):
+                stepwise |= node.vars
+                thresholds += [part for part in walk([node]) if isinstance(part, Data)]
+            elif node.vars and _folds(node):
+                rugged |= node.vars
+    rugged |= stepwise | walled
+    return Hazards(frozenset(rugged), frozenset(stepwise), frozenset(walled), tuple(dict.fromkeys(thresholds)))
+
+
+def _changes_sign(expr: Expr) -> bool:
+    low, high = range_of(expr)
+    return low < 0 < high
+
+
+def _is_signed_unknown(expr: Expr) -> bool:
+    """A correlation is not counted: it acts as a scale does."""
+    return bool(expr.vars) and _changes_sign(expr) and range_of(expr) != _CORRELATION
+
+
+def _folds(node: Expr) -> bool:
+    """Whether far-apart values of the unknowns can give the node one value."""
+    if not isinstance(node, Apply):
+        return isinstance(node, Reduce) and node.how != "sum"
+    first, last = node.children[0], node.children[-1]
+    if node.function == "mul":
+        return all(_is_signed_unknown(part) and not _has_correlation(part) for part in (first, last))
+    if node.function == "div":
+        return _is_signed_unknown(last)
+    return node.function in ("min", "max") or (node.function in _FOLDING and _is_signed_unknown(first))
+
+
+def _has_correlation(expr: Expr) -> bool:
+    return any(node.vars and range_of(node) == _CORRELATION for node in walk([expr], lambda node: node.vars))
+
+
+def _is_linked_predictor(expr: Expr) -> bool:
+    """Whether it is a monotone function of a linear predictor, or a product of scales with one such."""
+    while expr.vars and not isinstance(expr, Var):
+        parts = [part for part in expr.children if part.vars]
+        if len(parts) > 1 and isinstance(expr, Apply) and expr.function in ("mul", "div"):
+            parts = [part for part in parts if not _is_scale(part)] or parts[:1]
+        if len(parts) > 1:
+            return _is_linear(expr)
+        (expr,) = parts
+    return True
+
+
+def _is_scale(expr: Expr) -> bool:
+    """One unknown, transformed alike in every row, that keeps its sign."""
+    nodes = walk([expr], lambda node: node.vars)
+    return len(expr.vars) == 1 and not _changes_sign(expr) and not any(n.dim and not n.vars for n in nodes)
+
+
+def _is_sum_of_effect(node: Expr) -> bool:
+    return isinstance(node, Reduce) and node.how == "sum" and variable_of(node.source) is not None
+
+
+def _is_linear(expr: Expr) -> bool:
+    """In its unknowns, with each effect perhaps times a scale, as when the user has non-centred it."""
+    (expr,) = transform([expr], lambda node: Var("sum", node.dim) if _is_sum_of_effect(node) else node)
+    variables = [node for node in walk([expr], lambda node: node.vars) if isinstance(node, Var)]
+    try:
+        form = linear_form(expr, {v.name for v in variables if v.dim or _changes_sign(v)})
+    except NotLinearError:
+        return False
+    return all(
+        (atom.dim or not coefficient.vars) and (not isinstance(atom, Apply) or _is_scale(atom))
+        for atom, coefficient in form.items()
+    )
