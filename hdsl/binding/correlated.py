@@ -42,9 +42,9 @@ def pair_factor(correlation: Expr) -> Factor:
 def correlations(effects: Sequence[str], factor: Factor) -> tuple[Expr, Dim]:
     """Each pair's correlation, as the levels of one dim."""
     pairs = list(combinations(range(len(effects)), 2))
-    dim = Dim("pair of effects", len(pairs), [f"{effects[i]}, {effects[j]}" for i, j in pairs])
+    dim = Dim("effects", len(pairs), [f"{effects[i]}, {effects[j]}" for i, j in pairs])
     values = [sum_of(a * b for a, b in zip(factor[i], factor[j], strict=False)) for i, j in pairs]
-    return sum_of(Data("is_pair", np.arange(dim.size) == at, dim) * value for at, value in enumerate(values)), dim
+    return sum_of(Data("is_chosen", np.arange(dim.size) == at, dim) * value for at, value in enumerate(values)), dim
 
 
 def chain(means: Sequence[Expr], sds: Sequence[Expr], factor: Factor, declare: Callable[[int, Law], Expr]) -> None:

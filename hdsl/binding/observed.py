@@ -105,7 +105,7 @@ def cut_points(lowering: Unknowns, name: str) -> Dim | None:
     if not 1 <= greatest - least < MAX_CATEGORIES:
         cause = f"an ordinal response needs 2 to {MAX_CATEGORIES} values, but these run from {least:g} to {greatest:g}"
         raise SpecError(cause, users[0].target.span, "recode it as 1, 2, 3, ...")
-    return Dim("cut point", int(greatest - least), np.arange(int(least), int(greatest)))
+    return Dim("threshold", int(greatest - least), np.arange(int(least), int(greatest)))
 
 
 def _refuse_stray_code(lowering: Unknowns, line: Stochastic, value: Expr) -> None:

@@ -110,7 +110,7 @@ class Unknowns(Lowering):
             line, suffixed(name, "free"), free, law.restrict(Index("level", np.flatnonzero(is_free), free, dim))
         )
         slots = Index(f"{name}_slot", np.maximum(np.cumsum(is_free) - 1, 0), dim, free)
-        return Data(f"{name}_is_free", is_free, dim) * take(values, slots)
+        return Data(f"{name}_is_estimated", is_free, dim) * take(values, slots)
 
     def _summing_to_zero(self, line: Stochastic, dim: Dim, law: Law) -> Expr:
         node = line.distribution.options["sum"]

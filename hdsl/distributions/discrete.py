@@ -112,7 +112,7 @@ def _ordered_logistic(x: Expr, eta: Expr, cuts: Expr, least: Expr) -> Expr:
     assert cuts.dim
     position = np.nan_to_num(evaluate(x - least))
     above, below = _cut(cuts, position, x.dim), _cut(cuts, position - 1, x.dim)
-    capped, floored = Data("has_cut_above", position < cuts.dim.size, x.dim), Data("has_cut_below", position > 0, x.dim)
+    capped, floored = Data("is_capped", position < cuts.dim.size, x.dim), Data("is_floored", position > 0, x.dim)
     between = capped * floored
     gap = between * log1m_exp(below - above - (1 - between))
     return gap - capped * softplus(eta - above) - floored * softplus(below - eta)
