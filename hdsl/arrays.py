@@ -9,6 +9,7 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.intp]
 type Bools = NDArray[np.bool_]
 type Array = NDArray[Any]
+type Sparse = Any  # a CSR array of scipy.sparse, which is slow to import
 
 
 def reuse_memory() -> None:

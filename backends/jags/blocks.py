@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hdsl.density.normal_block import is_plain_normal, linear_model
+from hdsl.density.latent import is_plain_normal, linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON

@@ -7,8 +7,8 @@ import numpy as np
 
 from hdsl.codegen import Backend, Sampler, Settings
 from hdsl.density import Survey, survey
+from hdsl.density.latent import linear_model
 from hdsl.density.modes import FEW
-from hdsl.density.normal_block import linear_model
 from hdsl.ir import Capabilities, Program
 
 from .independence import Independence
@@ -29,7 +29,7 @@ class Native(Backend):
             from .gibbs import Gibbs
             from .gram import Gram
 
-            return _on_both_cores(partial(Gibbs, program, linear[1], Gram(*linear)), program, settings)
+            return _on_both_cores(partial(Gibbs, linear, Gram(linear)), program, settings)
         found = survey(program)
         fast = None if settings.caution or searched else Independence.earned(found, settings, _general)
         return fast or _general(found, settings)

@@ -1,124 +1,193 @@
-"""Gibbs sampling for Normal linear models whose groupings cross, at a cost linear in the distinct pairs of levels.
+"""Collapsed Gibbs sampling for Normal linear models whose groupings cross.
 
-Each grouping's effects are drawn jointly with all coefficients. The other unknowns are then drawn from a small
-model that also rescales each effect as a whole, which interweaves the centred and non-centred forms.
+A sweep draws each grouping's effects jointly with all the coefficients, at a cost linear in the distinct pairs of
+levels (Papaspiliopoulos, Roberts and Zanella, 2020). It then draws the hyperparameters jointly with a rescaling of
+each whole effect. That is a generalised Gibbs move on the scale group (Liu and Sabatti, 2000), and has the effect of
+interweaving the centred and non-centred forms (Yu and Meng, 2011): it mixes whether a level has much data or little.
 """
-
-from collections.abc import Mapping
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Settings
-from hdsl.density.normal_block import Residual
-from hdsl.ir import Program
+from hdsl.density import Density
+from hdsl.density.approximation import feasible_points
+from hdsl.density.latent import LatentGaussian
+from hdsl.density.newton import climb
+from hdsl.expr import Tape, substitute
+from hdsl.expr.stabilise import stabilise
 
 from .gram import Gram
-from .scales import Scales
 from .walkers import State, Walkers
 
-WARMUP = 60
-TUNED_AT = frozenset({0, 2, 6, 20})  # iterations of the warm-up
-SCATTERED_AT = 2
-
-
-class _Pieces:
-    """Fixed arrays, ready to be summed with each walker's weights."""
-
-    def __init__(self, pieces: Mapping[int, Floats], shape: tuple[int, ...]) -> None:
-        self.numbers, self.shape = list(pieces), shape
-        self.flat = np.array(list(pieces.values())).reshape(len(pieces), int(np.prod(shape)))
-
-    def weighted(self, weights: Floats) -> Floats:
-        return np.reshape(weights[:, self.numbers] @ self.flat, (-1, *self.shape))
+WARMUP = 60  # sweeps; few are needed, since the effects are drawn exactly and the hyperparameters start at a mode
+ADAPTED_AT = frozenset({0, 2, 6, 20})  # sweeps of the warm-up, ever further apart as the effects settle
+DISPERSED_AT = 2  # early, so that the rest of the warm-up can forget it
+GRID = 12  # points on a line, about one sd apart, so that one draw can cross the whole conditional
+MAX_SD = 0.7  # of a log rescaling; near a scale of 0 the curvature at the mode would suggest far more
+FAR = 50  # a gain in log density which shows that the walkers have not yet reached the posterior
 
 
 class Gibbs(Walkers):
     efficiency = 0.58
 
-    def __init__(self, program: Program, residuals: list[Residual], gram: Gram, settings: Settings) -> None:
-        self.gram = gram
-        sizes = [effect.size for effect in gram.effects]
+    def __init__(self, latent: LatentGaussian, gram: Gram, settings: Settings) -> None:
+        self.latent, self.gram = latent, gram
+        sizes = [effect.size for effect in latent.effects]
         pairs = sum(piece.nnz for pieces in gram.crossings.values() for piece in pieces.values())
         super().__init__(settings, 300, 3000 + pairs + 15 * gram.width * sum(sizes))
-        dims = dict.fromkeys(effect.dim for effect in gram.effects)
-        self.groupings = [[u for u, effect in enumerate(gram.effects) if effect.dim is dim] for dim in dims] or [[]]
-        self.corner = _Pieces(dict(enumerate(gram.corner)), gram.corner.shape[1:])
-        self.edges = [_Pieces(pieces, (gram.width, size)) for pieces, size in zip(gram.edges, sizes, strict=True)]
-        self.diagonals = {
-            (u, v): _Pieces(gram.diagonals.get((u, v), {}), (sizes[u],))
-            for group in self.groupings
-            for u in group
-            for v in group
-        }
-        self.scales = Scales(program, residuals, gram, self.count, self.rng)
+        self.hyperparameters = _Hyperparameters(latent, gram, self.count, self.rng)
         self.effects = [np.zeros((self.count, size)) for size in sizes]
         self.coefficients = np.ones((self.count, gram.width))
-        length = max(WARMUP if settings.warmup is None else settings.warmup, max(TUNED_AT) + 1)
+        length = max(WARMUP if settings.warmup is None else settings.warmup, max(ADAPTED_AT) + 1)
         for iteration in range(length):
-            self._sweep(tune=iteration in TUNED_AT)
-            if iteration == SCATTERED_AT:
-                self.scales.scatter()
+            self._sweep(adapt=iteration in ADAPTED_AT)
+            if iteration == DISPERSED_AT:
+                self.hyperparameters.disperse()
             settings.progress("warming up", (iteration + 1) / length)
 
-    def _sweep(self, *, tune: bool = False) -> None:
-        weights, count = self.scales.weights(), len(self.effects)
-        # For each weight, the products of the effects and the coefficients, which is all that the scales need.
-        sums = np.zeros((self.count, weights.shape[1], count + 1, count + 1))
-        corner, edges = self.corner.weighted(weights), [edge.weighted(weights) for edge in self.edges]
-        for group in self.groupings:
-            self._draw_grouping(group, weights, corner, edges, sums)
-        g = self.coefficients
-        sums[:, :, -1, -1] = (g[:, :, None] * g[:, None]).reshape(self.count, -1) @ self.corner.flat.T
-        for u, edge in enumerate(self.edges):
-            reach = (self.effects[u] @ edge.flat.reshape(-1, edge.shape[1]).T).reshape(self.count, -1, self.gram.width)
-            sums[:, edge.numbers, u, -1] = 2 * (reach @ g[:, :, None])[..., 0]
-        for (u, v), diagonal in self.diagonals.items():
-            sums[:, diagonal.numbers, u, v] = (self.effects[u] * self.effects[v]) @ diagonal.flat.T
-        for effect, stretch in zip(self.effects, self.scales.update(sums, tune=tune).T, strict=True):
-            effect *= stretch[:, None]
+    def _sweep(self, *, adapt: bool = False) -> None:
+        gram, weights, count = self.gram, self.hyperparameters.weights(), len(self.effects)
+        # The hyperparameters' sufficient statistics: x'Mx for each walker, split by weight and by pair of effects.
+        # The coefficients together take the last place.
+        forms = np.zeros((self.count, weights.shape[1], count + 1, count + 1))
+        corner, edges = gram.corner.weighted(weights), [edge.weighted(weights) for edge in gram.edges]
+        for grouping in gram.groupings:
+            self._draw_grouping(grouping, weights, corner, edges, forms)
+        b = self.coefficients
+        forms[:, :, -1, -1] = (b[:, :, None] * b[:, None]).reshape(self.count, -1) @ gram.corner.flat.T
+        for u, edge in enumerate(gram.edges):
+            products = (self.effects[u] @ edge.flat.reshape(-1, edge.shape[1]).T).reshape(self.count, -1, gram.width)
+            forms[:, edge.numbers, u, -1] = 2 * (products @ b[:, :, None])[..., 0]
+        for (u, v), diagonal in gram.diagonals.items():
+            forms[:, diagonal.numbers, u, v] = (self.effects[u] * self.effects[v]) @ diagonal.flat.T
+        if adapt:
+            self.hyperparameters.adapt(forms)
+        for effect, factor in zip(self.effects, self.hyperparameters.draw(forms).T, strict=True):
+            effect *= factor[:, None]
 
     def _draw_grouping(
-        self, group: list[int], weights: Floats, corner: Floats, edges: list[Floats], sums: Floats
+        self, grouping: list[int], weights: Floats, corner: Floats, edges: list[Floats], forms: Floats
     ) -> None:
-        """Eliminate the grouping's effects level by level, draw the coefficients, and substitute back."""
-        others = [v for v in range(len(self.effects)) if v not in group]
-        corner, rows = corner.copy(), {u: edges[u].copy() for u in group}
-        pulls = []
-        for v in others:
+        """Draw the coefficients with the grouping's effects integrated out, and then the effects given them."""
+        corner, rows = corner.copy(), {u: edges[u].copy() for u in grouping}
+        # The other groupings are held fixed, so they join the offset.
+        crossed = []
+        for v in (v for v in range(len(self.effects)) if v not in grouping):
             corner[:, :, -1] += (edges[v] @ self.effects[v][:, :, None])[..., 0]
-            for u in group:
+            for u in grouping:
                 for number, matrix in self.gram.crossings.get((u, v), {}).items():
-                    pulls.append((u, v, number, (matrix @ np.ascontiguousarray(self.effects[v].T)).T))
-                    rows[u][:, -1] += weights[:, [number]] * pulls[-1][-1]
-        block = {(u, v): self.diagonals[u, v].weighted(weights) for u in group for v in group if u <= v}
-        for u in group:
-            share = rows[u] / block[u, u][:, None]
-            corner -= share @ rows[u].transpose(0, 2, 1)
-            for v in (v for v in group if v > u):
-                rows[v] -= block[u, v][:, None] * share
-                for w in (w for w in group if w >= v):
+                    product = (matrix @ np.ascontiguousarray(self.effects[v].T)).T
+                    rows[u][:, -1] += weights[:, [number]] * product
+                    crossed.append((u, v, number, product))
+        # Gaussian elimination, at all levels at once, leaves the coefficients' Schur complement in the corner.
+        block = {(u, v): self.gram.diagonals[u, v].weighted(weights) for u in grouping for v in grouping if u <= v}
+        for u in grouping:
+            multiplier = rows[u] / block[u, u][:, None]
+            corner -= multiplier @ rows[u].transpose(0, 2, 1)
+            for v in (v for v in grouping if v > u):
+                rows[v] -= block[u, v][:, None] * multiplier
+                for w in (w for w in grouping if w >= v):
                     block[v, w] -= block[u, v] * block[u, w] / block[u, u]
         if self.gram.width > 1:
             precision = corner[:, :-1, :-1]
             noise = np.linalg.cholesky(precision) @ self.rng.standard_normal((self.count, self.gram.width - 1, 1))
             self.coefficients[:, :-1] = np.linalg.solve(precision, noise - corner[:, :-1, -1:])[..., 0]
-        for u in reversed(group):
-            pull = (self.coefficients[:, None] @ rows[u])[:, 0]
-            for v in (v for v in group if v > u):
-                pull += block[u, v] * self.effects[v]
-            self.effects[u] = (np.sqrt(block[u, u]) * self.rng.standard_normal(pull.shape) - pull) / block[u, u]
-        for u, v, number, product in pulls:  # the later grouping's turn leaves the up-to-date value
-            sums[:, number, u, v] = 2 * np.einsum("ij,ij->i", self.effects[u], product)
-            sums[:, :, v, u] = 0
+        for u in reversed(grouping):  # back substitution
+            linear = (self.coefficients[:, None] @ rows[u])[:, 0]
+            for v in (v for v in grouping if v > u):
+                linear += block[u, v] * self.effects[v]
+            self.effects[u] = (np.sqrt(block[u, u]) * self.rng.standard_normal(linear.shape) - linear) / block[u, u]
+        for u, v, number, product in crossed:  # the later grouping's turn leaves the up-to-date value
+            forms[:, number, u, v] = 2 * np.einsum("ij,ij->i", self.effects[u], product)
+            forms[:, :, v, u] = 0
 
     def advance(self) -> State:
         self._sweep()
         parts = [*self.effects, *self.coefficients.T[:-1, :, None]]
-        unknowns = zip([*self.gram.effects, *self.gram.coefficients], parts, self.gram.origins, strict=True)
-        return {unknown.name: part + origin for unknown, part, origin in unknowns} | {"`scales": self.scales.points}
+        field = zip([*self.latent.effects, *self.latent.coefficients], parts, self.gram.origins, strict=True)
+        return {unknown.name: part + origin for unknown, part, origin in field} | {"`": self.hyperparameters.points}
 
     def draw(self, count: int) -> Draws:
         values = self.chains(count)
-        scales = self.scales.density.constrain(values.pop("`scales"))
-        return Draws(scales | values, method="Gibbs sampling by whole groupings", walker_length=self.length)
+        hyperparameters = self.hyperparameters.density.constrain(values.pop("`"))
+        return Draws(hyperparameters | values, method="Gibbs sampling by whole groupings", walker_length=self.length)
+
+
+class _Hyperparameters:
+    """The step for all unknowns outside the field, and for a factor s that rescales each whole effect.
+
+    Given the quadratic forms, their density costs nothing to evaluate. An effect with J levels adds J log s, the
+    Jacobian that makes the rescaling a valid move. A state is the unconstrained unknowns and then each log s.
+    """
+
+    def __init__(self, latent: LatentGaussian, gram: Gram, walkers: int, rng: np.random.Generator) -> None:
+        self.density, self.rng = Density(latent.others()), rng
+        exprs = (gram.normaliser, *gram.weights)
+        normaliser, *weights = stabilise(substitute(expr, self.density.values) for expr in exprs)
+        self._tape = Tape([self.density.expr + normaliser, *weights])
+        self.levels = np.array([effect.size for effect in latent.effects], dtype=float)
+        self.points = np.repeat(feasible_points(self.density, 1, np.random.default_rng(0)), walkers, axis=0)
+        self.directions = 0.1 * np.eye(self.density.size + len(self.levels))  # each about one conditional sd long
+
+    def _parts(self, points: Floats) -> Floats:
+        """The log density outside the quadratic form, and then the form's weights, along the last axis."""
+        outputs = self._tape(self.density.inputs(points))
+        parts = np.empty((*points.shape[:-1], len(outputs)))
+        for position, output in enumerate(outputs):
+            parts[..., position : position + 1] = output
+        return parts
+
+    def weights(self) -> Floats:
+        return self._parts(self.points)[:, 1:]
+
+    def _unscaled(self, points: Floats) -> Floats:
+        return np.concatenate([points, np.zeros((len(points), len(self.levels)))], axis=1)
+
+    def _log_density(self, states: Floats, forms: Floats) -> Floats:
+        """States are (walker, point, coordinate)."""
+        size = self.density.size
+        parts, factors = self._parts(states[..., :size]), np.ones((*states.shape[:2], len(self.levels) + 1))
+        with np.errstate(all="ignore"):
+            factors[..., :-1] = np.exp(states[..., size:])
+            form = (parts[..., 1:] @ forms.reshape(*forms.shape[:2], -1)).reshape(*factors.shape, -1)
+            squares = np.einsum("wpi,wpij,wpj->wp", factors, form, factors)
+            found = parts[..., 0] + states[..., size:] @ self.levels - 0.5 * squares
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    def draw(self, forms: Floats) -> Floats:
+        """Move along each direction in turn, by Gibbs sampling on a random grid, and return each effect's factor."""
+        states = self._unscaled(self.points)
+        walkers, shape = np.arange(len(states)), (len(self.directions), len(states), 1)
+        # The present point takes a random place on the grid, so choosing by density keeps detailed balance.
+        offsets = (np.arange(GRID) - self.rng.integers(GRID, size=shape)) * self.rng.uniform(0.6, 1.3, shape)
+        gumbel = self.rng.gumbel(size=(*shape[:2], GRID))
+        for number, direction in enumerate(self.directions):
+            grid = states[:, None] + offsets[number, ..., None] * direction
+            states = grid[walkers, (self._log_density(grid, forms) + gumbel[number]).argmax(axis=1)]
+        self.points = states[:, : self.density.size]
+        return np.exp(states[:, self.density.size :])
+
+    def adapt(self, forms: Floats) -> None:
+        """Jump to the first walker's conditional mode if it is far, and take its principal axes as the directions."""
+        size, first = self.density.size, self.points[:1]
+
+        def joint(states: Floats) -> Floats:
+            return np.asarray(self._log_density(states[None], forms[:1])[0])
+
+        def unscaled(points: Floats) -> Floats:
+            return joint(self._unscaled(points))
+
+        for mode, _, height in climb(unscaled, first, self.density.strides) if size else ():
+            if height > unscaled(self.points[:1])[0] + FAR:
+                self.points = np.repeat(mode[None], len(self.points), axis=0)
+        for _, covariance, _ in climb(joint, self._unscaled(self.points[:1])) if len(self.directions) else ():
+            variances, axes = np.linalg.eigh(covariance)
+            rescales = np.abs(axes[size:]).max(axis=0, initial=0) > 0.1
+            self.directions = (axes * np.minimum(np.sqrt(variances), np.where(rescales, MAX_SD, np.inf))).T
+
+    def disperse(self) -> None:
+        """Start the walkers some 3 sds apart, so that R-hat can tell if they stay so."""
+        steps = 3 * self.rng.standard_normal((len(self.points), len(self.directions)))
+        moved = self.points + steps @ self.directions[:, : self.density.size]
+        self.points = np.where(np.isfinite(self._parts(moved)).all(axis=1, keepdims=True), moved, self.points)

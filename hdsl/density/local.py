@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hdsl.expr import Expr, Index, Reduce, Take, sum_by, sum_of, total, walk
+from hdsl.expr import Expr, Index, Product, Reduce, Take, sum_by, sum_of, total, walk
 from hdsl.ir import Program, Unknown
 
 
@@ -15,7 +15,7 @@ def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
         found = [paths[child] for child in node.children if child in paths] or [None]
         first = found[0]
         same = all(p is first or (p and first and np.array_equal(p.values, first.values)) for p in found)
-        if isinstance(node, Reduce) or not same or (isinstance(node, Take) and node.dim is None):
+        if isinstance(node, Reduce | Product) or not same or (isinstance(node, Take) and node.dim is None):
             return False, None
         if isinstance(node, Take):
             first = (

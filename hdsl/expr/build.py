@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from hdsl.expr.functions import FUNCTIONS
-from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
 
 ZERO, ONE, MINUS_ONE, TWO, HALF = Const(0), Const(1), Const(-1), Const(2), Const(0.5)
 _FOLDED = frozenset({"add", "sub", "mul", "div", "neg", "square"})  # `log(100)` reads better than 4.605...
@@ -104,12 +104,24 @@ def take(expr: Expr, index: Index) -> Expr:
     return Take(expr, index)
 
 
+def matmul(matrix: Matrix, expr: Expr) -> Expr:
+    """`matrix @ expr`."""
+    return Product(matrix, expr) if expr.dim else matrix.row_sums * expr
+
+
 def restrict(expr: Expr, index: Index) -> Expr:
     """`expr[index]`, gathered first and computed after, so that the other elements play no part."""
     done: dict[Expr, Expr] = {}
     for node in walk([expr], lambda node: isinstance(node, Apply) and node.dim):
-        opened = isinstance(node, Apply) and node.dim
-        done[node] = rebuild(node, [done[child] for child in node.children]) if opened else take(node, index)
+        if isinstance(node, Apply) and node.dim:
+            done[node] = rebuild(node, [done[child] for child in node.children])
+        elif isinstance(node, Product) and index.dim and not index.is_identity and index.values.min(initial=0) >= 0:
+            whole = node.matrix
+            if whole not in index.derived:
+                index.derived.setdefault(whole, Matrix(whole.name, whole.values[index.values], index.dim, whole.into))
+            done[node] = Product(index.derived[whole], node.source)
+        else:
+            done[node] = take(node, index)
     return done[expr]
 
 
@@ -154,6 +166,8 @@ def rebuild(node: Expr, children: list[Expr]) -> Expr:
         return node
     if isinstance(node, Take):
         return take(children[0], node.index)
+    if isinstance(node, Product):
+        return matmul(node.matrix, children[0])
     if isinstance(node, Reduce):
         if node.how == "sum":
             return sum_by(children[0], node.index, node.source.dim)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hdsl.expr.build import ONE, ZERO, call, sum_by, take, total
+from hdsl.expr.build import ONE, ZERO, call, matmul, sum_by, take, total
 from hdsl.expr.functions import TESTS
 from hdsl.expr.incomplete import FORMULAE, log_beta_kernel, log_gamma_kernel
-from hdsl.expr.nodes import Apply, Data, Expr, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Data, Expr, Product, Reduce, Take, Var, walk
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _STEP = 1e-5
@@ -34,6 +34,8 @@ def _passed_down(node: Expr, position: int, adjoint: Expr) -> Expr:
         if index.dim is None:
             return adjoint * Data("picked", np.arange(index.into.size) == index.values, index.into)
         return sum_by(adjoint, index)
+    if isinstance(node, Product):
+        return matmul(node.matrix.transposed, adjoint)
     if isinstance(node, Reduce):
         spread, value = (take(part, node.index) if node.index else part for part in (adjoint, node))
         return spread if node.how == "sum" else spread * call("eq", node.source, value)

@@ -1,14 +1,15 @@
 """The one evaluator. A batch of points goes in the leading axes: scalars are (..., 1) and vectors (..., size)."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from hdsl.arrays import Array, Floats
 from hdsl.expr.functions import FUNCTIONS
-from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
 
 SPARSE_AFTER, SPARSE_FROM = 10, 5000  # uses and elements
 FACTORS = 100  # of at most 2 each, so that no product overflows
@@ -37,6 +38,22 @@ class _SumBy:
             places = (flat.astype(np.int32), np.arange(flat.size, dtype=np.int32))
             self.matrix = sparse.csr_array((np.ones(flat.size), places), (batch * self.size, flat.size))
         return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape)
+
+
+class _Times:
+    """A matrix times each vector of a batch, in the batch's own precision."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+
+    @cached_property
+    def single(self) -> Any:
+        return self.matrix.values.astype(np.float32)
+
+    def __call__(self, values: Array) -> Any:
+        matrix = self.single if values.dtype == np.float32 else self.matrix.values
+        vectors = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+        return np.ascontiguousarray(vectors @ matrix.T).reshape(*values.shape[:-1], self.matrix.dim.size)
 
 
 def _extreme(how: str, index: Index | None, values: Array) -> Any:
@@ -70,6 +87,8 @@ def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
     if isinstance(node, Take):
         positions = np.atleast_1d(node.index.values)
         return lambda values: values.take(positions, axis=-1, mode="wrap"), node.children
+    if isinstance(node, Product):
+        return _Times(node.matrix), node.children
     assert isinstance(node, Reduce) and node.source.dim
     if node.how != "sum":
         return partial(_extreme, node.how, node.index), node.children

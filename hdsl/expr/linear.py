@@ -1,9 +1,14 @@
 """Read an expression as a linear combination, or as a product of an unknown part and a known part."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 
-from hdsl.expr.build import ONE, ZERO, call, rebuild, sum_by, take
-from hdsl.expr.nodes import Apply, Expr, Reduce, Take, Var, walk
+import numpy as np
+
+from hdsl.arrays import Floats, Sparse
+from hdsl.expr.build import ONE, ZERO, call, matmul, rebuild, sum_by, take
+from hdsl.expr.evaluate import evaluate
+from hdsl.expr.nodes import Apply, Expr, Matrix, Product, Reduce, Take, Var, walk
 
 type Form = dict[Expr, Expr]  # atom -> coefficient; the atom ONE carries what is left over
 
@@ -21,6 +26,21 @@ def variable_of(atom: Expr) -> Var | None:
     return source if isinstance(source, Var) else None
 
 
+def matrix_of(atom: Expr, factors: Floats) -> Sparse:
+    """The sparse A for which `factors * atom` is A times the atom's unknown, whether it indexes or multiplies it."""
+    from scipy import sparse
+
+    rows, source = len(factors), atom.source if isinstance(atom, Take) else atom
+    assert source.dim
+    size = source.dim.size
+    columns = np.broadcast_to(atom.index.values, rows) % size if isinstance(atom, Take) else np.arange(rows)
+    matrix = sparse.csr_array((factors.copy(), columns, np.arange(rows + 1)), (rows, size))
+    if isinstance(source, Product):
+        inner = matrix_of(source.source, np.ones(source.matrix.into.size))
+        return matrix @ sparse.csr_array(source.matrix.values) @ inner
+    return matrix
+
+
 def combined(a: Form, b: Form) -> Form:
     return a | {atom: a.get(atom, ZERO) + coefficient for atom, coefficient in b.items()}
 
@@ -32,8 +52,8 @@ def scaled(form: Form, factor: Expr) -> Form:
 def linear_form(expr: Expr, names: Set[str]) -> Form:
     """The expression as a sum of coefficients times atoms, where no coefficient holds a named unknown.
 
-    The named unknowns appear as atoms of their own. Other unknowns are kept in atoms too where that leaves the
-    coefficients known, since known coefficients can be summed once and for all.
+    A named unknown appears in atoms of its own: alone, indexed, or times known matrices. Other unknowns are kept in
+    atoms too where that leaves the coefficients known, since known coefficients can be summed once and for all.
     """
     forms: dict[Expr, Form] = {}
     for node in walk([expr], lambda node: node.vars):
@@ -48,9 +68,45 @@ def linear_form(expr: Expr, names: Set[str]) -> Form:
     return forms[expr]
 
 
+def linear_parts(roots: Sequence[Expr], names: Set[str]) -> Iterator[tuple[Expr, Form]]:
+    """The largest parts of the roots that are linear in the named unknowns, each with its form."""
+    pending, seen = list(reversed(roots)), set()
+    while pending:
+        if (node := pending.pop()) in seen or node.vars.isdisjoint(names):
+            continue
+        seen.add(node)
+        try:
+            yield node, linear_form(node, names)
+        except NotLinearError:
+            pending += node.children
+
+
+def _multiplied(matrix: Matrix, form: Form) -> Form | None:
+    """`matrix @ form`. None if an unknown scales the columns one by one, which leaves no known matrix."""
+    found: Form = {}
+    for atom, coefficient in form.items():
+        weight, known = factorise(coefficient)
+        if atom.dim is None:
+            term = {atom: matmul(matrix, coefficient)}
+        elif weight.dim:
+            return None
+        elif known.dim is None:
+            term = {matmul(matrix, atom): coefficient}
+        else:
+            if known not in matrix.derived:
+                values = matrix.values * evaluate(known)
+                scaled = replace(matrix, values=values.tocsr() if matrix.is_sparse else values, derived={})
+                matrix.derived.setdefault(known, scaled)
+            term = {matmul(matrix.derived[known], atom): weight}
+        found = combined(found, term)
+    return found
+
+
 def _opened(node: Expr, forms: list[Form], names: Set[str]) -> Form | None:
     if isinstance(node, Take):
         return {take(atom, node.index): take(coefficient, node.index) for atom, coefficient in forms[0].items()}
+    if isinstance(node, Product):
+        return _multiplied(node.matrix, forms[0])
     if isinstance(node, Reduce) and node.how == "sum" and not any(atom.dim for atom in forms[0]):
         return {atom: sum_by(coefficient, node.index, node.source.dim) for atom, coefficient in forms[0].items()}
     if not isinstance(node, Apply):

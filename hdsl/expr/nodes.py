@@ -56,6 +56,29 @@ class Index:
         return Data(f"n_per_{self.into.name}", np.bincount(self.values.ravel(), minlength=self.into.size), self.into)
 
 
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Known finite numbers, dense or sparse: a row for each element of `dim`, and a column for each of `into`."""
+
+    name: str
+    values: Any = field(repr=False)  # a 2-D array, or a CSR array of scipy.sparse
+    dim: Dim
+    into: Dim
+    derived: dict[Hashable, Matrix] = field(default_factory=dict, repr=False)  # so that each is made once
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    @cached_property
+    def transposed(self) -> Matrix:
+        return Matrix(self.name, self.values.T.tocsr() if self.is_sparse else self.values.T, self.into, self.dim)
+
+    @cached_property
+    def row_sums(self) -> Data:
+        return Data(f"{self.name}_sum", self.values.sum(axis=1), self.dim)
+
+
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 _INTERNING = Lock()
 _NO_VARS: frozenset[str] = frozenset()
@@ -201,6 +224,21 @@ class Take(Expr):
     def _build(self, *key: Any) -> None:
         self.source, self.index = key
         self.children, self.dim, self.vars = (self.source,), self.index.dim, self.source.vars
+
+
+class Product(Expr):
+    """`matrix @ source`. A `Take` is the case in which each row selects one element, and is quicker."""
+
+    source: Expr
+    matrix: Matrix
+
+    def __new__(cls, matrix: Matrix, source: Expr) -> Self:
+        assert source.dim is matrix.into, f"{matrix.name} has no column for each of {source.dim}"
+        return cls._intern(matrix, source)
+
+    def _build(self, *key: Any) -> None:
+        self.matrix, self.source = key
+        self.children, self.dim, self.vars = (self.source,), self.matrix.dim, self.source.vars
 
 
 class Reduce(Expr):

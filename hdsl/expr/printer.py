@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Reduce, Take, Var
+from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Product, Reduce, Take, Var
 
 OR, AND, NOT, COMPARE, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
 
@@ -59,6 +59,8 @@ class Printer:
                 return self.apply(expr)
             case Take():
                 return self.take(expr)
+            case Product():
+                return self.product(expr)
             case Reduce():
                 return self.reduce(expr)
         return self.reference(expr)
@@ -71,6 +73,9 @@ class Printer:
 
     def take(self, node: Take) -> Code:
         return Code(f"{self.code(node.source).at_least(ATOM)}[{self.names.get(node.index, node.index.name)}]")
+
+    def product(self, node: Product) -> Code:
+        return self.infix("mul", Code(node.matrix.name), self.code(node.source), "@")
 
     def reduce(self, node: Reduce) -> Code:
         by = f", by={self.names.get(node.index, node.index.name)}" if node.index else ""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hdsl.arrays import Floats
 from hdsl.expr.evaluate import evaluate
 from hdsl.expr.functions import FUNCTIONS, TESTS
-from hdsl.expr.nodes import Apply, Expr, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Expr, Product, Reduce, Take, Var, walk
 
 
 class Range(NamedTuple):
@@ -45,21 +46,30 @@ def may_vanish(expr: Expr) -> bool:
     def is_opened(node: Expr) -> bool:
         return bool(node.vars) and getattr(node, "function", "") not in ("exp", "inv_logit", "inv_probit")
 
-    return any(
-        getattr(node, "function", "") in TESTS if node.vars else not evaluate(node).all()
-        for node in walk([expr], is_opened)
-    )
+    def vanishes(node: Expr) -> bool:
+        if isinstance(node, Product) and node.vars:
+            return not abs(node.matrix.values).sum(axis=1).all()
+        return getattr(node, "function", "") in TESTS if node.vars else not evaluate(node).all()
+
+    return any(map(vanishes, walk([expr], is_opened)))
+
+
+def _extent(values: Floats) -> Range:
+    return Range(float(np.fmin.reduce(values)), float(np.fmax.reduce(values))) if values.size else REAL
 
 
 def _range(node: Expr) -> tuple[float, float]:
     if not node.vars:
-        values = np.ravel(evaluate(node))
-        return (float(np.fmin.reduce(values)), float(np.fmax.reduce(values))) if values.size else REAL
+        return _extent(np.ravel(evaluate(node)))
     if isinstance(node, Var):
         return node.low, node.high
     parts: list[Range] = [child.known_range for child in node.children]
     if isinstance(node, Reduce) and node.how == "sum":
         return (0 if parts[0].low >= 0 else -math.inf), (0 if parts[0].high <= 0 else math.inf)
+    if isinstance(node, Product):  # each row's positive entries times one element, and its negative ones times another
+        values = node.matrix.values
+        sums = (_extent((values + sign * abs(values)).sum(axis=1) / 2) for sign in (1, -1))
+        return _applied("add", [Range(*_applied("mul", [side, parts[0]])) for side in sums])
     if isinstance(node, Take | Reduce):
         return parts[0]
     assert isinstance(node, Apply)

@@ -1,13 +1,13 @@
 """Sample an intercept at the predictors' means. At a year of 0 it is almost perfectly tied to the slope."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
 import numpy as np
 
-from hdsl.density.normal_block import linear_model
+from hdsl.density.latent import linear_model
 from hdsl.expr import ONE, Const, Data, Expr, evaluate, sum_of
-from hdsl.expr.linear import Form, NotLinearError, linear_form, variable_of
+from hdsl.expr.linear import Form, linear_parts, variable_of
 from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, unshifted
 from hdsl.passes.shifts import is_shiftable, shifted, upstream
 
@@ -30,7 +30,7 @@ def _shifts(program: Program, waiting: Set[str], fixed_shape: bool) -> Iterator[
     by_name = {unknown.name: unknown for unknown in program.unknowns}
     effects = [unknown for unknown in reversed(program.unknowns) if unknown.dim and is_shiftable(unknown)]
     roots = [*(arg for line in program.observations for arg in line.law.args), *(u.law.args[-2] for u in effects)]
-    for form in _predictors(roots, waiting):
+    for _, form in linear_parts(roots, waiting):
         steady = [(by_name[v.name], c) for atom, c in form.items() if (v := variable_of(atom)) and isinstance(c, Const)]
         intercepts = [(unknown, c.value) for unknown, c in steady if unknown.name in waiting and c.value]
         if not intercepts or any(unknown.name != unshifted(unknown.name) for unknown, _ in steady):
@@ -40,19 +40,6 @@ def _shifts(program: Program, waiting: Set[str], fixed_shape: bool) -> Iterator[
             offset = sum_of(Data("centre", mean / sign, None) * slope for slope, mean in means.items())
             note = f"sampled {shown(intercept.name)} at the predictors' means"
             yield replace(shifted(program, intercept, offset), notes=(note,))
-
-
-def _predictors(roots: Sequence[Expr], names: Set[str]) -> Iterator[Form]:
-    """The largest sums in which the named unknowns are linear."""
-    pending, seen = list(reversed(roots)), set()
-    while pending:
-        if (node := pending.pop()) in seen or node.vars.isdisjoint(names):
-            continue
-        seen.add(node)
-        try:
-            yield linear_form(node, names)
-        except NotLinearError:
-            pending += node.children
 
 
 def _means(program: Program, form: Form, intercept: Unknown, fixed_shape: bool) -> dict[Expr, float]:

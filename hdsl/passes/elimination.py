@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from hdsl.arrays import Bools
-from hdsl.density.normal_block import Residual
+from hdsl.density.latent import LatentGaussian
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import HALF_LOG_2PI, NORMAL
 from hdsl.distributions.maths import log, sqrt
@@ -27,16 +27,15 @@ class CrossedError(Exception):
 
 
 class Elimination:
-    def __init__(self, program: Program, block: list[Unknown], residuals: list[Residual], fixed_shape: bool) -> None:
-        self.program, self.fixed_shape = program, fixed_shape
-        self.order = sorted(block, key=lambda unknown: (unknown.dim is not None, unknown.size))[::-1]
-        self.pending = {unknown.name for unknown in block}
-        self.residuals = residuals
+    def __init__(self, program: Program, latent: LatentGaussian, fixed_shape: bool) -> None:
+        self.rest, self.fixed_shape = replace(latent.others(), names=program.names), fixed_shape
+        self.order = sorted(latent.unknowns, key=lambda unknown: (unknown.dim is not None, unknown.size))[::-1]
+        self.pending = set(latent.names)
         self.factors: list[Factor] = []
         self.priors: dict[str, Square] = {}
         self.squares: list[Square] = []
         self.indices: dict[tuple[Dim | None, Expr], Index] = {}  # one way to reach each effect from each dim
-        for residual in residuals:
+        for residual in latent.residuals:
             statement, (scale, known) = residual.statement, factorise(residual.sd)
             form = {atom: fold(coefficient, shown(statement.name)) for atom, coefficient in residual.form.items()}
             square = Square(statement.dim, 1 / scale**2, fold(1 / known**2, "weight"), form)
@@ -59,14 +58,7 @@ class Elimination:
             square = compress(square, self.fixed_shape) if self.order[-1].dim else square
             known = fold(square.weight * square.residual() ** 2, "squares")
             self.factors.append(Factor("squares", -0.5 * square.scale * known, square.dim))
-        used = [residual.statement for residual in self.residuals]
-        program = Program(
-            tuple(unknown for unknown in self.program.unknowns if not any(unknown is other for other in used)),
-            tuple(rows for rows in self.program.observations if not any(rows is other for other in used)),
-            (*self.program.factors, *self.factors),
-            self.program.names,
-        )
-        return Plan(program, tuple(reversed(redraws)))
+        return Plan(replace(self.rest, factors=(*self.rest.factors, *self.factors)), tuple(reversed(redraws)))
 
     def _eliminate(self, effect: Unknown) -> Unknown:
         for name, prior in self.priors.items():
@@ -79,7 +71,7 @@ class Elimination:
             if not atoms:
                 others.append(square)
                 continue
-            if len(atoms) > 1 or (effect.dim and atoms[0].dim is None):
+            if len(atoms) > 1 or not variable_of(atoms[0]) or (effect.dim and atoms[0].dim is None):
                 raise CrossedError(effect.name)
             level, within = (
                 (square, None)

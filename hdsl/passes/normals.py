@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hdsl.density.normal_block import is_plain_normal, normal_block
+from hdsl.density.latent import is_plain_normal, latent_gaussian
 from hdsl.distributions.continuous import NORMAL
 from hdsl.expr import Data, Index, Reduce, sum_of, walk
 from hdsl.ir import Assign, Capabilities, Plan, Program, Unknown, shown, suffixed
@@ -20,17 +20,17 @@ def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
     limit = capabilities.coefficients
     plan = _with_means_opened(program, limit)
     while True:
-        block, residuals = normal_block(plan.program)
-        scalars = sum(unknown.dim is None for unknown in block)
+        latent = latent_gaussian(plan.program).conjugate
+        scalars = len(latent.coefficients)
         if scalars > limit:
-            block, residuals = normal_block(plan.program, {unknown.name for unknown in block if unknown.dim})
-        if not block:
+            latent = latent.given({unknown.name for unknown in latent.coefficients}).conjugate
+        if not latent.unknowns:
             return Plan(program, declined=tuple(_reasons(program, [])))
         try:
-            plan = plan.then(Elimination(plan.program, block, residuals, capabilities.compiles).run())
+            plan = plan.then(Elimination(plan.program, latent, capabilities.compiles).run())
             break
         except CrossedError as crossed:
-            effect = next(unknown for unknown in block if unknown.name == crossed.name)
+            effect = next(unknown for unknown in latent.unknowns if unknown.name == crossed.name)
             if effect.dim is None or scalars + effect.size > limit:
                 reason = f"kept the Normal effects: {shown(effect.name)} does not nest with the others"
                 return Plan(program, declined=(reason,))
@@ -51,7 +51,7 @@ def _with_means_opened(program: Program, limit: int) -> Plan:
             plan = plan.then(_as_scalars(plan.program, effect.name))
     if not plan.recovery:
         return plan
-    scalars = {unknown.name for unknown in normal_block(plan.program)[0] if unknown.dim is None}
+    scalars = {unknown.name for unknown in latent_gaussian(plan.program).conjugate.coefficients}
     return plan if len(scalars) <= limit and all(step.vars <= scalars for step in plan.recovery) else Plan(program)
 
 

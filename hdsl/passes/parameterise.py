@@ -21,14 +21,13 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density import Density
+from hdsl.density.latent import latent_gaussian, linear_model
 from hdsl.density.modes import rough_mode
-from hdsl.density.normal_block import linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
 from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, sum_of, total
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed, total_name, unshifted
-from hdsl.passes.deviations import as_deviations
 from hdsl.passes.information import Information, measure
 from hdsl.passes.scales import soften_scales
 from hdsl.passes.shifts import is_shiftable, shifted, upstream
@@ -61,8 +60,8 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
     pending = [unknown.name for unknown in program.unknowns if _is_effect(unknown, between)]
     if not pending:
         return plan
-    if capabilities.crossed_normals and (linear := as_deviations(program)):
-        return linear
+    if capabilities.crossed_normals and linear_model(program):
+        return _as_deviations(program)
     density = Density(program)
     rough = rough_mode(density)
     at = density.constrain(rough.centre[None])
@@ -80,6 +79,20 @@ def parameterise(program: Program, capabilities: Capabilities) -> Plan:
         plan = plan.then(step)
     if rough.covariance is not None:  # it lies on a ridge that a fresh fit in the new unknowns would not find
         plan.program.memo["start"] = at
+    return plan
+
+
+def _as_deviations(program: Program) -> Plan:
+    """Sample each effect of a Normal linear model as its deviation from the coefficients in its mean.
+
+    The engine draws every grouping jointly with the coefficients, so they can absorb whatever the groupings share.
+    """
+    plan = Plan(program, declined=("left the Normal effects centred, since this engine draws them exactly",))
+    for name in (unknown.name for unknown in program.unknowns if unknown.dim):
+        prior = next(p for p in latent_gaussian(plan.program).conjugate.priors if p.statement.name == name)
+        offset = sum_of(c * atom for atom, c in prior.form.items() if not (c.vars or atom.dim))
+        if offset is not ZERO and isinstance(prior.statement, Unknown):
+            plan = plan.then(shifted(plan.program, prior.statement, offset, suffixed(name, "deviation")))
     return plan
 
 

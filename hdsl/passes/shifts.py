@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import Expr
+from hdsl.expr import ZERO, Expr
 from hdsl.ir import Assign, Plan, Program, Unknown, shown, total_name
 
 
@@ -15,11 +15,15 @@ def is_shiftable(unknown: Unknown) -> bool:
     return has_location and unknown.law.plain and not unknown.ordered
 
 
-def shifted(program: Program, unknown: Unknown, offset: Expr) -> Plan:
-    """Sample the unknown plus the offset in its place, under the same law shifted. The Jacobian is 1."""
-    location = unknown.law.family.location
-    args = tuple(arg + offset if position == location else arg for position, arg in enumerate(unknown.law.args))
-    moved = Unknown.of(total_name(unknown.name), unknown.dim, Law(unknown.law.family, args))
+def shifted(program: Program, unknown: Unknown, offset: Expr, name: str | None = None) -> Plan:
+    """Sample the unknown plus the offset in its place, under the same law shifted. The Jacobian is 1.
+
+    An offset of minus its location leaves a law about 0 that no longer reads that location.
+    """
+    family, args = unknown.law.family, list(unknown.law.args)
+    if (at := family.location) is not None:
+        args[at] = ZERO if offset is -args[at] else args[at] + offset
+    moved = Unknown.of(name or total_name(unknown.name), unknown.dim, Law(family, tuple(args)))
     unknowns = tuple(moved if own is unknown else own for own in program.unknowns)
     changed = replace(program, unknowns=unknowns, names={**program.names, unknown.var: shown(unknown.name)})
     value = moved.var - offset
