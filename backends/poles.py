@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from hdsl.codegen import Draws, Sampler, Settings
-from hdsl.density.unconstrained import _bounded as bounded
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import BETA, FLAT, GAMMA, INV_GAMMA, LOG_NORMAL, NORMAL, STUDENT_T, WEIBULL
 from hdsl.expr import Expr, Tape, evaluate, range_of, substitute
@@ -51,7 +50,7 @@ def without_poles(program: Program) -> tuple[Program, Mapping[str, Expr]]:
         free = unknowns[unknown.name] = Unknown.of(
             prefixed(unknown.law.family.link, unknown.name), unknown.dim, Law(FLAT)
         )
-        value, log_jacobian = bounded(free.var, unknown.law)
+        value, log_jacobian = unknown.domain.constrain(free.var)
         values[unknown.name] = substitute(value, values)
         factors.append(Factor(unknown.name, unknown.log_density() + log_jacobian, unknown.dim))
     return replace(program, unknowns=tuple(unknowns.values()), factors=tuple(factors)).substitute(values), values

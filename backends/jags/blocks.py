@@ -44,7 +44,7 @@ def _predictor(statement: Unknown | Observation | Factor, name: str) -> Expr | N
 
 def in_block(program: Program, unknown: Unknown) -> bool:
     """Whether the unknown is a coefficient or effect of a kind that the module takes."""
-    if unknown.law.family not in (NORMAL, FLAT) or not unknown.law.plain or unknown.ordered:
+    if unknown.law.family not in (NORMAL, FLAT) or not unknown.law.plain or unknown.joint:
         return False
     for reader in program.readers(unknown.name):
         if (predictor := _predictor(reader, unknown.name)) is None or unknown.name not in predictor.vars:

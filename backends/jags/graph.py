@@ -17,6 +17,7 @@ from hdsl.distributions.maths import log
 from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
+from hdsl.ir.domains import Ordered
 
 from .dialect import FRAGILE, SPELLINGS, TRUNCATED_IN_LOGS, Native
 from .powers import power
@@ -139,7 +140,7 @@ class Graph:
 
     def _unknown(self, unknown: Unknown) -> list[Relation]:
         var, law, start = unknown.var, unknown.law, self._starts[unknown.name]
-        if unknown.ordered:
+        if isinstance(unknown.domain, Ordered):
             raw, relations = self._part(var, "unsorted", law, start)
             return [*relations, Relation(var, None, (call("sort", raw),))]
         if law.family is INV_GAMMA and law.plain:

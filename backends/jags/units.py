@@ -40,7 +40,7 @@ def in_own_units(sampled: Sampled) -> Sampled:
         if unknown.var.discrete or not WIDEST < spread < math.inf:
             continue
         unit = 2.0 ** round(math.log2(spread))
-        scaled = Unknown.of(suffixed(name, "scaled"), unknown.dim, _divided(unknown.law, unit), ordered=unknown.ordered)
+        scaled = Unknown.of(suffixed(name, "scaled"), unknown.dim, _divided(unknown.law, unit), unknown.joint)
         program, values = replaced(program, values, unknown, scaled, unit * scaled.var)
         starts[scaled.name] = starts[name] / unit
     return Sampled(program, starts, {}, values)

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 from hdsl.expr import ZERO, Const, Dim, Expr, Var, call, total
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
+from hdsl.ir.domains import Domain, Ordered
 
 from .dialect import Spelling, base_spelling, bounds, spelling
 from .tails import with_tails_written_out
 
 LARGEST_COUNT = Const(2**53)  # float64 holds no larger whole number exactly
+JOINT: dict[type[Domain], str] = {Ordered: "ordered"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _random(var: Var, spelled: Spelling, options: tuple[str, ...] = (), checked:
 
 def _unknown(unknown: Unknown) -> Iterator[Statement]:
     var, law = unknown.var, unknown.law
-    options = ("transform=pm.distributions.transforms.ordered",) if unknown.ordered else ()
+    options = (f"transform=pm.distributions.transforms.{JOINT[type(unknown.joint)]}",) if unknown.joint else ()
     if spelled := spelling(law):
         yield _random(var, spelled, options, checked=var.discrete or law.walls() is not ZERO)
         return

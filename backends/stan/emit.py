@@ -59,7 +59,7 @@ def emit(
     blocks.add("transformed data", variables.compute([step for step in variables.layout.steps if not step.vars]))
     for unknown, pair in zip(program.unknowns, ends, strict=True):
         bounds = [end and prepared(end) for end in pair]
-        blocks.add("parameters", [variables.parameter(unknown.var, bounds, unknown.ordered)])
+        blocks.add("parameters", [variables.parameter(unknown.var, bounds, unknown.joint)])
     in_model = set(walk(expr for statement in statements for expr in statement.exprs))
     later = [prepared(e) for e in (*(q.expr for q in derived), *(e for new in predictions for e in new.law.exprs))]
     blocks.add("transformed parameters", variables.compute([s for s in variables.steps_of(later) if s in in_model]))

@@ -7,7 +7,9 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.expr import Const, Tape
-from hdsl.ir import Program, Unknown
+from hdsl.ir import Program
+
+LEAST_LOG = np.log(np.finfo(float).tiny)
 
 
 class Parameters:
@@ -16,6 +18,7 @@ class Parameters:
         ends = [unknown.law.ends() for unknown in self.unknowns]
         self._lows = Tape(low or Const(-np.inf) for low, _ in ends)
         self._highs = Tape(high or Const(np.inf) for _, high in ends)
+        self._free = Tape(unknown.domain.unconstrain(unknown.var) for unknown in self.unknowns)
 
     def split(self, rows: Floats) -> dict[str, Floats]:
         parts = np.split(rows, np.cumsum([unknown.size for unknown in self.unknowns])[:-1], axis=-1)
@@ -26,28 +29,19 @@ class Parameters:
 
     def starts(self, rows: Floats) -> list[dict[str, Any]]:
         """Stan's initial values, a chain to a row."""
-        values = [(unknown, value) for unknown, value, _, _ in self._inside(rows)]
         return [
-            {self.names[u.name]: value[chain].tolist() if u.dim else value[chain].item() for u, value in values}
-            for chain in range(len(rows))
+            {self.names[u.name]: (values[u.name] if u.dim else values[u.name][0]).tolist() for u in self.unknowns}
+            for values in map(self._inside, rows)
         ]
 
     def unconstrained(self, rows: Floats) -> Floats:
-        """The rows on the scale that NUTS moves on, which neither engine reports."""
-        free = {}
-        for unknown, value, low, high in self._inside(rows):
-            gaps = [gap for end, gap in zip(unknown.law.ends(), (value - low, high - value), strict=True) if end]
-            if unknown.ordered:
-                steps = np.maximum(np.diff(value), np.finfo(float).tiny)
-                free[unknown.name] = np.concatenate([value[..., :1], np.log(steps)], axis=-1)
-            else:
-                free[unknown.name] = np.log(gaps[0]) - sum(map(np.log, gaps[1:])) if gaps else value
-        return self.joined(free)
+        """The rows on the scale that NUTS moves on, which neither engine reports. A tie has the least step there is."""
+        return np.nan_to_num(np.concatenate(self._free(self._inside(rows)), axis=-1), nan=LEAST_LOG, neginf=LEAST_LOG)
 
-    def _inside(self, rows: Floats) -> list[tuple[Unknown, Floats, Floats, Floats]]:
-        """Each unknown with its values and ends. A value that has rounded onto an end is moved just off it."""
+    def _inside(self, rows: Floats) -> dict[str, Floats]:
+        """Each unknown's values. One that has rounded onto an end is moved just off it."""
         values = self.split(rows)
-        return [
-            (unknown, np.clip(values[unknown.name], np.nextafter(low, high), np.nextafter(high, low)), low, high)
-            for unknown, low, high in zip(self.unknowns, self._lows(values), self._highs(values), strict=True)
-        ]
+        return {
+            name: np.clip(values[name], np.nextafter(low, high), np.nextafter(high, low))
+            for name, low, high in zip(values, self._lows(values), self._highs(values), strict=True)
+        }

@@ -10,9 +10,12 @@ from hdsl.codegen import Layout
 from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.printer import SUM
+from hdsl.ir.domains import Domain, Ordered
 
 from ..naming import with_spec_names
 from .dialect import CALLED_BY, HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
+
+JOINT: dict[type[Domain], str] = {Ordered: "ordered"}
 
 
 def _held_apart(roots: Sequence[Expr]) -> set[Expr]:
@@ -86,9 +89,9 @@ class Variables:
     def _array(self, dim: Dim | None, element: str) -> str:
         return f"array[{self.size(dim)}] {element}" if dim else element
 
-    def parameter(self, var: Var, ends: Sequence[Expr | None], ordered: bool) -> str:
-        if ordered and var.dim:
-            return f"ordered[{self.size(var.dim)}] {self.names[var]};"
+    def parameter(self, var: Var, ends: Sequence[Expr | None], joint: Domain | None) -> str:
+        if joint and var.dim:
+            return f"{JOINT[type(joint)]}[{self.size(var.dim)}] {self.names[var]};"
         if any(map(needs_loop, walk(end for end in ends if end))):
             cause = f"Stan cannot bound each element of {self.layout.names[var]} by a condition on unknowns"
             raise UnsupportedError(cause)

@@ -19,6 +19,7 @@ from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, POISSON
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, Apply, Expr, evaluate
 from hdsl.ir import Observation, Quantity, Unknown, shown
+from hdsl.ir.domains import RangeTransform
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Block, Reader, slices
@@ -44,30 +45,21 @@ class Pooling:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Scale:
+class _Scale(RangeTransform):
     """The effect as a function of an unbounded value."""
 
-    low: float
-    high: float
+    def value(self, z: Floats) -> Floats:
+        return self.constrain(z)[0]
 
-    def value(self, z: Floats) -> Array:
-        if np.isfinite(self.high - self.low):
-            return np.asarray(self.low + (self.high - self.low) * special.expit(z))
-        return self.low + np.exp(z) if np.isfinite(self.low) else self.high - np.exp(z) if np.isfinite(self.high) else z
-
-    def unbounded(self, x: Floats) -> Array:
-        if np.isfinite(self.high - self.low):
-            return np.asarray(special.logit((x - self.low) / (self.high - self.low)).clip(-15, 15))
-        gap = np.minimum(x - self.low, self.high - x)
-        return np.log(gap).clip(-200) if np.isfinite(self.low) or np.isfinite(self.high) else x
+    def unbounded(self, x: Floats) -> Floats:
+        return self.unconstrain(x, 15 if self.ends == 2 else 200)
 
     def under(self, surface: Surface) -> Surface:
         """The surface with its first effect on this scale."""
         return lambda z: surface(np.vstack([self.value(z[0]), z[1:]]))
 
     def jacobian_curvature(self, z: Floats) -> Array:
-        return np.asarray(2 * special.expit(z) * special.expit(-z) * np.isfinite(self.high - self.low))
+        return np.asarray(2 * special.expit(z) * special.expit(-z) * (self.ends == 2))
 
 
 def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Pooling:
@@ -84,7 +76,7 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
     effects = [effect, *_partners(draws, effect, observed)]
     shaping += [partner for partner in effects if partner not in shaping]
     evidence, prior = Terms(informing, effects, reader), Terms(shaping, effects, reader)
-    scale = _Scale(effect.var.low, effect.var.high)
+    scale = _Scale(effect.var)
     with np.errstate(all="ignore"):
         points = np.stack([_quantiles(reader, own.var, [0.16, 0.5, 0.84]) for own in effects], axis=1)
         points[:, 0] = scale.unbounded(points[:, 0])
@@ -121,7 +113,7 @@ def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
     """The one continuous unknown that gives the quantity its levels."""
     model = draws.binding.model
     effects = [u for u in model.program.unknowns if u.dim and u.dim is quantity.dim and len(block.reading(u.name)) == 1]
-    if len(effects) != 1 or effects[0].var.discrete or effects[0].ordered:
+    if len(effects) != 1 or effects[0].var.discrete or effects[0].joint:
         known = [q.name for q in model.reported if q.dim and q.role == "unknown" and q is not quantity]
         cause = f"'{quantity.name}' is not a continuous effect with a prior for every level, so it is not pooled"
         raise UsageError(cause, fix=f"try {', '.join(known)}" if known else "give the model a line such as a[g] ~ ...")
@@ -132,7 +124,7 @@ def _partners(draws: ModelDraws, effect: Unknown, observed: Sequence[Observation
     """The other effects of the same levels that these rows inform, as a slope goes with its intercept."""
     read = {name for line in observed for name in line.log_density().vars} - {effect.name}
     unknowns = [own for own in draws.binding.model.program.unknowns if own.name in read and own.dim is effect.dim]
-    return [own for own in unknowns if own.law.range() == REAL_LINE and not (own.var.discrete or own.ordered)]
+    return [own for own in unknowns if own.law.range() == REAL_LINE and not (own.var.discrete or own.joint)]
 
 
 def _quantiles(reader: Reader, node: Expr, shares: Sequence[float]) -> Floats:

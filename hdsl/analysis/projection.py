@@ -70,7 +70,7 @@ class Projection(Draws):
         values = np.full((self.shape[1], unknown.size), np.nan) if known is None else known
         fresh = np.flatnonzero(np.isnan(values[0]))
         values[:, fresh] = self._drawn(unknown, fresh)
-        self.values[unknown.name] = (np.sort(values) if unknown.ordered and fresh.size else values)[None]
+        self.values[unknown.name] = (unknown.domain.arranged(values) if fresh.size else values)[None]
 
     def defer_unknown(self, unknown: Unknown, fitted: Deferred, among: Ints) -> None:
         """Read the levels that are `among` a fit's from there, when they are needed, and draw the others now."""

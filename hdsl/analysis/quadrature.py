@@ -14,16 +14,17 @@ from functools import cache, partial
 from itertools import combinations, product
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
 
 from hdsl.arrays import Floats
 from hdsl.expr import Var
+from hdsl.ir.domains import RangeTransform
 
 MOST_LISTED = 32  # outcomes of one value
 MOST_NODES = 2100
 ROUNDS, SETTLED = 20, 0.98  # of the search for the modes, and the share of them that ends it
 STARTS = 3
 FARTHEST = 700.0  # on the real line, where a draw has rounded to an end of its range
+LAST_LOGIT = 36.0  # beyond it, a share rounds to 1
 
 type Integrand = Callable[[Sequence[Floats]], Floats]  # in logs; every array is (draw, row)
 
@@ -44,19 +45,19 @@ def log_integral(
 ) -> tuple[Floats, Floats]:
     """The integrals, and the share of each that rests on one node. `through` if `drawn` follows the integrand."""
     listed = [at for at, var in enumerate(variables) if outcomes(var)]
-    free = [at for at in range(len(variables)) if at not in listed]
+    free = {at: _Line(var) for at, var in enumerate(variables) if at not in listed}
     total, largest = np.full((2, *drawn[0].shape), -np.inf)
 
     def on_line(labels: Sequence[int], point: Floats) -> Floats:
         values, jacobian = {at: np.asarray(float(label)) for at, label in zip(listed, labels, strict=True)}, 0.0
         for at, coordinate in zip(free, point, strict=True):
-            values[at], stretch = _from_line(variables[at], coordinate)
+            values[at], stretch = free[at].value(coordinate)
             jacobian += stretch  # type: ignore[assignment]
         found = integrand([values[at] for at in range(len(variables))]) + jacobian
         return np.where(found < np.inf, found, -np.inf)
 
     with np.errstate(all="ignore"):
-        points = np.array([_to_line(variables[at], drawn[at], rng) for at in free])
+        points = np.array([line.point(drawn[at], rng) for at, line in free.items()])
         for labels in product(*(outcomes(variables[at]) for at in listed)):
             density = partial(on_line, labels)
             if not free:
@@ -77,28 +78,24 @@ def log_integral(
         return total, np.nan_to_num(np.exp(largest - total))
 
 
-def _to_line(var: Var, value: Floats, rng: np.random.Generator) -> Floats:
-    """A count is spread evenly over the stretch that rounds to it."""
-    if var.discrete:
-        return value + rng.uniform(-0.5, 0.5, value.shape)
-    if math.isinf(var.low) and math.isinf(var.high):
-        return value
-    if math.isinf(var.low) or math.isinf(var.high):
-        return np.log(value - var.low if math.isinf(var.high) else var.high - value).clip(-FARTHEST, FARTHEST)
-    return np.asarray(logit((value - var.low) / (var.high - var.low))).clip(-FARTHEST, 36)
+class _Line:
+    """A variable on the real line. A count is spread evenly over the stretch that rounds to it."""
 
+    def __init__(self, var: Var) -> None:
+        self.var, self.transform = var, RangeTransform(var)
 
-def _from_line(var: Var, point: Floats) -> tuple[Floats, Floats | float]:
-    """The value, and the log of the Jacobian."""
-    if var.discrete:
+    def point(self, value: Floats, rng: np.random.Generator) -> Floats:
+        if self.var.discrete:
+            return value + rng.uniform(-0.5, 0.5, value.shape)
+        point = self.transform.unconstrain(value, FARTHEST)
+        return point.clip(max=LAST_LOGIT) if self.transform.ends == 2 else point
+
+    def value(self, point: Floats) -> list[Floats]:
+        """With the log of the Jacobian."""
+        if not self.var.discrete:
+            return self.transform.constrain(point)
         value = np.round(point)
-        return value, np.where((value >= var.low) & (value <= var.high), 0, -np.inf)
-    if math.isinf(var.low) and math.isinf(var.high):
-        return point, 0.0
-    if math.isinf(var.low) or math.isinf(var.high):
-        return var.low + np.exp(point) if math.isinf(var.high) else var.high - np.exp(point), point
-    width = var.high - var.low
-    return var.low + width * expit(point), math.log(width) + 2 * log_expit(point) - point
+        return [value, np.where((value >= self.var.low) & (value <= self.var.high), 0, -np.inf)]
 
 
 def _quantile(share: Floats) -> Floats:

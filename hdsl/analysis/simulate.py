@@ -17,6 +17,7 @@ from hdsl.binding.text import find_label
 from hdsl.errors import DataError, SpecError, UsageError, raise_together
 from hdsl.expr import Const, evaluate
 from hdsl.ir import Response, prefixed, suffixed
+from hdsl.ir.domains import Ordered
 from hdsl.results import Grid
 from hdsl.results.summary import element_names
 from hdsl.semantics import Spec
@@ -133,7 +134,7 @@ def simulate(
     known = _fixed_values(forward, fixed)
     for unknown in forward.declared:
         projection.draw_unknown(unknown, known.get(unknown.name))
-        if unknown.ordered and (np.diff(projection.values[unknown.name]) <= 0).any():
+        if isinstance(unknown.joint, Ordered) and (np.diff(projection.values[unknown.name]) <= 0).any():
             raise UsageError(f"the values of {unknown.name} must rise", fix="set each cut point above the one before")
     projection.draw_cells()
     responses, conditions = {}, {}

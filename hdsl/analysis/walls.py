@@ -63,7 +63,7 @@ def _probes(draws: Draws, program: Program, rng: np.random.Generator) -> Draws:
             moved = np.round(moved + rng.uniform(-0.7, 0.7, moved.shape)).clip(var.low, var.high)
         else:
             moved = np.where((moved > var.low) & (moved < var.high), moved, values[var.name])
-        values[var.name] = np.sort(moved) if unknown.ordered else moved
+        values[var.name] = unknown.domain.arranged(moved)
     unmoved = {name: _Unmoved(source, chosen) for name, source in draws.deferred.items()}
     return Draws({name: moved[None] for name, moved in values.items()}, (1, len(chosen)), unmoved)
 

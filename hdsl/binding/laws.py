@@ -7,7 +7,7 @@ import numpy as np
 
 from hdsl.arrays import Bools
 from hdsl.binding.lowering import Lowering, nearest_whole
-from hdsl.distributions import Domain, Law
+from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
@@ -69,7 +69,7 @@ def argument(
     distribution: Distribution,
     key: str,
     node: tree.Node,
-    domain: Domain,
+    domain: Constraint,
     context: Dim | None,
     needed: Bools | None = None,
 ) -> Expr:
@@ -96,7 +96,7 @@ def fail_at(lowering: Lowering, dim: Dim | None, element: int, node: tree.Node, 
 
 
 def require_domain(
-    lowering: Lowering, node: tree.Node, expr: Expr, domain: Domain, what: str, needed: Bools | None
+    lowering: Lowering, node: tree.Node, expr: Expr, domain: Constraint, what: str, needed: Bools | None
 ) -> None:
     values = evaluate(expr)
     bad = ~domain.holds(values) & (True if needed is None or not expr.dim else needed)
@@ -198,7 +198,7 @@ def _is_whole(expr: Expr) -> bool:
     return all(follows_its_parts(node) or is_whole_itself(node) for node in walk([expr], follows_its_parts))
 
 
-def _surely_leaves(expr: Expr, domain: Domain) -> bool:
+def _surely_leaves(expr: Expr, domain: Constraint) -> bool:
     """Interval arithmetic is exact when no unknown appears twice. A sum of unknowns gets the benefit of the doubt."""
     found = range_of(expr)
     if found.high < domain.range.low or found.low > domain.range.high:
@@ -217,7 +217,7 @@ def _keeps_range_exact(node: Expr) -> bool:
     return node.function in ("mul", "div") and parts[0].isdisjoint(parts[1])
 
 
-def _advice(distribution: Distribution, expr: Expr, domain: Domain) -> str:
+def _advice(distribution: Distribution, expr: Expr, domain: Constraint) -> str:
     if domain.whole:
         if distribution.family is BINOMIAL:
             n, p = map(unparse, distribution.args.values())

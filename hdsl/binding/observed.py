@@ -126,7 +126,7 @@ def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law
     law = build_law(lowering, distribution, dim, needed)
     if ordinal:
         cuts = law.args[1]
-        if not any(unknown.var is cuts and unknown.ordered for unknown in lowering.declared) or cuts.dim is None:
+        if not any(unknown.var is cuts and unknown.joint for unknown in lowering.declared) or cuts.dim is None:
             raise SpecError(
                 "the cut points must be an unknown", distribution.args["cuts"].span, "write cuts ~ Normal(0, 5)"
             )

@@ -10,18 +10,19 @@ from hdsl.binding.laws import argument, build_law
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
 from hdsl.binding.text import find_label, literal_label
-from hdsl.distributions import Domain, Law
+from hdsl.distributions import Constraint, Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError
 from hdsl.expr import Data, Dim, Expr, Index, Range, call, take, total
 from hdsl.ir import Factor, Unknown, prefixed, suffixed
+from hdsl.ir.domains import Ordered
 from hdsl.semantics import Stochastic, Target
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.spec import CENSORING
 from hdsl.syntax import tree
 
-CORRELATION = Domain("strictly between -1 and 1", Range(-1, 1), open=True)
+CORRELATION = Constraint("strictly between -1 and 1", Range(-1, 1), open=True)
 
 
 class Unknowns(Lowering):
@@ -55,8 +56,8 @@ class Unknowns(Lowering):
             self._completed[name] = observed.with_unknown_cells(self, self.scope.observed[name])
         return self._completed.get(name)
 
-    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, *, ordered: bool = False) -> Expr:
-        unknown = Unknown.of(name, dim, law, ordered=ordered)
+    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
+        unknown = Unknown.of(name, dim, law, joint)
         if line.new and law.family.draw is None:
             raise SpecError("nothing can be drawn from Flat", line.right.span, "give it a proper distribution")
         (self.predictions if line.new else self.declared).append(unknown)
@@ -72,9 +73,9 @@ class Unknowns(Lowering):
         if value.children:
             self.names.setdefault(value, target.name)
 
-    def _plain(self, line: Stochastic, target: Target, dim: Dim | None, law: Law, *, ordered: bool = False) -> Expr:
+    def _plain(self, line: Stochastic, target: Target, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
         name = prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
-        left = self.declare(line, name, dim, law, ordered=ordered)
+        left = self.declare(line, name, dim, law, joint)
         self._settle(target, left, dim, law, line)
         return left
 
@@ -87,7 +88,7 @@ class Unknowns(Lowering):
             if target.keys or target.link is not IDENTITY or options or law.ends() != (None, None):
                 fix = f"write {target.name} ~ Normal(0, 5)"
                 raise SpecError("cut points take one unbounded prior, with no grouping", line.right.span, fix)
-            self._plain(line, target, cuts, law, ordered=True)
+            self._plain(line, target, cuts, law, Ordered(cuts))
             return
         dim = self.dim_of(target.keys)
         law = build_law(self, line.distribution, dim)

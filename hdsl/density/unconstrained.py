@@ -1,4 +1,8 @@
-"""The log density over one flat vector of real numbers, for a batch of points at a time."""
+"""The log density over one flat vector of real numbers, for a batch of points at a time.
+
+Each unknown is x = T(u), where T is the transform of its domain (`hdsl.ir.domains`). By the change of variables
+formula, log p(u) = log p(T(u)) + log |det T'(u)|. Gradients are that expression's, by reverse-mode differentiation.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -7,68 +11,14 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.density.local import local_log_density
-from hdsl.distributions import Law
-from hdsl.distributions.maths import exp, log, softplus
-from hdsl.expr import (
-    ZERO,
-    Apply,
-    Const,
-    Data,
-    Dim,
-    Expr,
-    Index,
-    Tape,
-    Var,
-    call,
-    substitute,
-    sum_by,
-    sum_of,
-    take,
-    total,
-    walk,
-)
+from hdsl.expr import ZERO, Apply, Expr, Tape, Var, call, substitute, sum_of, total, walk
 from hdsl.expr.derivatives import gradient
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Program, Unknown, prefixed
 
 CANCELLED = 3e13  # log-gammas of shapes that add up to this leave an error of about 0.1
 BATCH_ELEMENTS = 60_000  # arrays of this size stay in the processor's cache
-
-
-def _bounded(free: Expr, law: Law) -> tuple[Expr, Expr]:
-    """A value within the law's ends, and the log Jacobian of that map."""
-    low, high = law.ends()
-    if low and high:
-        return low + (high - low) * call("inv_logit", free), log(high - low) + free - 2 * softplus(free)
-    if low:
-        return low + exp(free), free
-    return (high - exp(free), free) if high else (free, ZERO)
-
-
-def _rounded(free: Expr, law: Law) -> tuple[Expr, Expr]:
-    """A whole number, as a real one that is standardised by its law and then rounded: each keeps its probability."""
-    assert law.family.standard
-    centre, spread = law.family.standard(*law.args)
-    value = call("floor", centre + spread * free + 0.5)
-    low, high = law.ends()
-    inside = call("and", call("ge", value, low or -np.inf), call("le", value, high or Const(np.inf)))
-    inside = call("or", inside, call("eq", value, 0)) if law.zero_inflated else inside
-    return value, log(spread) + call("log_indicator", inside)
-
-
-def _rising(free: Expr, dim: Dim) -> tuple[Expr, Expr]:
-    """The first element is free, and each later one adds a positive step."""
-    later = Data("is_later", np.arange(dim.size) > 0, dim)
-    sums, parts = np.tril_indices(dim.size)
-    pairs = Dim("pair", len(sums))
-    steps = call("if_else", later, exp(later * free), free)
-    return sum_by(take(steps, Index("part", parts, pairs, dim)), Index("sum", sums, pairs, dim)), later * free
-
-
-def _constrained(unknown: Unknown, free: Expr) -> tuple[Expr, Expr]:
-    if unknown.ordered and unknown.dim:
-        return _rising(free, unknown.dim)
-    return _rounded(free, unknown.law) if unknown.law.family.discrete else _bounded(free, unknown.law)
+LONG_STRIDE = 3.0  # on a log or logit scale: a factor of 20
 
 
 def _lost_digits(expr: Expr) -> Expr:
@@ -85,24 +35,19 @@ def _lost_digits(expr: Expr) -> Expr:
 
 
 def free_var(unknown: Unknown) -> Var:
+    """The unknown's coordinates on unconstrained space."""
     return Var(prefixed("free", unknown.name), unknown.dim)
 
 
-def _freed(unknown: Unknown) -> Expr:
-    """The inverse of `_constrained`. A whole number goes to the middle of its step."""
-    x, law = unknown.var, unknown.law
-    if unknown.ordered and x.dim:
-        later = Data("is_later", np.arange(x.dim.size) > 0, x.dim)
-        before = take(x, Index("before", np.maximum(np.arange(x.dim.size) - 1, 0), x.dim, x.dim))
-        return call("if_else", later, log(x - before), x)
-    if law.family.discrete:
-        assert law.family.standard
-        centre, spread = law.family.standard(*law.args)
-        return (x - centre) / spread
-    low, high = law.ends()
-    if low:
-        return log(x - low) - (log(high - x) if high else ZERO)
-    return log(high - x) if high else x
+def _in_batches(tape: Tape, inputs: Mapping[str, Floats], shape: tuple[int, ...]) -> Floats:
+    """A log density at `shape[0]` points, and -inf where it is undefined. An input of one row serves them all."""
+    found, step = np.empty(shape), max(1, BATCH_ELEMENTS // tape.width)
+    if shape[0] <= step:
+        found[:] = tape(inputs)[0]
+    else:
+        for part in (slice(start, start + step) for start in range(0, shape[0], step)):
+            found[part] = tape({name: x[part] if x.shape[:-1] == shape[:1] else x for name, x in inputs.items()})[0]
+    return np.where(np.isfinite(found), found, -np.inf)
 
 
 class Density:
@@ -122,7 +67,7 @@ class Density:
         self._log_jacobians: dict[str, Expr] = {}
         jacobian: Expr = ZERO
         for unknown in (unknown for unknown in program.unknowns if unknown.name not in held):
-            value, self._log_jacobians[unknown.name] = _constrained(unknown, free_var(unknown))
+            value, self._log_jacobians[unknown.name] = unknown.domain.constrain(free_var(unknown))
             self.values[unknown.name] = substitute(value, self.values)
             jacobian = jacobian + total(self._log_jacobians[unknown.name], unknown.dim)
         (self.expr,) = stabilise([substitute(program.log_density() + jacobian, self.values)])
@@ -133,10 +78,8 @@ class Density:
 
     @cached_property
     def strides(self) -> Floats:
-        """For each coordinate, a long move: 3 on a log or logit scale, and no telling on the unknown's own."""
-        lengths = [
-            np.inf if self.values[u.name] is free else 3.0 for u, free in zip(self.unknowns, self.free, strict=True)
-        ]
+        """For each coordinate, the length of a long move. On an unknown's own scale there is no telling: infinity."""
+        lengths = [np.inf if self.values[u.name] is free_var(u) else LONG_STRIDE for u in self.unknowns]
         return np.repeat(lengths, [unknown.size for unknown in self.unknowns])
 
     @cached_property
@@ -161,7 +104,7 @@ class Density:
 
     @cached_property
     def _unconstrain(self) -> Tape:
-        return Tape(map(_freed, self.unknowns))
+        return Tape(unknown.domain.unconstrain(unknown.var) for unknown in self.unknowns)
 
     @cached_property
     def _priors(self) -> Tape:
@@ -178,46 +121,30 @@ class Density:
 
     def log_density(self, points: Floats, held: Mapping[str, Floats] | None = None) -> Floats:
         """-inf wherever it is undefined."""
-        found = np.empty(len(points))
-        step = len(points) if held else max(1, BATCH_ELEMENTS // self._value.width)
-        for start in range(0, len(points), step):
-            found[start : start + step, None] = self._value(self.inputs(points[start : start + step], held))[0]
-        return np.where(np.isfinite(found), found, -np.inf)
+        return _in_batches(self._value, self.inputs(points, held), (len(points), 1))[:, 0]
 
     def section(self, names: Sequence[str], rest: Floats) -> Callable[[Floats], Floats]:
-        """The log density over these unknowns alone, with the others as in the point `rest`."""
+        """The conditional log density of these unknowns, up to a constant, with the others as in the point `rest`."""
         fixed, ends = self.inputs(rest[None]), np.cumsum([len(self.positions([name])) for name in names])
-        keys, step = [prefixed("free", name) for name in names], max(1, BATCH_ELEMENTS // self._value.width)
+        keys = [prefixed("free", name) for name in names]
 
         def log_density(points: Floats) -> Floats:
-            found = np.empty(len(points))
-            for start in range(0, len(points), step):
-                parts = np.split(points[start : start + step], ends[:-1], axis=1)
-                found[start : start + step, None] = self._value(fixed | dict(zip(keys, parts, strict=True)))[0]
-            return np.where(np.isfinite(found), found, -np.inf)
+            parts = dict(zip(keys, np.split(points, ends[:-1], axis=1), strict=True))
+            return _in_batches(self._value, fixed | parts, (len(points), 1))[:, 0]
 
         return log_density
 
     def by_element(self, unknown: Unknown) -> Callable[[Floats, Floats], Floats] | None:
-        """Each element's own log density, as a function of its values and of whole points. None if they interact."""
+        """Each element's log full conditional, as a function of its values and whole points. None if they interact."""
         own = free_var(unknown).name
         bounds_another = any(own in value.vars for name, value in self.values.items() if name != unknown.name)
-        if bounds_another or unknown.ordered or (local := local_log_density(self.program, unknown)) is None:
+        if bounds_another or unknown.joint or (local := local_log_density(self.program, unknown)) is None:
             return None
         tape = Tape(stabilise([substitute(local + self._log_jacobians[unknown.name], self.values)]))
-        step = max(1, BATCH_ELEMENTS // tape.width)
-
-        def log_densities(values: Floats, points: Floats) -> Floats:
-            found = np.empty(values.shape)
-            for start in range(0, len(values), step):
-                part = slice(start, start + step)
-                found[part] = tape(self.inputs(points[part] if len(points) > 1 else points, {own: values[part]}))[0]
-            return np.where(np.isfinite(found), found, -np.inf)
-
-        return log_densities
+        return lambda values, points: _in_batches(tape, self.inputs(points, {own: values}), values.shape)
 
     def log_priors(self, points: Floats) -> Floats:
-        """Each coordinate's own law, on unconstrained space."""
+        """Each coordinate's log prior given its parents, with the log Jacobian."""
         return self._joined(self._priors(self.inputs(points)), points)
 
     def gradient(self, points: Floats, held: Mapping[str, Floats] | None = None) -> Floats:
@@ -232,10 +159,10 @@ class Density:
         value = np.broadcast_to(value, (len(points), 1))[:, 0]
         return np.where(np.isfinite(value), value, -np.inf), self._joined(slopes, points)
 
-    def _joined(self, slopes: list[Floats], points: Floats) -> Floats:
+    def _joined(self, parts: list[Floats], points: Floats) -> Floats:
         joined = np.empty_like(points)
-        for part, slope in zip(self.slices.values(), slopes, strict=True):
-            joined[:, part] = slope
+        for place, part in zip(self.slices.values(), parts, strict=True):
+            joined[:, place] = part
         return joined
 
     def constrain(self, points: Floats, held: Mapping[str, Floats] | None = None) -> dict[str, Floats]:

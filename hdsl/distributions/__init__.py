@@ -1,7 +1,7 @@
 """What each distribution is: its parameters, other conventions, support, log density and draws."""
 
 from hdsl.distributions import continuous, discrete
-from hdsl.distributions.family import Convention, Domain, Family
+from hdsl.distributions.family import Constraint, Convention, Family
 from hdsl.distributions.law import Law
 
 FAMILIES: dict[str, Family] = {
@@ -11,4 +11,4 @@ FAMILIES: dict[str, Family] = {
     if isinstance(family, Family)
 }
 
-__all__ = ["FAMILIES", "Convention", "Domain", "Family", "Law"]
+__all__ = ["FAMILIES", "Constraint", "Convention", "Family", "Law"]

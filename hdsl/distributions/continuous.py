@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hdsl.distributions.family import FRACTION, NON_NEGATIVE, POSITIVE, REAL, Convention, Domain, Family
+from hdsl.distributions.family import FRACTION, NON_NEGATIVE, POSITIVE, REAL, Constraint, Convention, Family
 from hdsl.distributions.maths import (
     exp,
     lgamma,
@@ -32,7 +32,7 @@ NEAR_CENTRE = 1e-6  # within this many scales of its centre, a symmetric density
 
 def _symmetric(
     name: str,
-    params: dict[str, Domain],
+    params: dict[str, Constraint],
     log_density: Callable[..., Expr],
     log_cdf: Callable[..., Expr],
     draw: Callable[..., Any],
@@ -53,7 +53,7 @@ def _symmetric(
     )
 
 
-def _half(name: str, params: dict[str, Domain], full: Family, conventions: tuple[Convention, ...] = ()) -> Family:
+def _half(name: str, params: dict[str, Constraint], full: Family, conventions: tuple[Convention, ...] = ()) -> Family:
     """The size of a symmetric distribution that is centred on 0."""
     full_sf, full_draw = full.log_sf, full.draw
     assert full_sf and full_draw

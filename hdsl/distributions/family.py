@@ -12,7 +12,7 @@ from hdsl.expr import Expr, Range
 
 
 @dataclass(frozen=True)
-class Domain:
+class Constraint:
     """The values that an argument or an outcome may take."""
 
     description: str
@@ -26,21 +26,21 @@ class Domain:
         return inside & np.isfinite(values) & (values == np.floor(values) if self.whole else True)
 
 
-REAL = Domain("a finite number")
-POSITIVE = Domain("above 0", Range(0, math.inf), open=True)
-NON_NEGATIVE = Domain("0 or more", Range(0, math.inf))
-PROBABILITY = Domain("between 0 and 1", Range(0, 1))
-FRACTION = Domain("strictly between 0 and 1", Range(0, 1), open=True)
-WHOLE = Domain("a whole number", whole=True)
-COUNT = Domain("a whole number, 0 or more", Range(0, math.inf), whole=True)
-BINARY = Domain("0 or 1", Range(0, 1), whole=True)
+REAL = Constraint("a finite number")
+POSITIVE = Constraint("above 0", Range(0, math.inf), open=True)
+NON_NEGATIVE = Constraint("0 or more", Range(0, math.inf))
+PROBABILITY = Constraint("between 0 and 1", Range(0, 1))
+FRACTION = Constraint("strictly between 0 and 1", Range(0, 1), open=True)
+WHOLE = Constraint("a whole number", whole=True)
+COUNT = Constraint("a whole number, 0 or more", Range(0, math.inf), whole=True)
+BINARY = Constraint("0 or 1", Range(0, 1), whole=True)
 
 
 @dataclass(frozen=True)
 class Convention:
     """Another way to give a family's arguments, such as `precision=`."""
 
-    params: Mapping[str, Domain]
+    params: Mapping[str, Constraint]
     to_standard: Callable[..., tuple[Expr, ...]]
 
 
@@ -49,8 +49,8 @@ class Family:
     """A distribution. Formulae take expressions, `x` first and then the parameters in order."""
 
     name: str
-    params: Mapping[str, Domain]
-    support: Domain
+    params: Mapping[str, Constraint]
+    support: Constraint
     log_density: Callable[..., Expr]  # normalised, for valid parameters and x inside the support
     draw: Callable[..., Any] | None  # (rng, size, *parameter arrays); None if improper
     log_cdf: Callable[..., Expr] | None = None  # P(X <= x), for x at which it is neither 0 nor 1

@@ -10,6 +10,7 @@ from typing import Any
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.expr import ZERO, Dim, Expr, Index, Var, substitute, sum_of, total
+from hdsl.ir.domains import Domain, Ordered, Whole, between
 
 
 def prefixed(prefix: str, name: str) -> str:
@@ -41,11 +42,19 @@ class Unknown:
 
     var: Var
     law: Law
-    ordered: bool = False  # restricted to rising values; only for a vector on the whole real line
+    joint: Domain | None = None  # a domain that ties the elements together, so that none can be treated alone
 
     @classmethod
-    def of(cls, name: str, dim: Dim | None, law: Law, *, ordered: bool = False) -> Unknown:
-        return cls(Var(name, dim, *law.range(), law.family.discrete), law, ordered)
+    def of(cls, name: str, dim: Dim | None, law: Law, joint: Domain | None = None) -> Unknown:
+        return cls(Var(name, dim, *law.range(), law.family.discrete), law, joint)
+
+    @property
+    def domain(self) -> Domain:
+        return self.joint or (Whole(self.law) if self.law.family.discrete else between(*self.law.ends()))
+
+    @property
+    def ordered(self) -> bool:
+        return isinstance(self.joint, Ordered)
 
     @property
     def name(self) -> str:

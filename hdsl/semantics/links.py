@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from hdsl.distributions.family import FRACTION, POSITIVE, REAL, Domain
+from hdsl.distributions.family import FRACTION, POSITIVE, REAL, Constraint
 from hdsl.distributions.maths import exp, log, log1p, sqrt
 from hdsl.expr import Expr, call
 
@@ -14,8 +14,8 @@ class Link:
     prefix: str  # names the transformed value: log_eta
     forward: Callable[[Expr], Expr]
     inverse: Callable[[Expr], Expr]
-    domain: Domain = REAL  # of the name
-    image: Domain = REAL  # of the left side
+    domain: Constraint = REAL  # of the name
+    image: Constraint = REAL  # of the left side
 
 
 def _cloglog(p: Expr) -> Expr:

@@ -58,5 +58,5 @@ def run_forward(
             known[step.name] = evaluate_over(step.expr, step.var.dim, known, draws)
         else:
             drawn = _in_chunks(step.law.exprs, known, (*draws, step.size), step.law, rng)
-            known[step.name] = np.sort(drawn, axis=-1) if step.ordered else drawn
+            known[step.name] = step.domain.arranged(drawn)
     return known

@@ -82,12 +82,11 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
 
 
 def can_defer(step: Step) -> bool:
-    return isinstance(step, Unknown) and is_wide(step.dim) and not step.ordered and not step.law.family.whole_vectors
+    return isinstance(step, Unknown) and is_wide(step.dim) and not step.joint and not step.law.family.whole_vectors
 
 
 def _from_deferred(step: Step, reader: Reader, rng: np.random.Generator) -> Floats:
     if isinstance(step, Assign):
         return reader.by_chain(reader.whole(step.expr, step.var.dim))
     parts = [reader.whole(expr, expr.dim) for expr in step.law.exprs]
-    drawn = reader.by_chain(draw_from(step.law, parts, (reader.count, step.size), rng))
-    return np.sort(drawn, axis=-1) if step.ordered else drawn
+    return step.domain.arranged(reader.by_chain(draw_from(step.law, parts, (reader.count, step.size), rng)))
