@@ -6,9 +6,8 @@ from hdsl.codegen import Backend, Export, Sampler, Settings, require_packages
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
 
 from ..poles import start_without_poles
-from .driver import JagsSampler
+from .driver import JagsSampler, engine_version
 from .export import export
-from .pool import engine_version
 
 
 class Jags(Backend):

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,12 @@ from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
 from hdsl.expr import Data, Tape, Var, substitute, walk
 from hdsl.ir import Program, shown
+from hdsl.threads import shares
+from hdsl.workers import Worker, results
 
 from .blocks import glm_is_exact, is_too_dense, with_intercept, without_means
 from .emit import emit
 from .graph import CHECK_LIMIT, Graph
-from .pool import JagsError, Pool
 from .rotation import rotate
 from .units import in_own_units
 
@@ -30,6 +33,24 @@ FEWEST_ITERATIONS = 20_000  # the budget for a chain, however large the model
 METHODS = {"glm::": "block updates", "bugs::Conjugate": "conjugate updates", "Slice": "slice sampling"}
 
 
+class JagsError(Exception):
+    """What JAGS said, in its own names."""
+
+
+def _worker() -> Worker:
+    return Worker("JAGS", Path(__file__).with_name("worker.py"), JagsError, environment={"LC_ALL": "C"})
+
+
+@cache
+def engine_version() -> str:
+    """Asked of a worker, since importing pyjags here would import all of ArviZ."""
+    with closing(_worker()) as worker:
+        try:
+            return str(worker.call("version"))
+        except JagsError as error:
+            raise EngineError(f"JAGS could not be loaded: {error}", fix="reinstall pyjags") from error
+
+
 def samplers_off(program: Program) -> list[str]:
     """Holmes-Held is exact, but slower than the Polya-Gamma updates that take its place."""
     return ["glm::Holmes-Held", *([] if glm_is_exact(program) and not is_too_dense(program) else ["glm::Generic"])]
@@ -38,10 +59,11 @@ def samplers_off(program: Program) -> list[str]:
 class JagsSampler(Sampler):
     def __init__(self, program: Program, settings: Settings) -> None:
         self._program, self._settings = program, settings
-        self._pool = Pool(settings.chains)
+        self._workers: dict[Worker, range] = {}  # and the chains of each
         self._spec_nodes: dict[str, Var | Data] = {}
         with self._running():
-            self._pool.start()  # first, so that the workers load JAGS while the model is written
+            for chains in shares(settings.chains):  # first, so that they load JAGS while the model is written
+                self._workers[_worker()] = chains
             self._build()
             self._warm_up()
 
@@ -79,13 +101,16 @@ class JagsSampler(Sampler):
             for chain, seed in enumerate(seeds)
         ]
         off = samplers_off(program)
-        used = self._pool.call(
-            "build", lambda share: (source.text, source.data, [inits[chain] for chain in share], off), lambda _: None
-        )[0]
+        for worker, chains in self._workers.items():
+            worker.send("Chains", source.text, source.data, [inits[chain] for chain in chains], off)
+        results([*self._workers])
+        used = next(iter(self._workers)).call("samplers")
         self._methods = [words for key, words in METHODS.items() if any(key in sampler for sampler in used)]
 
     def _call(self, activity: str, method: str, *args: Any) -> list[Any]:
-        return self._pool.call(method, lambda _: args, lambda share: self._settings.progress(activity, share))
+        for worker in self._workers:
+            worker.send(method, *args)
+        return results([*self._workers], partial(self._settings.progress, activity))
 
     def _warm_up(self) -> None:
         """Tune the samplers, then double the thinning until the kept draws mix well."""
@@ -110,8 +135,8 @@ class JagsSampler(Sampler):
         return float(np.fmin.reduce(mixing(draws).ess_bulk / (PILOT * self._settings.chains), initial=1))
 
     def _sample(self, count: int, activity: str) -> list[Floats]:
-        shares = self._call(activity, "sample", count, self._thin, self._nodes)
-        return [np.concatenate(parts) for parts in zip(*shares, strict=True)]
+        parts = self._call(activity, "sample", count, self._thin, self._nodes)
+        return [np.concatenate(chains) for chains in zip(*parts, strict=True)]
 
     def _extend(self, count: int, activity: str) -> None:
         if (lacking := count - self._kept[0].shape[1]) > 0:
@@ -129,11 +154,12 @@ class JagsSampler(Sampler):
         return Draws(
             dict(zip((unknown.name for unknown in self._program.unknowns), self._recover(sampled), strict=True)),
             method=f"Gibbs sampling ({method})" if method else "Gibbs sampling",
-            doubts=tuple(doubt for doubt, shares in checks if not (shares < CHECK_LIMIT).all()),
+            doubts=tuple(doubt for doubt, used in checks if not (used < CHECK_LIMIT).all()),
         )
 
     def close(self) -> None:
-        self._pool.close()
+        for worker in self._workers:
+            worker.close()
 
 
 def _in_spec_names(message: str, nodes: Mapping[str, Var | Data]) -> str:

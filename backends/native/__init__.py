@@ -13,7 +13,7 @@ from hdsl.ir import Capabilities, Program
 
 from .independence import Independence
 
-LARGE = 1000  # rows and levels, from which a second core repays starting it
+LARGE = 1000  # rows and levels, from which another core repays starting a process
 
 
 class Native(Backend):
@@ -29,7 +29,7 @@ class Native(Backend):
             from .gibbs import Gibbs
             from .gram import Gram
 
-            return _on_both_cores(partial(Gibbs, linear, Gram(linear)), program, settings)
+            return _in_groups(partial(Gibbs, linear, Gram(linear)), program, settings)
         found = survey(program)
         fast = None if settings.caution or searched else Independence.earned(found, settings, _general)
         return fast or _general(found, settings)
@@ -40,13 +40,13 @@ def _general(found: Survey, settings: Settings) -> Sampler:
     from .hamiltonian import Hamiltonian
 
     sampler = Hamiltonian if found.particles is None else Ensemble
-    return _on_both_cores(partial(sampler, found), found.density.program, settings)
+    return _in_groups(partial(sampler, found), found.density.program, settings)
 
 
-def _on_both_cores(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:
-    from .teams import Teams
+def _in_groups(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:
+    from .teams import ChainGroups
 
-    return Teams(start, settings) if settings.chains > 1 and program.elements >= LARGE else start(settings)
+    return ChainGroups(start, settings) if settings.chains > 1 and program.elements >= LARGE else start(settings)
 
 
 BACKEND = Native()

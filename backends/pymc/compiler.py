@@ -6,15 +6,11 @@ Here sizes and data arrive through one table, so the machine code serves any dat
 
 # mypy: allow-untyped-calls
 
+import gc
 from typing import Any
 
-import numba
-import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from numba.core import serialize
-from numba.core.ccallback import CFunc
-from numba.core.compiler_lock import global_compiler_lock
 from pytensor.compile.maker import function
 from pytensor.compile.mode import get_mode
 from pytensor.gradient import grad
@@ -26,16 +22,14 @@ from pytensor.graph.traversal import graph_inputs
 from hdsl.codegen import render
 
 from .emit import PACKAGE, Emitted
-from .kernel import Compiled
+from .kernel import SOURCE, Compiled, run_kernel
 
-_REALS, _WORDS = numba.types.CPointer(numba.float64), numba.types.CPointer(numba.int64)
-_LOG_DENSITY = numba.int64(numba.uint64, _REALS, _REALS, _REALS, _WORDS)
-_EXPAND = numba.int64(numba.uint64, numba.uint64, _REALS, _REALS, _WORDS)
 # Multiplying out brackets is the slowest rewrite, and can cost digits.
 _SKIPPED = ("local_greedy_distributor",)
 
 
 def compile_log_density(emitted: Emitted) -> Compiled:
+    gc.disable()  # this process is about to end, and collecting would take a good part of its time
     model = emitted.build()
     free = [model.rvs_to_values[model[name]] for name in emitted.sampled.values()]
     checks = "local_check_parameter_to_ninf_switch" if model.check_bounds else "local_remove_check_parameter"
@@ -62,12 +56,8 @@ def compile_log_density(emitted: Emitted) -> Compiled:
             ("words" if is_whole else "reals", variable.ndim) for variable, is_whole in zip(known, whole, strict=True)
         ],
     )
-    scope: dict[str, Any] = {"__name__": PACKAGE, "np": np, "numba": numba, "graph": graph.vm.jit_fn}
-    exec(source, scope)
-    return Compiled(
-        [variable.name for variable in known],
-        [_machine_code(scope["log_density"], _LOG_DENSITY), _machine_code(scope["expand"], _EXPAND)],
-    )
+    _, files = run_kernel({SOURCE: source.encode()}, graph.vm.jit_fn)
+    return Compiled([variable.name for variable in known], files)
 
 
 def _leaves(outputs: list[Any]) -> list[Any]:
@@ -78,11 +68,3 @@ def _argument(variable: Any) -> Any:
     """Scalars are passed as numbers, since Numba would allocate an array for each."""
     dtype = "int64" if variable.dtype.startswith("int") else "float64"
     return pt.tensor(dtype=dtype, shape=variable.type.shape) if variable.ndim else ps.get_scalar_type(dtype)()
-
-
-def _machine_code(source: Any, signature: Any) -> bytes:
-    """The compiled function, in the form that Numba's own cache keeps."""
-    callback: Any = CFunc(source, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
-    with global_compiler_lock:
-        saved: bytes = serialize.dumps(callback._compile_uncached()._reduce())
-    return saved

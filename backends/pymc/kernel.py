@@ -3,8 +3,10 @@
 import hashlib
 import pickle
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, metadata, resources
@@ -19,35 +21,41 @@ from hdsl.errors import UsageError
 from hdsl.files import cache_folder, written_whole
 
 from .emit import PACKAGE, Emitted
-from .process import Worker
+from .process import start
 
 DIGEST_SIZE = 32
+SOURCE = "kernel.py"
+_CONFIGURING = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Compiled:
     reads: Sequence[str]  # the data and dims that it takes, in order
-    functions: Sequence[bytes]  # machine code for the log density, and for nutpie's `expand`
+    files: Mapping[str, bytes]  # the source of the log density and of nutpie's `expand`, and Numba's cache of them
+
+
+def run_kernel(files: Mapping[str, bytes], graph: Any = None) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Run the source among its files. Returns what it defines, and the files with any that Numba has added."""
+    config: Any = import_module("numba").config
+    with tempfile.TemporaryDirectory(prefix="hdsl-pymc-") as name, _CONFIGURING:
+        folder = Path(name)
+        (folder / "__pycache__").mkdir()
+        for path, content in files.items():
+            (folder / path).write_bytes(content)
+        usual, config.CACHE_DIR = config.CACHE_DIR, ""  # beside the source, whatever NUMBA_CACHE_DIR says
+        try:
+            exec(compile(files[SOURCE], folder / SOURCE, "exec"), defined := {"__name__": PACKAGE, "graph": graph})
+        finally:
+            config.CACHE_DIR = usual
+        return defined, {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
 
 
 class Kernel:
     """Machine code that is loaded into this process."""
 
     def __init__(self, compiled: Compiled) -> None:
-        from numba.core.compiler import CompileResult
-        from numba.core.compiler_lock import global_compiler_lock
-        from numba.core.registry import cpu_target
-
-        self.reads = compiled.reads
-        with global_compiler_lock:
-            context: Any = cpu_target.target_context
-            context.refresh()
-            rebuild: Any = CompileResult._rebuild
-            self._loaded = [rebuild(context, *pickle.loads(code)) for code in compiled.functions]
-            self.log_density, self.expand = (
-                int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
-                for result in self._loaded
-            )
+        defined, _ = run_kernel(compiled.files)
+        self.reads, self.log_density, self.expand = compiled.reads, defined["log_density"], defined["expand"]
 
     def table(self, emitted: Emitted, sizes: Iterable[int], centre: Floats, scale: Floats) -> Ints:
         """All that the code reads, as 8-byte words. It takes points on the scale of (x - centre) / scale."""
@@ -90,9 +98,10 @@ def _toolchain() -> tuple[str, ...]:
 
 
 def _compile(emitted: Emitted) -> Compiled:
-    with closing(Worker("compile", emitted)) as worker:
-        import_module("nutpie")  # the sampler needs it next, and this process would only be waiting
-        compiled: Compiled = worker.first_reply()
+    with ExitStack() as cleanup:
+        # The sampler needs nutpie next, and this process would only be waiting.
+        replies = start("compile_log_density", [[emitted]], cleanup, meanwhile=lambda: import_module("nutpie"))
+    compiled: Compiled = replies.popitem()[1]
     return compiled
 
 

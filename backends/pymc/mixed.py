@@ -1,17 +1,19 @@
 """Sample a program that has discrete unknowns. Its chains live in workers, one for each core."""
 
-import os
+from contextlib import ExitStack
 
 import numpy as np
 
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Sampler, Settings
-from hdsl.density import Density, approximate
+from hdsl.density import Density, scattered, survey
 from hdsl.ir import Program
+from hdsl.threads import shares
+from hdsl.workers import Worker, results
 
 from .emit import emit
 from .nuts import TARGET_ACCEPT
-from .process import Worker
+from .process import start
 
 WARMUP = (1000, 2000, 3000)  # by level of caution
 BATCH = 250  # iterations between reports of progress
@@ -25,16 +27,16 @@ class MixedSampler(Sampler):
         self.settings, self.emitted = settings, emit(program)
         self.warmup = WARMUP[settings.caution] if settings.warmup is None else settings.warmup
         self.discrete = [unknown.name for unknown in program.unknowns if unknown.var.discrete]
-        self.whole, self.continuous = Density(program), Density(program, held=self.discrete)
-        rng = np.random.default_rng(settings.seed)
-        self.rough = approximate(self.whole, rng)
+        found, rng = survey(program), np.random.default_rng(settings.seed)
+        self.whole, self.continuous, self.rough = found.density, Density(program, held=self.discrete), found.modes[0]
         # Continuous unknowns are on unconstrained space, and discrete ones hold their own values.
-        self.starts = self.rough.points(self.whole, settings.chains, rng, spread=1.5)
+        self.starts = scattered(found, settings.chains, rng, spread=1.5)
         values = self.whole.constrain(self.starts.copy())
         for name in self.discrete:
             self.starts[:, self.whole.slices[name]] = values[name]
         self.seeds = rng.integers(2**63, size=settings.chains)
         self.workers: list[Worker] = []
+        self.cleanup = ExitStack()
         self.points: list[Floats] = []
         self.divergent: list[Bools] = []
         self.done = 0
@@ -53,22 +55,18 @@ class MixedSampler(Sampler):
         return Draws(values, divergent, "PyMC's Metropolis steps" + (", within NUTS" if parts else ""))
 
     def close(self) -> None:
-        while self.workers:
-            self.workers.pop().close()
+        self.cleanup.close()
 
     def _prepare(self) -> None:
         self.settings.progress("compiling the model", None)
-        shares = np.array_split(np.arange(self.settings.chains), min(self.settings.chains, os.cpu_count() or 1))
         tuning = self.rough.centre, self.rough.scale, self.warmup, TARGET_ACCEPT[self.settings.caution]
-        for chains in shares:
-            self.workers.append(Worker("sample", self.emitted, self.starts[chains], self.seeds[chains], *tuning))
-        for worker in self.workers:
-            worker.first_reply()
+        jobs = [(self.emitted, self.starts[part], self.seeds[part], *tuning) for part in shares(self.settings.chains)]
+        self.workers = [*start("Chains", jobs, self.cleanup)]
 
     def _advance(self, count: int) -> None:
         for worker in self.workers:
-            worker.send(count)
-        points, divergent = zip(*(worker.receive() for worker in self.workers), strict=True)
+            worker.send("advance", count)
+        points, divergent = zip(*results(self.workers), strict=True)
         self.points.append(np.concatenate(points))
         self.divergent.append(np.concatenate(divergent))
         self.done += count

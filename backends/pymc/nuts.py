@@ -17,7 +17,7 @@ import numpy as np
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.codegen.paths import MANY, SHORT_PATH, lag_correlations
-from hdsl.density import Density, approximate
+from hdsl.density import scattered, survey
 from hdsl.errors import EngineError
 from hdsl.ir import Program, shown
 
@@ -41,12 +41,12 @@ class NutsSampler(Sampler):
     def __init__(self, program: Program, settings: Settings) -> None:
         emitted = emit(program)
         self.kernel = find_kernel(emitted, settings.progress)
-        self.settings, self.density = settings, Density(program)
+        found, rng = survey(program), np.random.default_rng(settings.seed)
+        self.settings, self.density = settings, found.density
         self.warmup = WARMUP[settings.caution] if settings.warmup is None else max(1, settings.warmup)
-        rng = np.random.default_rng(settings.seed)
-        self.rough = rough = approximate(self.density, rng)
+        self.rough = rough = found.modes[0]
         # nutpie works on a standardised scale, so that it starts with a fair guess at each unknown's spread.
-        self.starts = (rough.points(self.density, settings.chains, rng, spread=1.5) - rough.centre) / rough.scale
+        self.starts = (scattered(found, settings.chains, rng, spread=1.5) - rough.centre) / rough.scale
         self.seeds = rng.integers(2**63, size=settings.chains).tolist()
         self.table = self.kernel.table(emitted, (u.size for u in program.unknowns), rough.centre, rough.scale)
         self.chains: list[_Chain] = []
@@ -85,26 +85,26 @@ class NutsSampler(Sampler):
             self.chains.pop().stop()
 
     def _model(self, start: Floats) -> Any:
-        nutpie, size, address, alive = _bindings(), len(start), self.table.ctypes.data, (self.kernel, self.table)
-        return nutpie.PyMcModel(
-            nutpie.LogpFunc(self.kernel.log_density, address, alive),
-            nutpie.ExpandFunc(size, size, self.kernel.expand, address, alive),
-            nutpie.PyVariable.new_variables(["point"], ["float64"], [(size,)], {"size": size}, {"point": ["size"]}),
-            size,
-            {"size": size},
-            {},
-            lambda seed: start.copy(),
-            None,
+        """What `nutpie.compile_pymc_model` would return. Its fields are the one private part of nutpie that is used."""
+        unused: dict[str, Any] = dict.fromkeys(["shared_data", "shared_var_keys", "logp_func", "expand_func", "dims"])
+        return import_module("nutpie.compile_pymc").CompiledPyMCModel(
+            compiled_logp_func=self.kernel.log_density,
+            compiled_expand_func=self.kernel.expand,
+            initial_point_func=lambda seed: start.copy(),
+            user_data=self.table,
+            n_expanded=len(start),
+            shape_info=(["point"], None, [start.shape]),
+            _n_dim=len(start),
+            _shapes={"point": start.shape},
+            _coords=None,
+            **unused,
         )
 
-    def _options(self, chain: int) -> Any:
-        options, caution = _bindings().PyNutsSettings.Diag(self.seeds[chain]), self.settings.caution
-        lengths = {"num_chains": 1, "num_tune": self.warmup, "num_draws": self.capacity}
-        options.update(lengths | {"target_accept": TARGET_ACCEPT[caution], "maxdepth": MAX_DEPTH[caution]})
-        if self.short_paths:
-            # With no least depth, a step longer than the path makes no leap at all, and the chain never moves again.
-            options.update({"target_integration_time": SHORT_PATH, "mindepth": 1})
-        return options
+    def _options(self, chain: int) -> dict[str, Any]:
+        options = {"seed": self.seeds[chain], "tune": self.warmup, "draws": self.capacity}
+        options |= {"target_accept": TARGET_ACCEPT[self.settings.caution], "maxdepth": MAX_DEPTH[self.settings.caution]}
+        # With no least depth, a step longer than the path makes no leap at all, and the chain never moves again.
+        return options | ({"target_integration_time": SHORT_PATH, "mindepth": 1} if self.short_paths else {})
 
     def _advance(self, goal: int) -> None:
         running = [chain for chain in self.chains if chain.done < goal]
@@ -117,15 +117,10 @@ class NutsSampler(Sampler):
             self.reported.clear()
 
 
-def _bindings() -> Any:
-    """The layer under `nutpie.sample`, which takes compiled functions as they are and returns plain arrays."""
-    return import_module("nutpie._lib")
-
-
 class _Chain:
     """A nutpie run, which starts at once."""
 
-    def __init__(self, model: Any, options: Any, reported: threading.Event) -> None:
+    def __init__(self, model: Any, options: dict[str, Any], reported: threading.Event) -> None:
         self._done = done = [0]  # the callback must not hold the chain, or the two could never be freed
         self._next_check = time.monotonic() + CHECK_SECONDS
 
@@ -133,9 +128,9 @@ class _Chain:
             done[0] = progress[0].finished_draws
             reported.set()
 
-        nutpie = _bindings()
-        silent, storage = nutpie.ProgressType.none(), nutpie.PyStorage.arrow()
-        self.run = nutpie.PySampler.from_pymc(options, 1, model, silent, report, REPORT_MS, storage)
+        watching = {"progress_bar": False, "progress_callback": report, "progress_rate": REPORT_MS}
+        sample = import_module("nutpie").sample
+        self.run = sample(model, chains=1, cores=1, blocking=False, return_raw_trace=True, **watching, **options)
         # A thread that outlived the interpreter would be running machine code that has been freed.
         self.stop = weakref.finalize(self, _abort, self.run)
 
@@ -151,7 +146,7 @@ class _Chain:
         if time.monotonic() > self._next_check:  # asking blocks for a moment, so it is seldom done
             self._next_check = time.monotonic() + CHECK_SECONDS
             with suppress(TimeoutError):  # which is how nutpie says that it is still running
-                self.run.is_finished()
+                _ = self.run.is_finished
         return False
 
     def trace(self, skip: int, count: int) -> tuple[Floats, Bools]:
@@ -165,4 +160,4 @@ class _Chain:
 
 def _abort(run: Any) -> None:
     with suppress(RuntimeError, ValueError):  # it has failed already, and that was reported
-        run.abort()
+        run.cancel()

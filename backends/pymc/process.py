@@ -3,13 +3,10 @@
 That keeps its flags, warnings and log lines out of the caller's session, and lets Ctrl-C end a compile at once.
 """
 
-import os
-import pickle
 import shutil
-import subprocess
-import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +14,13 @@ from filelock import FileLock
 
 from hdsl.errors import EngineError
 from hdsl.files import cache_folder
+from hdsl.workers import Worker, results
 
 from .emit import PACKAGE
 
 FOLDERS = 8  # how many workers at a time get a lasting folder
+# A path in the flags would need quoting, so PyTensor is started in its folder instead.
+FLAGS = {"PYTENSOR_FLAGS": "base_compiledir=.,cxx=,floatX=float64"}
 
 
 def _claim_folder(cleanup: ExitStack) -> Path | None:
@@ -34,67 +34,31 @@ def _claim_folder(cleanup: ExitStack) -> Path | None:
     return None
 
 
-class Worker:
-    """A process that starts on a job of `worker.py` at once. Take `first_reply`, and then `send` and `receive`."""
+def start(
+    name: str, jobs: Sequence[Sequence[Any]], cleanup: ExitStack, meanwhile: Callable[[], object] = lambda: None
+) -> dict[Worker, Any]:
+    """A worker for each job, which lasts until `cleanup`, and its reply to the first call: the one that compiles."""
+    for cached in (True, False):
+        with ExitStack() as attempt:
+            workers, folders = [], [_claim_folder(attempt) if cached else None for _ in jobs]
+            for job, folder in zip(jobs, folders, strict=True):
+                folder = folder or Path(attempt.enter_context(tempfile.TemporaryDirectory(prefix="hdsl-pymc-")))
+                workers.append(Worker("PyMC", f"{PACKAGE}.worker", _failed, environment=FLAGS, folder=folder))
+                attempt.enter_context(closing(workers[-1])).send(name, *job)
+            meanwhile()
+            try:
+                replies = results(workers)
+            except EngineError:
+                if not any(folders) or any(worker.killed for worker in workers):
+                    raise
+                for folder in filter(None, folders):
+                    shutil.rmtree(folder, ignore_errors=True)  # it may be what failed
+            else:
+                cleanup.enter_context(attempt.pop_all())
+                break
+    return dict(zip(workers, replies, strict=True))
 
-    def __init__(self, *job: Any) -> None:
-        self._job = job
-        self._start(cached=True)
 
-    def first_reply(self) -> Any:
-        try:
-            return self.receive()
-        except EngineError:
-            if self._cache is None:
-                raise
-        shutil.rmtree(self._cache, ignore_errors=True)  # it may be what failed
-        self.close()
-        self._start(cached=False)
-        return self.receive()
-
-    def _start(self, cached: bool) -> None:
-        with ExitStack() as cleanup:
-            self._cache = _claim_folder(cleanup) if cached else None
-            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hdsl-pymc-")))
-            self._log = cleanup.enter_context((scratch / "log").open("wb+"))
-            # A path in the flags would need quoting, so PyTensor is started in its folder instead.
-            flags = {"PYTENSOR_FLAGS": "base_compiledir=.,cxx=,floatX=float64", "OMP_NUM_THREADS": "1"}
-            paths = {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path if entry)}
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{PACKAGE}.worker"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                cwd=self._cache or scratch,
-                env=os.environ | flags | paths,
-            )
-            cleanup.callback(self._stop)
-            self.send(*self._job)
-            self._cleanup = cleanup.pop_all()
-
-    def send(self, *request: Any) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # `receive` will say why it ended
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
-
-    def receive(self) -> Any:
-        assert self._process.stdout
-        try:
-            failure, reply = pickle.load(self._process.stdout)
-        except EOFError, pickle.UnpicklingError:
-            status = self._process.wait()
-            self._log.seek(0)
-            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            failure = f"its process ended with status {status}. {last_words}".strip()
-        if failure:
-            raise EngineError(f"PyMC failed: {failure}", fix="try another backend, such as --backend native")
-        return reply
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def _stop(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError), self._process:  # leaving the block closes its pipes and waits
-            pass
+def _failed(error: Exception) -> EngineError:
+    cause = f"PyMC failed: {type(error).__name__}: {str(error).strip().partition('\n')[0]}"
+    return EngineError(cause, fix="try another backend, such as --backend native")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError
 from hdsl.files import cache_folder, written_whole
+from hdsl.threads import cores
 
 from .emit import StanProgram
 from .runner import Leg, Runner, Trace
@@ -42,7 +42,7 @@ class CmdStanRunner(Runner):
         if cached := _read_intact(path):
             return cached
         self.progress("compiling with CmdStan", None)
-        built: bytes = self.workshop.ask("build", source=self.program.source, precompile_headers=False)
+        built: bytes = self.workshop.worker.call("build", source=self.program.source, precompile_headers=False)
         with suppress(OSError, UsageError):  # a cache that cannot be written only costs time
             path.parent.mkdir(parents=True, exist_ok=True)
             with written_whole(path) as draft:
@@ -52,11 +52,11 @@ class CmdStanRunner(Runner):
     def run(self, leg: Leg) -> Trace:
         # With no window, CmdStan keeps the metric that it is given.
         tuning = {"adapt_delta": leg.acceptance, "adapt_init_phase": 0, "adapt_metric_window": 0, "adapt_step_size": 0}
-        reply = self.workshop.ask(
+        reply = self.workshop.worker.call(
             "sample",
             **self.files,
             chains=len(leg.starts),
-            parallel_chains=min(len(leg.starts), os.cpu_count() or 1),
+            parallel_chains=min(len(leg.starts), cores()),
             inits=list(leg.starts),
             seed=leg.seed,
             iter_warmup=leg.tuning,

@@ -39,7 +39,7 @@ def install_cmdstan(progress: Progress) -> str:
             assert cmdstan
             progress("precompiling Stan's headers", None)
             with closing(Workshop(cmdstan)) as workshop:
-                workshop.ask("build", source=TRIAL, precompile_headers=True)
+                workshop.worker.call("build", source=TRIAL, precompile_headers=True)
             finished_mark().touch()
     except OSError as error:
         raise UsageError(f"cannot install into {prefix}: {error}", fix="it must be writable, with 3 GB free") from error

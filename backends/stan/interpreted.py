@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hdsl.threads import cores
+
 from .emit import StanProgram
 from .runner import Leg, Runner, StanFailure, Trace
 
@@ -25,6 +27,7 @@ class StanliRunner(Runner):
         try:
             fit = self._model.sample(
                 chains=len(leg.starts),
+                parallel_chains=min(len(leg.starts), cores()),
                 inits=np.array([self._model.unconstrain(start) for start in leg.starts]),
                 seed=leg.seed,
                 warmup=leg.tuning,

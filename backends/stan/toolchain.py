@@ -1,22 +1,18 @@
 """Find CmdStan, and work with it in a separate process."""
 
 import os
-import pickle
 import re
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
 from hdsl.errors import UsageError
+from hdsl.workers import Worker
 
 from .runner import StanFailure
 
@@ -59,7 +55,7 @@ class CmdStan:
         return "cmdstan {}.{}".format(*self.version)
 
     def environment(self) -> dict[str, str]:
-        environment = {**os.environ, "CMDSTAN": str(self.folder)}
+        environment = {"CMDSTAN": str(self.folder)}
         if self.folder == own_folder().resolve():
             tools = own_prefix() / "bin"
             environment["PATH"] = os.pathsep.join([str(tools), *os.get_exec_path()])
@@ -93,31 +89,9 @@ class Workshop:
         # CmdStan's makefiles put paths into shell commands unquoted.
         plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.ASCII)
         self.folder = Path(tempfile.mkdtemp(prefix="hdsl-stan-", dir=None if plain else "/tmp"))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            cwd=self.folder,
-            env=cmdstan.environment() | {"TMPDIR": str(self.folder)},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-
-    def ask(self, verb: str, **arguments: Any) -> Any:
-        """Call a function of worker.py."""
-        assert self._process.stdin and self._process.stdout
-        try:
-            pickle.dump((verb, arguments), self._process.stdin)
-            self._process.stdin.flush()
-            result, failure = pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
-            raise StanFailure("its process ended unexpectedly") from error
-        if failure is not None:
-            raise StanFailure(failure)
-        return result
+        served, settings = Path(__file__).with_name("worker.py"), cmdstan.environment() | {"TMPDIR": str(self.folder)}
+        self.worker = Worker("CmdStan", served, StanFailure, environment=settings, folder=self.folder)
 
     def close(self) -> None:
-        if self._process.returncode is None:
-            with suppress(OSError), self._process:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self.worker.close()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -16,6 +16,7 @@ from hdsl.passes import rewrite
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Options, Posterior
 from hdsl.results.running import sample
+from hdsl.threads import one_blas_thread
 
 
 def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
@@ -50,6 +51,7 @@ def _samples_discrete(name: str) -> bool:
         return False
 
 
+@one_blas_thread()
 def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:
     backend.engine()
     plan, best = _plans(binding, backend, options.rewrite)

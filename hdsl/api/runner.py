@@ -1,19 +1,14 @@
 """Map a function over many jobs: in local processes, or on any `concurrent.futures` executor.
 
-A job carries its own seed, so results do not depend on where it runs. The workers are fresh interpreters that never
-import the user's script, which therefore needs no `__main__` guard.
+A job carries its own seed, so results do not depend on where it runs.
 """
 
-import os
 import pickle
-import signal
-import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
@@ -22,10 +17,10 @@ from typing import Any
 
 from hdsl.codegen.protocol import Progress, no_progress
 from hdsl.errors import EngineError, HdslError, UsageError
+from hdsl.threads import cores, on_one_core
+from hdsl.workers import Worker
 
 WORTH_STARTING = 4.0  # seconds of work still to do, below which starting processes would not repay itself
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
-_START = "import sys; sys.path[:] = sys.argv[1:]; from hdsl.api.runner import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -53,9 +48,9 @@ class Jobs:
     def _outcomes(self, work: Callable[[Any], Any], jobs: Sequence[Any]) -> Generator[tuple[int, Any]]:
         waiting = deque(enumerate(jobs))
         if self.executor:
-            yield from _on(self.executor, partial(attempt, work), waiting)
+            yield from _on(self.executor, partial(on_one_core, attempt, work), waiting)
             return
-        count, started = min(self.workers or _cores(), len(jobs)), time.monotonic()
+        count, started = min(self.workers or cores(), len(jobs)), time.monotonic()
         parcel = _packed(work) if count > 1 else None
         while waiting:
             expected = (time.monotonic() - started) * len(waiting) / max(1, len(jobs) - len(waiting))
@@ -64,7 +59,7 @@ class Jobs:
                 and len(waiting) > 1
                 and (self.workers or (len(waiting) < len(jobs) and expected > WORTH_STARTING))
             ):
-                with ThreadPoolExecutor(count) as threads, closing(_Processes(parcel)) as processes:
+                with ThreadPoolExecutor(count) as threads, closing(_Processes(parcel, count)) as processes:
                     yield from _on(threads, processes.run, waiting)
                 return
             number, job = waiting.popleft()
@@ -78,10 +73,6 @@ def attempt[Job, Result](work: Callable[[Job], Result], job: Job) -> Result | Hd
         return error.with_traceback(None)
     except Exception as error:
         return EngineError(f"{type(error).__name__}: {error}", fix="this is a fault in hdsl or in an engine")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _packed(work: Callable[[Any], Any]) -> bytes | None:
@@ -111,55 +102,33 @@ def _on(executor: Executor, work: Callable[[Any], Any], jobs: Iterable[tuple[int
 class _Processes:
     """Workers that start as they are needed. One that dies loses only its own job."""
 
-    def __init__(self, parcel: bytes) -> None:
-        self.parcel, self.lock, self.closed = parcel, Lock(), False
-        self.started: list[subprocess.Popen[bytes]] = []
-        self.idle: list[subprocess.Popen[bytes]] = []
+    def __init__(self, parcel: bytes, count: int) -> None:
+        self.parcel, self.share, self.lock, self.closed = parcel, max(1, cores() // count), Lock(), False
+        self.started: list[Worker] = []
+        self.idle: list[Worker] = []
 
     def run(self, job: Any) -> Any:
         with self.lock:
             if self.closed:
                 return EngineError("interrupted")
-            message = (b"" if self.idle else self.parcel) + pickle.dumps(job)
-            worker = self.idle.pop() if self.idle else self._start()
-        assert worker.stdin and worker.stdout
-        try:
-            worker.stdin.write(message)
-            worker.stdin.flush()
-            outcome = pickle.load(worker.stdout)
-        except OSError, EOFError, pickle.UnpicklingError:
-            return EngineError(f"a worker process ended with status {worker.wait()}", fix="try --workers 1")
-        with self.lock:
-            self.idle.append(worker)
+            if is_new := not self.idle:
+                self.started.append(Worker("a job", __name__, cores=self.share))
+            worker = self.started[-1] if is_new else self.idle.pop()
+        if is_new:
+            worker.call("_Work", self.parcel)
+        outcome = worker.call("run", job)
+        self.idle.append(worker)
         return outcome
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        # In a session of its own, so that the engines that it starts can be ended with it.
-        worker = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=_ONE_THREAD | dict(os.environ),
-            start_new_session=True,
-        )
-        self.started.append(worker)
-        return worker
 
     def close(self) -> None:
         with self.lock:
             self.closed = True
         for worker in self.started:
-            with suppress(OSError), worker:
-                if worker.returncode is None:
-                    os.killpg(worker.pid, signal.SIGKILL) if os.name == "posix" else worker.kill()
+            worker.close()
 
 
-def serve() -> None:
-    """A worker's life: read the function, then answer jobs until the parent goes away."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever an engine prints must not end up among the answers
-    with suppress(EOFError, BrokenPipeError):
-        work = pickle.load(sys.stdin.buffer)
-        while True:
-            answers.write(pickle.dumps(attempt(work, pickle.load(sys.stdin.buffer))))
-            answers.flush()
+class _Work:
+    """What a worker serves. The function is sent once, since it may hold a whole table."""
+
+    def __init__(self, parcel: bytes) -> None:
+        self.run = partial(attempt, pickle.loads(parcel))

@@ -4,27 +4,15 @@ It is checked before the file is parsed, since damage to HDF5's own structures c
 """
 
 import hashlib
-import subprocess
-import sys
+from contextlib import closing
 from pathlib import Path
+
+from hdsl.workers import Worker
 
 MARK = b"hdsl sha256 "
 SIZE = len(MARK) + hashlib.sha256().digest_size
 _CHUNK = 1 << 20
 TRIAL_SECONDS, TRIAL_BYTES_A_SECOND = 5, 2_000_000  # about a hundred times what a sound file needs
-_TRIAL = """
-import faulthandler, sys
-_, path, seconds, *sys.path[:] = sys.argv
-import h5py
-faulthandler.dump_traceback_later(float(seconds), exit=True)
-def read(name, item):
-    dict(item.attrs)
-    if isinstance(item, h5py.Dataset):
-        item.fillvalue, item.dtype.kind == "O" and item[()]
-with h5py.File(path, "r") as file:
-    read("/", file)
-    file.visititems(read)
-"""
 
 
 def seal(content: bytes | memoryview) -> bytes:
@@ -49,5 +37,5 @@ def is_sealed(path: Path) -> bool:
 def try_apart(path: Path) -> None:
     """Read the structure of a file with no seal in another process first. Raises if that fails, crashes or hangs."""
     seconds = TRIAL_SECONDS + path.stat().st_size / TRIAL_BYTES_A_SECOND
-    command = [sys.executable, "-c", _TRIAL, str(path), str(seconds), *sys.path]
-    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    with closing(Worker("reading a saved fit", Path(__file__).with_name("trial_read.py"))) as worker:
+        worker.call("read_structure", path, seconds)

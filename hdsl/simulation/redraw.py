@@ -17,7 +17,7 @@ from hdsl.simulation.blocks import Block
 from hdsl.simulation.draw import draw_from, draw_rows
 from hdsl.simulation.forward import Values, run_forward
 from hdsl.simulation.reader import Draws, Reader, is_wide, scattered
-from hdsl.threads import THREADS, for_each
+from hdsl.threads import cores, for_each
 
 # These use their stream strictly in turn, so that a thinned reading may stop early.
 _SEQUENTIAL = (NORMAL, BETA, GAMMA)
@@ -53,7 +53,7 @@ class Redraw:
             found[share] = draw_rows(law, [part[share] for part in parts], self._streams(levels[share]))
 
         threaded = count >= DRAWS_WORTH_THREADS and len(levels) >= LEVELS_WORTH_THREADS
-        step = -(-len(levels) // THREADS) if threaded else len(levels)
+        step = -(-len(levels) // cores()) if threaded else len(levels)
         for_each(fill, [slice(start, start + step) for start in range(0, len(levels), step)], threaded=threaded)
         return found.T[turns]
 

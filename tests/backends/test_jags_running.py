@@ -1,18 +1,14 @@
 """Runs on JAGS: posteriors that are known exactly, the checks on its stand-ins, and its processes."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
 from contextlib import closing
 
 import numpy as np
 import pytest
 from scipy import stats
+from support.processes import assert_cores_change_nothing, assert_stops_cleanly
 
 import hdsl
-from hdsl.backends.jags import BACKEND, blocks, graph, pool
+from hdsl.backends.jags import BACKEND, blocks, graph
 from hdsl.codegen import Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
@@ -121,10 +117,9 @@ def test_a_flat_prior_that_is_too_narrow_raises_a_doubt(monkeypatch):
 
 
 @pytest.mark.parametrize("text", [CROSSED, CROSSED.replace("Normal(a[g] + b[h], s)", "Laplace(a[g] + b[h], s)")])
-def test_draws_depend_on_the_seed_alone(text, monkeypatch):
+def test_draws_depend_on_the_seed_alone(text):
     with start(text, TABLE, chains=3) as sampler:
         early, later = sampler.draw(50).values["a"], sampler.draw(400).values["a"]
-    monkeypatch.setattr(pool, "usable_cores", lambda: 1)
     assert later.shape == (3, 400, 3)
     assert np.array_equal(early, later[:, :50])
     assert np.array_equal(later, drawn(text, TABLE, 400, chains=3).values["a"])
@@ -139,47 +134,13 @@ def test_a_failure_is_told_in_the_specs_names(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_worker_that_dies_is_an_engine_error():
-    with start(CROSSED, TABLE) as sampler:
-        processes = [process for process, _ in sampler._pool._workers]
-        processes[0].kill()
-        with pytest.raises(EngineError, match="process ended"):
-            sampler.draw(1000)
-        assert all(process.poll() is not None for process in processes)
+def test_draws_are_the_same_on_one_core_and_on_two():
+    options = {"backend": "jags", "chains": 3, "draws": 100}
+    assert_cores_change_nothing(*((CROSSED, TABLE, options | {"rewrite": rewrite}) for rewrite in (True, False)))
 
 
-SCRIPT = f"""
-import hdsl
-from hdsl.backends.jags import BACKEND
-from hdsl.codegen import Settings
-
-sampler = BACKEND.start(hdsl.parse({CROSSED!r}).bind({TABLE!r}).model.program, Settings(2, 1))
-print(*(process.pid for process, _ in sampler._pool._workers), flush=True)
-sampler._thin = 10**6
-sampler.draw(2000)
-"""
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_no_worker_outlives_a_script_without_a_main_guard(how, tmp_path):
-    (tmp_path / "fit.py").write_text(SCRIPT)
-    command = [sys.executable, tmp_path / "fit.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as script:
-        workers = script.stdout.readline().split()
-        assert workers
-        assert all(map(is_running, workers))
-        os.kill(script.pid, how)
-        script.wait(timeout=30)
-    for _ in range(300):
-        if not any(map(is_running, workers)):
-            break
-        time.sleep(0.1)
-    assert not any(map(is_running, workers))
+def test_a_stopped_run_leaves_no_process():
+    assert_stops_cleanly(CROSSED, TABLE, during="warming up", processes=2, backend="jags", warmup=10**7)
 
 
 def test_large_crossed_effects_are_updated_singly_and_exactly(monkeypatch):

@@ -1,8 +1,6 @@
 """Compiled PyMC models: their draws, their cache and their processes. Tests share compiles where they can."""
 
 import ctypes
-import os
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -11,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
+from support.processes import assert_cores_change_nothing, assert_stops_cleanly
 
 import hdsl
-from hdsl.backends.pymc import BACKEND, kernel, process
+from hdsl.backends.pymc import BACKEND, kernel
 from hdsl.backends.pymc.emit import emit
 from hdsl.codegen import Settings
 from hdsl.errors import EngineError
@@ -22,6 +21,8 @@ from hdsl.passes import rewrite
 pytestmark = pytest.mark.engines
 MEANS = "s = 1; centre = 0; y ~ Normal(a[g], s); a[g] ~ Normal(centre, 2)"
 TABLE = {"g": ["a", "a", "b", "c"], "y": [1.2, 0.4, 3.3, 2.1]}
+DISCRETE = "k ~ Binomial(N, p); N ~ Poisson(9); p ~ Beta(4, 3)", {"k": [5]}
+AS_WRITTEN = {"backend": "pymc", "rewrite": False}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,6 +30,7 @@ def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pymc") / "caché, (a b)"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HDSL_CACHE_DIR", str(folder))
+        patch.setenv("NUMBA_CACHE_DIR", str(folder / "the user's own"))
         patch.setattr(kernel, "_KERNELS", {})
         yield folder / "pymc"
 
@@ -40,10 +42,10 @@ def workers(monkeypatch):
 
     def recorded(command, *args, **options):
         child = popen(command, *args, **options)
-        started.extend([child] if command[-1].endswith(".worker") else [])
+        started.extend([child] if "hdsl.backends.pymc.worker" in command else [])
         return child
 
-    monkeypatch.setattr(process.subprocess, "Popen", recorded)
+    monkeypatch.setattr(subprocess, "Popen", recorded)
     return started
 
 
@@ -109,7 +111,9 @@ def test_the_compiled_gradient_survives_a_coefficient_that_cancels():
         R ~ LKJ(2); ma, mb ~ Normal(0, 5); s, ta, tb ~ HalfNormal(1)"""
     program = rewrite(program_of(text, table), BACKEND.capabilities).program
     with closing(BACKEND.start(program, Settings(1, 1))) as sampler:
-        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(sampler.kernel.log_density)
+        function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(
+            sampler.kernel.log_density.address
+        )
         points, scale = rng.normal(size=(200, program.size)), sampler.rough.scale
         slopes, values = np.empty_like(points), np.empty((len(points), 1))
         for arrays in zip(points, slopes, values, strict=True):
@@ -119,16 +123,13 @@ def test_the_compiled_gradient_survives_a_coefficient_that_cancels():
     np.testing.assert_allclose(slopes, expected_slopes * scale, atol=1e-5)
 
 
-def test_a_discrete_unknown_matches_enumeration(workers, monkeypatch):
-    program = program_of("k ~ Binomial(N, p); N ~ Poisson(9); p ~ Beta(4, 3)", {"k": [5]})
-    short, values = draws_of(program, 100, 1000, warmup=300)
+def test_a_discrete_unknown_matches_enumeration(workers):
+    (values,) = draws_of(program_of(*DISCRETE), 1000, warmup=300)
     sizes = np.arange(5, 60)
     chances = stats.poisson.pmf(sizes, 9) * stats.betabinom.pmf(5, sizes, 4, 3)
     chances /= chances.sum()
     assert values["N"].mean() == pytest.approx(chances @ sizes, abs=0.4)
     assert values["p"].mean() == pytest.approx(chances @ (9 / (7 + sizes)), abs=0.025)
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
-    assert np.array_equal(draws_of(program, 100, warmup=300)[0]["p"], short["p"])
     assert all(worker.poll() is not None for worker in workers)
 
 
@@ -145,12 +146,21 @@ def test_a_failure_in_pymc_is_an_engine_error(tmp_path, monkeypatch):
         kernel.find_kernel(replace(emit(program_of()), data={}), lambda activity, share: None)
 
 
-def test_an_interrupt_ends_the_compile(workers, monkeypatch):
-    receive = process.Worker.receive
-    monkeypatch.setattr(process.Worker, "receive", lambda self: (signal.raise_signal(signal.SIGINT), receive(self)))
-    with pytest.raises(KeyboardInterrupt):
-        draws_of(program_of("y ~ Laplace(m, 1); m ~ Flat()"), 10)
-    assert [worker.poll() for worker in workers] == [-signal.SIGKILL]
+def test_draws_are_the_same_on_one_core_and_on_two():
+    options = AS_WRITTEN | {"chains": 3, "draws": 50, "warmup": 50}
+    assert_cores_change_nothing((MEANS, TABLE, options), (*DISCRETE, options))
+
+
+@pytest.mark.parametrize(
+    ("fit", "stage", "processes"),
+    [
+        (("y ~ Laplace(m, 1); m ~ Flat()", TABLE), "compiling", 1),
+        (DISCRETE, "compiling", 2),
+        ((MEANS, TABLE), "warming up", 0),
+    ],
+)
+def test_a_stopped_run_leaves_no_process(fit, stage, processes):
+    assert_stops_cleanly(*fit, during=stage, processes=processes, warmup=10**6, **AS_WRITTEN)
 
 
 def test_importing_the_backend_imports_no_engine():

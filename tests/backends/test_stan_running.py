@@ -2,17 +2,13 @@
 
 import asyncio
 import os
-import signal
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support.processes import assert_cores_change_nothing, assert_stops_cleanly
 
 import hdsl
 from hdsl.backends.stan import STAN, STANLI, install, toolchain
@@ -79,9 +75,8 @@ def test_a_badly_scaled_posterior_matches_its_closed_form_in_silence(backend, ca
 
 
 @BOTH
-def test_draws_depend_on_the_seed_alone(backend, monkeypatch):
+def test_draws_depend_on_the_seed_alone(backend):
     first = slopes(backend)
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
     np.testing.assert_array_equal(first, slopes(backend))
     assert not np.array_equal(first[0], first[1])
     assert not np.array_equal(first, slopes(backend, seed=2))
@@ -119,45 +114,18 @@ def test_a_failure_is_told_in_the_specs_names(backend):
     assert "v_year" not in str(raised.value)
 
 
-def processes_under(folder):
-    """Those that are working in a folder, which only a run's own are."""
-    found = []
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            if f"TMPDIR={folder}/".encode() in environment.read_bytes():
-                found.append(environment.parent.name)
-        except OSError:
-            continue
-    return found
+def test_draws_are_the_same_on_one_core_and_on_two():
+    options = {"rewrite": False, "chains": 3, "draws": 20, "warmup": 20}
+    assert_cores_change_nothing(*((SPEC, TABLE, options | {"backend": backend}) for backend in ("stan", "stanli")))
 
 
 @pytest.mark.parametrize(
-    ("backend", "stage", "how"),
-    [("stanli", "sampling", signal.SIGINT), ("stan", "sampling", signal.SIGINT), ("stan", "compiling", signal.SIGKILL)],
+    ("backend", "stage", "processes"), [("stanli", "sampling", 0), ("stan", "sampling", 2), ("stan", "compiling", 2)]
 )
-def test_a_stopped_run_leaves_no_process(backend, stage, how):
+def test_a_stopped_run_leaves_no_process(backend, stage, processes):
     spec = SPEC if stage == "sampling" else SPEC.replace("0.01", "0.02")
-    script = f"""
-import signal, hdsl
-signal.signal(signal.SIGINT, signal.default_int_handler)
-hdsl.parse({spec!r}).fit(
-    {{"year": range(9000), "y": range(9000)}}, backend={backend!r}, rewrite=False, warmup=0, draws=10**6,
-    progress=lambda activity, share: print(activity, flush=True),
-)"""
-    with tempfile.TemporaryDirectory() as scratch:
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"TMPDIR": scratch}, **pipes) as run:
-            assert any(line.startswith(stage) for line in run.stdout)
-            while backend == "stan" and len(processes_under(scratch)) < 2 and run.poll() is None:
-                time.sleep(0.05)
-            run.send_signal(how)
-            _, errors = run.communicate(timeout=60)
-        assert how == signal.SIGKILL or "KeyboardInterrupt" in errors
-        for _ in range(40):
-            if not processes_under(scratch):
-                break
-            time.sleep(0.05)
-        assert not processes_under(scratch)
+    table, options = {"year": range(9000), "y": range(9000)}, {"rewrite": False, "warmup": 0, "draws": 10**6}
+    assert_stops_cleanly(spec, table, during=stage, processes=processes, backend=backend, **options)
 
 
 def test_without_cmdstan_the_program_runs_through_stanli(no_cmdstan):

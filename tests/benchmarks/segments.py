@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from distributed import LocalCluster
 
-from hdsl.api.runner import _cores
+from hdsl import threads
 
 SPEC = """data "sales.csv"
 sold ~ Binomial(visits, p[product])
@@ -43,7 +43,7 @@ def timed(folder, *options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--segments", type=int, default=1000)
-    count, cores = parser.parse_args().segments, _cores()
+    count, cores = parser.parse_args().segments, threads.cores()
     with tempfile.TemporaryDirectory() as name:
         write_inputs(folder := Path(name), count)
         (serial, expected), (local, table) = timed(folder, "--workers", "1"), timed(folder)

@@ -94,7 +94,7 @@ def test_a_wide_mixture_would_be_wrong_if_it_were_matched(fits, table, monkeypat
 def test_a_level_has_the_same_draws_however_it_is_read(fits, monkeypatch):
     fit, draws = fits["beta"], fits["beta"].posterior.draws
     together, p = drawn(fit), draws.quantity("p")
-    monkeypatch.setattr(threads, "THREADS", 1)
+    monkeypatch.setattr(threads, "_quota", lambda: 1)
     assert np.array_equal(drawn(fit), together)
     assert np.array_equal(drawn(fit, SOME[[7, 2, 7]]), together[:, [7, 2, 7]])
     thinned = Reader(draws, 100)
@@ -162,5 +162,5 @@ def test_the_terminal_is_brief_and_files_hold_all(table, fits, tmp_path, monkeyp
 def test_a_middling_fit_does_not_depend_on_threads(table, monkeypatch):
     model = hdsl.parse(SPECS["beta"])
     threaded = model.fit(table[:500], seed=3)["p"]
-    monkeypatch.setattr(threads, "THREADS", 1)
+    monkeypatch.setattr(threads, "_quota", lambda: 1)
     assert threaded.equals(model.fit(table[:500], seed=3)["p"])
