@@ -153,6 +153,8 @@ class Hamiltonian(Walkers):
 
     def _learn(self, points: Floats, slopes: Floats) -> None:
         points, slopes = (part.reshape(-1, self.density.size) for part in (points, slopes))
+        if not (np.abs([points, slopes]) < 1e50).all():  # some walkers are where the arithmetic fails
+            return
         sizes = [unknown.size for unknown in self.density.unknowns]
         self.metric = self.metric.learnt(points, slopes, np.flatnonzero(np.repeat(sizes, sizes) <= SMALL_FACTOR))
         # The mean gradient says how far the mean of these few draws is from the true one.

@@ -14,6 +14,7 @@ from hdsl.density import Survey
 from hdsl.density.exploration import NEAR, STRAY, each_element
 from hdsl.density.hazards import stands_for
 from hdsl.density.lines import Histograms
+from hdsl.density.modes import VALLEY
 from hdsl.ir import Unknown
 
 LOPSIDED = 6.0  # one side of a line is this many times as long as the other: a plateau that ends in a cliff
@@ -48,7 +49,10 @@ class Hops:
                 low, middle, high = Histograms(lines.knots, lines.shares).quantiles(np.array([[0.05], [0.6], [0.95]]))
                 sides = np.sort([middle - low, high - middle], axis=0)
                 strays = (lines.share_outside(centre - NEAR / 3 * scale, centre + NEAR / 3 * scale) > STRAY).any()
-                frozen = stepwise or bool(caution and (sides[1] > LOPSIDED * sides[0]).any())
+                # No one step size suits two separate peaks, or a peak and a plateau.
+                apart = lines.share_beyond_valley(VALLEY).max()
+                ragged = apart > 0.05 or (caution and (sides[1] > LOPSIDED * sides[0]).any())
+                strays, frozen = strays or apart > STRAY, stepwise or bool(ragged)
                 if (strays or frozen) and (log_densities := self.density.by_element(unknown)):
                     self.levels.append(_Levels(part, log_densities, proposal, high - low))
                     self.frozen += [unknown] * frozen

@@ -13,6 +13,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.density import Survey
+from hdsl.density.hazards import stands_for
 from hdsl.density.mixture import Mixture, root_of
 from hdsl.density.modes import FEW
 from hdsl.diagnostics import pareto_shape
@@ -70,7 +71,8 @@ class Independence(Sampler):
     def earned(
         cls, found: Survey, settings: Settings, fallback: Callable[[Survey, Settings], Sampler]
     ) -> Independence | None:
-        if found.density.size > FEW or _has_funnel(found.density.program):
+        rugged = any(stands_for(name, found.hazards.rugged) for name in found.density.slices)
+        if found.density.size > FEW or rugged or _has_funnel(found.density.program):
             return None
         sampler = cls(found, settings, fallback)
         sampler._adapt()

@@ -57,8 +57,6 @@ class Metric:
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)
         points, gradients = points / scale, gradients * scale
         count, size = points.shape
-        if not max(np.abs(points).max(), np.abs(gradients).max()) < 1e50:  # the walkers have not arrived
-            return self
         if count >= 1.5 * size:
             basis = np.eye(size)
         else:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Floats, Ints
 from hdsl.density.approximation import approximate
 from hdsl.density.hazards import Hazards, stands_for
 from hdsl.density.lines import Lines, around
@@ -21,6 +21,7 @@ from hdsl.expr import Apply, Data, walk
 from hdsl.ir import Program, Unknown
 
 SEARCHED = 12  # coordinates at most
+SEPARABLE = 4  # levels
 SCANNED = 40
 NEAR = 12.0  # sds, within which any sampler finds the mass for itself
 STRAY = 0.003  # the share of a line's mass beyond that, from which a search is needed
@@ -44,11 +45,11 @@ def examine(program: Program, hazards: Hazards) -> Survey:
 
 def explore(program: Program, hazards: Hazards) -> Survey:
     found = survey(program)
-    if found.search is None and (names := _leading(found.density, hazards, SEARCHED)):
+    if not found.explored:
+        names = _leading(found.density, hazards, SEARCHED)
         with np.errstate(all="ignore"):
-            whole = len(names) == len(program.unknowns)
-            found = (_whole if whole else _in_part)(found, names, hazards)
-    found = program.memo["survey"] = replace(found, hazards=hazards)
+            found = (_whole if len(names) == len(program.unknowns) else _in_part)(found, names, hazards)
+    found = program.memo["survey"] = replace(found, hazards=hazards, explored=True)
     return found
 
 
@@ -75,8 +76,16 @@ def beyond_arithmetic(found: Survey) -> Iterator[str]:
 
 
 def _leading(density: Density, hazards: Hazards, room: int) -> list[str]:
-    """Every unknown if there is room. Otherwise single values, and the most hazardous first."""
-    if density.size <= room:
+    """Every unknown if there is room. Otherwise single values, and the most hazardous first.
+
+    Levels that each have modes of their own would multiply them, so they are left to be scanned one by one.
+    """
+    separable = {
+        unknown.name
+        for unknown in density.unknowns
+        if unknown.size > SEPARABLE and stands_for(unknown.name, hazards.rugged) and density.by_element(unknown)
+    }
+    if density.size <= room and not separable:
         return list(density.slices)
 
     def turn(position: int) -> tuple[bool, ...]:
@@ -87,7 +96,8 @@ def _leading(density: Density, hazards: Hazards, room: int) -> list[str]:
 
     names = set()
     for unknown in (density.unknowns[at] for at in sorted(range(len(density.unknowns)), key=turn)):
-        if unknown.size <= room and (unknown.size == 1 or stands_for(unknown.name, hazards.rugged)):
+        wanted = unknown.size == 1 or (stands_for(unknown.name, hazards.rugged) and unknown.name not in separable)
+        if wanted and unknown.size <= room:
             names.add(unknown.name)
             room -= unknown.size
     return [name for name in density.slices if name in names]
@@ -206,6 +216,12 @@ def _whole(found: Survey, names: list[str], hazards: Hazards) -> Survey:
     return Survey(density, tuple(peak for peak in _peaks(density, done, start) if peak.log_mass > -np.inf), done)
 
 
+def _scales(density: Density) -> Ints:
+    """The coordinates of the single unknowns that are bounded, or that a rewrite gave an axis of its own."""
+    singles = (u for u in density.unknowns if not (u.dim or u.var.discrete))
+    return density.positions(u.name for u in singles if u.var.low > -np.inf or u.law.family is FLAT)[:CANDIDATES]
+
+
 def _in_part(found: Survey, names: list[str], hazards: Hazards) -> Survey:
     density, first, rng = found.density, found.modes[0], np.random.default_rng(0)
     searched, steps = (
@@ -229,16 +245,22 @@ def _in_part(found: Survey, names: list[str], hazards: Hazards) -> Survey:
         return done
 
     # Effects that were fitted at one mode can hide another, so the search is also made without them.
-    done, bare = look(first, WORK / 2), replace(first, centre=first.centre * searched)
-    if np.isfinite(density.log_density(bare.centre[None])[0]):
+    done, bare = look(first, WORK / 2) if names else None, replace(first, centre=first.centre * searched)
+    if names and np.isfinite(density.log_density(bare.centre[None])[0]):
         look(bare, WORK / 8)
-    for leading in done.moves.wide.draw(RESTARTS // 2, rng):
+    for _ in range(RESTARTS // 2):
         centre = rng.standard_normal(density.size)
-        centre[searched] = np.clip(leading, *(first.centre[searched] + side * 3 for side in (-1, 1)))
         for sign in (1, -1):  # mirrored, since a product of unknowns cannot tell two signs apart
-            weigh(replace(first, centre=np.where(steps, first.centre, sign * centre)))
+            weigh(replace(first, centre=np.where(steps, first.centre, searched * first.centre + sign * centre)))
     weigh(replace(first, centre=np.where(np.isfinite(density.strides) | steps, first.centre, -first.centre)))
+    for position in _scales(density) if _is_suspect(found) else ():
+        # A scale may take the blame for a conflict. Held far out, it lets the effects move to where it does.
+        reach = 3.0 if np.isfinite(density.strides[position]) else 3 * abs(first.centre[position]) + 1
+        for sign in (1, -1):
+            held = np.arange(density.size) == position
+            far = approximate(density, np.random.default_rng(0), first.centre + sign * reach * held, held | steps)
+            weigh(replace(first, centre=far.centre))
     kept = separate(density, modes) or found.modes
-    if steps.any() or are_separate(density, kept[0], first):
+    if names and (steps.any() or are_separate(density, kept[0], first)):
         done = _search(density, names, kept, hazards, WORK / 2)
     return Survey(density, kept, done)

@@ -40,8 +40,8 @@ def written_name(name: str) -> str:
 
 
 def hazards_of(program: Program) -> Hazards:
-    rugged = {unknown.name for unknown in program.unknowns if unknown.var.discrete}
-    stepwise, walled, thresholds = set(rugged), set[str](), list[Data]()
+    discrete = {unknown.name for unknown in program.unknowns if unknown.var.discrete}
+    rugged, stepwise, walled, thresholds = set[str](), set(discrete), set[str](), list[Data]()
     for factor in program.factors:  # a density of the user's own making can have any shape
         rugged |= factor.vars
     lines: tuple[Unknown | Observation, ...] = (*program.unknowns, *program.observations)
@@ -50,7 +50,7 @@ def hazards_of(program: Program) -> Hazards:
         if law.family in (CAUCHY, STUDENT_T):
             rugged |= law.args[-2].vars
         walled |= law.walls(line.value if isinstance(line, Observation) else None).vars
-        if law.zero_inflated:
+        if law.zero_inflated or (isinstance(line, Observation) and line.vars & discrete):
             rugged |= line.vars
         if isinstance(line, Observation):
             rugged |= {name for arg in law.exprs if not _is_linked_predictor(arg) for name in arg.vars}

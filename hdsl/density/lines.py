@@ -65,6 +65,12 @@ class Lines:
     def share_outside(self, low: Floats, high: Floats) -> Floats:
         return np.asarray((self.shares * ((self.knots[1:] <= low) | (self.knots[:-1] >= high))).sum(axis=0))
 
+    def share_beyond_valley(self, depth: float) -> Floats:
+        """The most mass that lies on the lesser side of a valley this deep."""
+        rims = np.minimum(np.maximum.accumulate(self.heights), np.maximum.accumulate(self.heights[::-1])[::-1])
+        below = np.cumsum(self.shares, axis=0)
+        return np.asarray((np.minimum(below, 1 - below) * (self.heights < rims - depth)[1:]).max(axis=0))
+
     def proposal(self, *others: Floats) -> Histograms:
         """Partly these lines' own mass, partly the `others` shares, and partly every gap alike.
 

@@ -15,7 +15,11 @@ def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
         found = [paths[child] for child in node.children if child in paths] or [None]
         first = found[0]
         same = all(p is first or (p and first and np.array_equal(p.values, first.values)) for p in found)
-        if isinstance(node, Reduce | Product) or not same or (isinstance(node, Take) and node.dim is None):
+        if isinstance(node, Reduce) and first and node.index and node.dim is first.into:
+            same, first = np.array_equal(node.index.values, first.values), None  # rows summed into the levels they read
+        elif isinstance(node, Reduce | Product):
+            same = False
+        if not same or (isinstance(node, Take) and node.dim is None):
             return False, None
         if isinstance(node, Take):
             first = (

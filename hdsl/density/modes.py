@@ -44,6 +44,7 @@ class Survey:
     density: Density
     modes: tuple[Mode, ...]  # the weightiest first
     search: Search | None = None
+    explored: bool = False
     hazards: Hazards = field(default_factory=Hazards)
 
     @property

@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.density import Density, Survey
-from hdsl.density.exploration import SCANNED, SEARCHED, beyond_arithmetic, each_element, examine, explore
+from hdsl.density import Survey
+from hdsl.density.exploration import SEARCHED, beyond_arithmetic, examine, explore
 from hdsl.density.hazards import hazards_of, stands_for, written_name
 from hdsl.density.modes import FEW, scattered
-from hdsl.density.normal_block import is_plain_normal, linear_model
-from hdsl.ir import BoundModel, Capabilities, Factor, Plan, Program, Quantity, Unknown, shown
+from hdsl.density.normal_block import linear_model
+from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown
 from hdsl.passes import rewrite
 from hdsl.results.posterior import ModelDraws
+from hdsl.results.probes import has_strained_priors, missed_near_draws
 from hdsl.results.verdict import Verdict, element_name
-from hdsl.simulation import Draws, Reader, is_wide, run_deferring, run_forward, spaced
+from hdsl.simulation import Draws, is_wide, run_deferring, spaced
 
 ERRORS = 5.0  # Monte Carlo errors by which a run may differ from the search
 PARTICLE_ESS = 0.3  # for each particle, at the least
@@ -26,9 +27,6 @@ SHARES = np.array([0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99])
 COMPARED = 50  # levels of each unknown
 MODE_SHARE = 0.003  # a mode with less of the mass than this may go unvisited; a variational fit weighs it only roughly
 CROSSINGS = 10  # between two modes, in the average chain
-ANCHORS = 3  # draws, at which each level's line is scanned
-STRAINED = 3.0  # standard errors
-MISSED = 0.02  # of a level's mass
 
 
 class Oversight:
@@ -44,30 +42,32 @@ class Oversight:
         """Search the sampled program too, so that its chains start well. A small model that diverged is suspect."""
         if retry and 0 < self.best.program.size <= SEARCHED and not self.put_off:
             self.found = explore(self.best.program, self.hazards)
-        if self.found and self.found.search and program.size:
+        if self.found and self.found.explored and program.size:
             explore(program, self.hazards)
 
+    def foregone(self) -> list[str]:
+        """Doubts that no number of draws can remove."""
+        with np.errstate(all="ignore"):
+            names = dict.fromkeys(map(written_name, beyond_arithmetic(self.found))) if self.found else ()
+        return [f"some of {name}'s posterior is too extreme to compute; give it a less vague prior" for name in names]
+
     def reviewed(self, verdict: Verdict, draws: ModelDraws, rng: np.random.Generator) -> Verdict:
-        if self.put_off and _has_strained_priors(self.model.program, draws, rng):
+        if self.put_off and has_strained_priors(self.model.program, draws, rng):
             self.best = rewrite(self.model.program, Capabilities(discrete_unknowns=True))
             self.found = explore(self.best.program, self.hazards)
         if not (found := self.found):
             return verdict
-        doubts, notes = list[str](), list[str]()
+        doubts, notes = self.foregone(), list[str]()
         with np.errstate(all="ignore"):
-            doubts += [
-                f"some of the posterior of {written_name(name)} is too extreme to compute; give it a less vague prior"
-                for name in dict.fromkeys(beyond_arithmetic(found))
-            ]
             if found.particles is not None:
                 doubts += self._differences(self._written(found, found.particles, rng), draws, verdict.least_ess)
             elif self.hazards:
-                doubts += self._missed_levels(found, draws)
+                doubts += missed_near_draws(self.model.program, draws, self.hazards, self._unsearched(found))
             for description, mixed in self._modes(found, draws, rng):
                 (notes if mixed else doubts).append(
                     f"{description}, and the chains {'move' if mixed else 'do not move'} between them"
                 )
-        return replace(verdict, doubts=(*verdict.doubts, *doubts), notes=(*verdict.notes, *notes))
+        return replace(verdict, doubts=(*doubts, *verdict.doubts), notes=(*verdict.notes, *notes))
 
     def _written(self, found: Survey, points: Floats, rng: np.random.Generator) -> list[Floats]:
         """Each quantity at these points, shaped (point, level)."""
@@ -93,6 +93,13 @@ class Oversight:
                     worst = gaps[at], f"a search puts {wanted[at]:.0%} of {place}, and the draws put {found[at]:.0%}"
         if worst[1]:
             yield f"the chains miss part of the posterior: {worst[1]}; try another backend, or tighter priors"
+
+    def _unsearched(self, found: Survey) -> list[Unknown]:
+        """The hazardous unknowns, as written, that were neither searched nor redrawn exactly."""
+        searched = found.search.names if found.search else ()
+        sampled = [unknown.name for unknown in self.best.program.unknowns if unknown.name not in searched]
+        rugged = (unknown for unknown in self.model.program.unknowns if unknown.name in self.hazards.rugged)
+        return [unknown for unknown in rugged if any(stands_for(name, [unknown.name]) for name in sampled)]
 
     @property
     def _discrete(self) -> set[str]:
@@ -120,57 +127,3 @@ class Oversight:
                 mixed = crossings.min() >= 2 and crossings.mean() >= CROSSINGS
                 if mixed or found.particles is None or not crossings.min() or mode.log_mass - first.log_mass > -2:
                     yield f"there are separate modes, with {near}", bool(mixed)
-
-    def _missed_levels(self, found: Survey, draws: ModelDraws) -> Iterator[str]:
-        """Scan each level that the search left out, given the rest of a draw, for mass beyond all of its draws."""
-        searched = found.search.names if found.search else ()
-        sampled = [unknown.name for unknown in self.best.program.unknowns if unknown.name not in searched]
-        unknowns = [
-            unknown
-            for unknown in self.model.program.unknowns
-            if unknown.name in self.hazards.rugged and any(stands_for(name, [unknown.name]) for name in sampled)
-        ]
-        if not unknowns:
-            return
-        density, count = Density(self.model.program), draws.shape[0] * draws.shape[1]
-        reader = Reader(draws, chosen=spaced(count, ANCHORS))
-        anchors = {unknown.name: reader.whole(unknown.var, unknown.dim) for unknown in density.unknowns}
-        for unknown in sorted(unknowns, key=lambda unknown: -unknown.size)[:SCANNED]:
-            missed = self._beyond(density, unknown, anchors, draws.values[unknown.name])
-            if missed.max() > MISSED:
-                name = shown(unknown.name) + (f"[{unknown.dim.labels[missed.argmax()]}]" if unknown.dim else "")
-                yield f"the chains miss part of the posterior: {missed.max():.0%} of {name} lies beyond all its draws"
-
-    def _beyond(self, density: Density, unknown: Unknown, anchors: dict[str, Floats], own: Floats) -> Floats:
-        part, missed = density.slices[unknown.name], np.zeros(unknown.size)
-        ends = np.array([own.min(axis=(0, 1)), own.max(axis=(0, 1))]) + unknown.var.discrete * np.c_[[-0.5, 0.5]]
-        for at, anchor in enumerate(density.unconstrain(anchors)):
-            others = {name: values[[at]] for name, values in anchors.items()}
-            low, high = np.sort(density.unconstrain(others | {unknown.name: ends})[:, part], axis=0)
-            if lines := each_element(density, unknown, anchor, (high - low) / 7, self.hazards):
-                missed += lines.share_outside(low - (high - low) / 4, high + (high - low) / 4) / ANCHORS
-        return missed
-
-
-def _has_strained_priors(program: Program, draws: ModelDraws, rng: np.random.Generator) -> bool:
-    """The two ways in which a Normal linear model can have mass elsewhere.
-
-    A mean may sit far from what it describes, with a scale taking the blame. Or a prior may crowd a scale towards 0.
-    """
-    reader = Reader(draws, ANCHORS)
-    tops = [unknown for unknown in program.unknowns if not (unknown.vars or unknown.dim) and unknown.law.family.draw]
-    prior = run_forward(tops, {}, (1, 100), rng)
-    for line in program.statements:
-        if isinstance(line, Factor) or not is_plain_normal(line):
-            continue
-        (mean, sd), rows = line.law.args, spaced(line.dim.size, 2000) if line.dim else None
-        residuals = reader.at(((line.var if isinstance(line, Unknown) else line.value) - mean) / sd, line.dim, rows)
-        if abs(residuals.mean()) * np.sqrt(residuals.shape[1]) > STRAINED:
-            return True
-        if sd.vars and sd.vars <= prior.keys():
-            fitted, expected = (
-                np.median(own.at(sd, line.dim, rows), axis=1) for own in (reader, Reader(Draws(prior, (1, 100))))
-            )
-            if np.mean(expected < 1e-4 * fitted.mean()) > 0.1:
-                return True
-    return False

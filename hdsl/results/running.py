@@ -66,7 +66,7 @@ def sample(
         oversight.prepare(plan.program, retry=caution > 0)
         progress("preparing", None)
         with closing(backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()) as sampler:
-            if outcome := _until_enough(binding, plan, sampler, options, settings, width):
+            if outcome := _until_enough(binding, plan, sampler, options, settings, width, bool(oversight.foregone())):
                 break
     assert outcome
     raw, draws, verdict = outcome
@@ -77,16 +77,16 @@ def sample(
 
 
 def _until_enough(
-    binding: Binding, plan: Plan, sampler: Sampler, options: Options, settings: Settings, width: int
+    binding: Binding, plan: Plan, sampler: Sampler, options: Options, settings: Settings, width: int, futile: bool
 ) -> tuple[Draws, ModelDraws, Verdict] | None:
-    """None if the run should start again with safer settings."""
+    """None if the run should start again with safer settings. A `futile` one stops at its first draws."""
     budget = min(sampler.max_draws * max(1, options.required_ess // 2000), MAX_VALUES // (options.chains * width))
     count = options.draws or min(budget, _first_count(options, sampler, width))
-    earlier = budget, 0.0  # the count and the least ESS when last judged
+    earlier = budget, 0.0, 0.0  # the count, the least ESS and how far apart the walkers were, when last judged
     while True:
         raw = sampler.draw(count)
         # Any divergence earns one retry. A second is only for a run that would not be trusted.
-        if settings.caution < MAX_CAUTION and divergent_share(raw) > settings.caution * DIVERGENT_LIMIT:
+        if not futile and settings.caution < MAX_CAUTION and divergent_share(raw) > settings.caution * DIVERGENT_LIMIT:
             return None
         settings.progress("checking", None)
         # Judging many values is costly, and can wait while a single one shows that the run is a little short.
@@ -98,10 +98,14 @@ def _until_enough(
             improper = exact_fits(binding.model.program, draws)
             wanted = _more(count, verdict.least_ess, verdict.worst_r_hat, options.required_ess)
             wanted = max(wanted, 3 * count) if walkers[0] >= WALKER_LIMIT else wanted
-            stuck = count >= 6 * earlier[0] and verdict.least_ess < 2 * earlier[1] and wanted > 2 * budget
+            # Walkers that mix draw together as their paths lengthen, and the ESS grows with the count.
+            apart, growth = walkers[0] ** 2 - 1, count / earlier[0]
+            stuck = (growth >= 3 and walkers[0] >= WALKER_LIMIT and apart > 0.7 * earlier[2]) or (
+                growth >= 6 and verdict.least_ess < 2 * earlier[1] and wanted > budget / 2
+            )
             too_slow = stuck or (wanted > HOPELESS * budget and count > budget / 10)
-            earlier = count, verdict.least_ess
-            hopeless = improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
+            earlier = count, verdict.least_ess, apart
+            hopeless = futile or improper or too_slow or divergent_share(raw) > HOPELESS * DIVERGENT_LIMIT
             if options.draws or wanted == count or count >= budget or hopeless:
                 return raw, draws, replace(verdict, doubts=improper or verdict.doubts)
         count = min(budget, wanted, 8 * count)

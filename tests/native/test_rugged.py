@@ -314,3 +314,20 @@ def test_a_shape_that_carries_the_effects_away_with_it_is_proper():
     fit = trusted("y ~ Poisson(r[row]); r[row] ~ Gamma(k, 1); k ~ Flat(lower=0)", {"y": y})
     grid = np.linspace(0.01, 30, 3000)
     assert_follows(fit, "k", quadrature(grid, stats.nbinom.logpmf(y[:, None], grid, 0.5).sum(axis=0)))
+
+
+@pytest.mark.parametrize("loadings", ["Normal(0, 2)", "Normal(m, t); m ~ Normal(0, 1); t ~ HalfNormal(1)"])
+def test_loadings_and_scores_that_can_change_sign_together_are_not_trusted_in_one(loadings):
+    rng = np.random.default_rng(0)
+    p, i = np.divmod(np.arange(320), 8)
+    table = {"p": p, "i": i, "y": rng.normal(size=40)[p] * (1 + i / 8) + rng.logistic(0, 0.3, 320)}
+    text = f"y ~ Logistic(a[i] * f[p], 0.3); f[p] ~ Normal(0, 1); a[i] ~ {loadings}"
+    fit = hdsl.parse(text).fit(table, seed=1, draws=500)
+    assert "change sign" in str(fit.verdict.doubts) or "do not move between" in str(fit.verdict.doubts)
+
+
+def test_an_indicator_times_a_vague_effect_in_each_group():
+    table = {"y": [1.9, 2.6, 1.2, 2.4] * 15, "g": np.arange(60) // 4}
+    fit = trusted("y ~ Normal(z[g] * b[g], 1); z[g] ~ Bernoulli(0.5); b[g] ~ Normal(0, 1000)", table)
+    off, on = (stats.norm.pdf(np.mean(table["y"]), 0, np.hypot(0.5, sd)) for sd in (0, 1000))
+    assert_share(draws_of(fit, "z[9]"), 0, off / (off + on))
