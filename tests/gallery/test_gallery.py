@@ -34,10 +34,11 @@ def test_the_engines_agree(name):
 
 
 @pytest.mark.engines
-def test_a_discrete_unknown_is_right_or_doubted_or_refused():
+def test_a_discrete_unknown_is_right_on_jags_and_refused_by_stan():
+    """The one spec that not every engine must fit: Stan has no discrete unknowns, and PyMC's N mixes too slowly."""
     model = hdsl.load(SPECS / "raftery.hm")
     with pytest.raises(hdsl.UnsupportedError, match="native"):
         model.fit(backend="stanli")
     fit = model.fit(backend="jags", seed=1, draws=2000)
-    if fit.converged:
-        assert_matches_reference(fit, REFERENCES["raftery"])
+    assert fit.converged, fit.verdict
+    assert_matches_reference(fit, REFERENCES["raftery"])

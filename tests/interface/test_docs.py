@@ -13,10 +13,19 @@ from hdsl.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# The commands that install, and the benchmark that runs for long and rewrites its page.
+NOT_RUN = ("make demo", "make test", "pip install", "hdsl install", "python tests/benchmarks/scale.py")
 
 
 def named(page):
     return str(page.relative_to(ROOT))
+
+
+def commands(language, text):
+    """A `console` block shows output too, and marks its commands with $."""
+    lines = re.findall(r"^\$ (.*)" if language == "console" else r"^[^#\n].*", text.replace("\\\n", ""), re.MULTILINE)
+    assert lines, text
+    return [shlex.split(line, comments=True) for line in lines if not line.startswith(NOT_RUN)]
 
 
 @pytest.mark.engines
@@ -30,10 +39,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
             assert hdsl.parse(text).spec.stochastics
         elif language == "python":
             exec(text, namespace)
-        elif language == "console":
-            for command in re.findall(r"^\$ hdsl (.*)", text.replace("\\\n", ""), re.MULTILINE):
-                words = takewhile(lambda word: word != ">", shlex.split(command, comments=True))
-                assert main(list(words)) == 0, command
+        elif language in ("console", "sh"):
+            for program, *words in commands(language, text):
+                assert program == "hdsl", f"nothing runs {program}"
+                assert main(list(takewhile(lambda word: word != ">", words))) == 0, words
+        else:
+            assert language in ("text", "toml"), f"nothing runs {language}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=named)
