@@ -122,6 +122,16 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    """The fix for a name that is not known."""
+    return f"did you mean '{guess}'?" if (guess := closest(word, known)) else otherwise
+
+
+def add_extra(extra: str) -> str:
+    """The fix for an optional package that is absent."""
+    return f'add the extra, if it has a build for this platform: pip install ".[{extra}]" in a clone of hdsl'
+
+
 def _bare(word: str) -> str:
     return re.sub(r"(?<!\d)[ _.](?!\d)|(?<=[^\W\d])[ _.-](?=\w)", "", word.casefold())
 

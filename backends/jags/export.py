@@ -1,13 +1,14 @@
 """A folder that runs without hdsl: the model, its data, initial values, labels and a script."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.codegen import Export, render
+from hdsl.codegen.templates import json_by_lines
 from hdsl.density import starting_points
 from hdsl.expr import Expr, Var
 from hdsl.ir import Program, Quantity, Unknown, shown, suffixed
@@ -43,9 +44,9 @@ def export(program: Program, quantities: Sequence[Quantity], predictions: Sequen
     checks = [source.names[check.relation.left] for check in graph.checks]
     files = {
         "model.bug": source.text if exact else APPROXIMATE_GLM + source.text,
-        "data.json": _by_lines({name: _plain(values) for name, values in source.data.items()}),
+        "data.json": json_by_lines({name: _plain(values) for name, values in source.data.items()}),
         "inits.json": json.dumps(inits) + "\n",
-        "labels.json": _by_lines(labels),
+        "labels.json": json_by_lines(labels),
         "run.py": render(__package__, "run.py.jinja", glm_is_exact=exact, checks=json.dumps(checks), limit=CHECK_LIMIT),
     }
     return Export("model.bug", files)
@@ -54,7 +55,3 @@ def export(program: Program, quantities: Sequence[Quantity], predictions: Sequen
 def _plain(values: Floats) -> object:
     is_whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
     return (values.astype(np.int64) if is_whole else values).tolist()
-
-
-def _by_lines(entries: Mapping[str, object]) -> str:
-    return "{\n" + ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()) + "\n}\n"

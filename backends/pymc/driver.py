@@ -1,9 +1,9 @@
 """The backend itself. nutpie samples a continuous program, and PyMC's step methods any other."""
 
-import json
 from collections.abc import Sequence
 
 from hdsl.codegen import Backend, Export, Sampler, Settings, render, require_packages
+from hdsl.codegen.templates import json_by_lines
 from hdsl.density import starting_points
 from hdsl.expr import evaluate
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
@@ -40,17 +40,12 @@ class PyMCBackend(Backend):
         files = {
             "model.py": emitted.source,
             "run.py": render(PACKAGE, "run.py.jinja", predicted=emitted.predicted, discrete=_has_discrete(program)),
-            "data.json": _json({name: values.tolist() for name, values in emitted.data.items()}),
-            "labels.json": _json({name: dim.labels for name, dim in emitted.dims.items()}),
-            "inits.json": _json(inits),
+            "data.json": json_by_lines({name: values.tolist() for name, values in emitted.data.items()}),
+            "labels.json": json_by_lines({name: dim.labels for name, dim in emitted.dims.items()}),
+            "inits.json": json_by_lines(inits),
         }
         return Export("model.py", files)
 
 
 def _has_discrete(program: Program) -> bool:
     return any(unknown.var.discrete for unknown in program.unknowns)
-
-
-def _json(values: dict[str, object]) -> str:
-    """One entry to a line."""
-    return "{\n" + ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in values.items()) + "\n}\n"

@@ -1,10 +1,10 @@
 """A folder that runs a model in Stan without hdsl."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from hdsl.codegen import Export, render
+from hdsl.codegen.templates import json_by_lines
 from hdsl.density import starting_points
 from hdsl.ir import Program, Quantity, Unknown, shown
 
@@ -27,14 +27,9 @@ def export_folder(program: Program, quantities: Sequence[Quantity], predictions:
     }
     files = {
         "model.stan": stan.source,
-        "data.json": _json(stan.data),
+        "data.json": json_by_lines(stan.data),
         "inits.json": json.dumps(parameters.starts(parameters.joined(starts))) + "\n",
-        "labels.json": _json(labels),
+        "labels.json": json_by_lines(labels),
         "run.py": render(__package__, "run.py.jinja"),
     }
     return Export("model.stan", files)
-
-
-def _json(items: Mapping[str, Any]) -> str:
-    """An object with one item to a line."""
-    return "{\n" + ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in items.items()) + "\n}\n"

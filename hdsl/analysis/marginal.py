@@ -9,14 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.conjugates import closed_form
 from hdsl.analysis.ownership import Batch, Elements
 from hdsl.analysis.quadrature import MOST_NODES, log_integral, node_count
 from hdsl.arrays import Floats, Ints
-from hdsl.distributions.continuous import FLAT
-from hdsl.expr import Apply, Expr, Reduce, Take, Tape, Var, call, evaluate, walk
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT, NORMAL
+from hdsl.expr import Apply, Expr, Reduce, Take, Tape, Var, call, evaluate, sum_of, take, walk
+from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import BoundModel, Observation, Unknown
+from hdsl.passes.conjugate import row_marginal
 from hdsl.simulation import Reader, slices
 
 
@@ -43,8 +45,26 @@ def term_of(statement: Unknown | Observation) -> Expr:
 
 
 def exact_term(part: Observation, batch: Batch) -> Expr | None:
-    alone = len(batch.unknowns) == 1 and not batch.others and not batch.tangled
-    return closed_form(part, batch.unknowns[0]) if alone else None
+    """The integral in closed form, which a conjugate prior gives at no more cost than the plain log-likelihood."""
+    effect, *others = batch.unknowns
+    if others or batch.others or batch.tangled or part.censored or not (part.law.plain and effect.law.plain):
+        return None
+    return (_normal_marginal if effect.law.family is part.law.family is NORMAL else row_marginal)(part, effect)
+
+
+def _normal_marginal(rows: Observation, effect: Unknown) -> Expr | None:
+    mean, sd = rows.law.args
+    try:
+        form = linear_form(mean, {effect.name})
+    except NotLinearError:
+        return None
+    atoms = [atom for atom in form if variable_of(atom) is effect.var]
+    if len(atoms) != 1 or atoms[0].dim is not rows.dim or effect.name in sd.vars:
+        return None
+    atom, factor = atoms[0], form.pop(atoms[0])
+    centre, scale = (take(arg, atom.index) if isinstance(atom, Take) else arg for arg in effect.law.args)
+    mean = sum_of(other * weight for other, weight in form.items()) + factor * centre
+    return Law(NORMAL, (mean, call("sqrt", sd**2 + (factor * scale) ** 2))).log_density(rows.value)
 
 
 def can_integrate(part: Observation, batch: Batch) -> bool:

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Executor, Future
 from functools import partial
 from typing import Any
 
-from hdsl.errors import EngineError, UsageError
+from hdsl.errors import EngineError, UsageError, add_extra
 
 CONNECTING = 10  # seconds to wait for a scheduler
 
@@ -19,8 +19,8 @@ class Cluster(Executor):
         try:
             import distributed
         except ImportError as error:
-            fix = 'add the extra: pip install ".[dask]" in a clone of hdsl'
-            raise UsageError("a cluster needs Dask's distributed, which is not installed", fix=fix) from error
+            cause = "a cluster needs Dask's distributed, which is not installed"
+            raise UsageError(cause, fix=add_extra("dask")) from error
         from importlib.metadata import version
 
         fix = "give the address that the scheduler prints when it starts, as tcp://HOST:PORT"

@@ -3,13 +3,12 @@
 from typing import Any
 
 from hdsl.analysis.refits import Recipe
-from hdsl.api.fit import Fit
 from hdsl.arrays import Array
 from hdsl.results import ModelDraws, Posterior, recipes
 from hdsl.simulation import Draws, Values
 
 
-def packed_fit(posterior: Posterior) -> tuple[Any, ...]:
+def packed(posterior: Posterior) -> tuple[Any, ...]:
     draws, arrays = posterior.draws, list[Array]()
 
     def kept(array: Array) -> int:
@@ -20,13 +19,13 @@ def packed_fit(posterior: Posterior) -> tuple[Any, ...]:
     return Recipe.of(draws.binding), draws.values, draws.shape, recipes.describe(draws.redraws, kept), arrays, rest
 
 
-def unpacked_fit(
+def unpacked(
     recipe: Recipe,
     values: Values,
     shape: tuple[int, int],
     redrawn: dict[str, Any],
     arrays: list[Array],
     rest: dict[str, Any],
-) -> Fit:
+) -> Posterior:
     redraws = recipes.restore(redrawn, arrays.__getitem__, values, shape)
-    return Fit(Posterior(ModelDraws(recipe.bind(), Draws(values, shape, redraws)), **rest))
+    return Posterior(ModelDraws(recipe.bind(), Draws(values, shape, redraws)), **rest)

@@ -80,7 +80,7 @@ class Fit(Questions):
     def __reduce__(self) -> tuple[Any, ...]:
         from hdsl.api import copying
 
-        return copying.unpacked_fit, copying.packed_fit(self.posterior)
+        return _unpacked, copying.packed(self.posterior)
 
     def plot(
         self,
@@ -113,6 +113,12 @@ class Fit(Questions):
     def __repr__(self) -> str:
         table = as_brief_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL), "median")
         return "\n".join([*map(printable, self.readback), "", table, "", str(self.verdict)])
+
+
+def _unpacked(*parts: Any) -> Fit:
+    from hdsl.api import copying
+
+    return Fit(copying.unpacked(*parts))
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:

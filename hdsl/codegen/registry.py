@@ -5,7 +5,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from hdsl.codegen.protocol import Backend
-from hdsl.errors import EngineError, UsageError, closest
+from hdsl.errors import EngineError, UsageError, add_extra, closest
 
 GROUP = "hdsl.backends"
 
@@ -47,6 +47,5 @@ def require_packages(extra: str, *packages: str) -> list[str]:
     """The packages' versions, without importing them. If one is absent, an error that says what to install."""
     for package in packages:
         if find_spec(package) is None:
-            fix = f'add the extra: pip install ".[{extra}]" in a clone of hdsl'
-            raise UsageError(f"this backend needs {package}, which is not installed", fix=fix)
+            raise UsageError(f"this backend needs {package}, which is not installed", fix=add_extra(extra))
     return [metadata.version(package) for package in packages]

@@ -1,5 +1,7 @@
-"""Render a backend's Jinja templates."""
+"""Lay out a backend's files: its Jinja templates, and its data as JSON."""
 
+import json
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -20,3 +22,8 @@ def _environment(package: str) -> jinja2.Environment:
 def render(package: str, template: str, /, **values: Any) -> str:
     """Fill in a file from the package's `templates` folder."""
     return _environment(package).get_template(template).render(values)
+
+
+def json_by_lines(entries: Mapping[str, object]) -> str:
+    """A JSON object with one line for each name, so that an exported file can be read."""
+    return "{\n" + ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()) + "\n}\n"

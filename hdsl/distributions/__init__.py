@@ -1,5 +1,7 @@
 """What each distribution is: its parameters, other conventions, support, log density and draws."""
 
+import copyreg
+
 from hdsl.distributions import continuous, discrete
 from hdsl.distributions.family import Constraint, Convention, Family
 from hdsl.distributions.law import Law
@@ -10,5 +12,12 @@ FAMILIES: dict[str, Family] = {
     for family in vars(module).values()
     if isinstance(family, Family)
 }
+
+
+def _named(name: str) -> Family:
+    return FAMILIES[name]
+
+
+copyreg.pickle(Family, lambda family: (_named, (family.name,)))  # families are compared by identity
 
 __all__ = ["FAMILIES", "Constraint", "Convention", "Family", "Law"]

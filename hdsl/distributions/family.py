@@ -66,12 +66,3 @@ class Family:
     @property
     def discrete(self) -> bool:
         return self.support.whole
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.name,)
-
-
-def _named(name: str) -> Family:
-    from hdsl.distributions import FAMILIES
-
-    return FAMILIES[name]

@@ -4,6 +4,7 @@ Each observation that reads the effect x must contribute x^hits (1 - x)^rest for
 Gamma. The conditional law of x then adds the sums of `hits` and `rest` to its two arguments.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,17 +12,20 @@ from hdsl.distributions import Family, Law
 from hdsl.distributions.continuous import BETA, EXPONENTIAL, GAMMA
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
 from hdsl.distributions.maths import lgamma, log, log1p, log_choose, log_rising, xlogy
-from hdsl.expr import ONE, ZERO, Expr, Take, fold, range_of, sum_by, sum_of, total
+from hdsl.expr import ONE, ZERO, Expr, Take, call, fold, range_of, sum_by, sum_of, take, total
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.ir import Capabilities, Factor, Observation, Plan, Program, Unknown, shown
 
 
 @dataclass(frozen=True)
 class _Evidence:
+    """What each row of an observation says of the effect."""
+
     atom: Expr  # the effect, as the rows index it
     hits: Expr
     rest: Expr
     other: Expr  # the terms of the log density that do not hold the effect
+    signed: bool  # other unknowns could make `rest` negative, where the density is 0
 
 
 def _multiple(expr: Expr, effect: Unknown) -> tuple[Expr, Expr] | None:
@@ -37,19 +41,18 @@ def _multiple(expr: Expr, effect: Unknown) -> tuple[Expr, Expr] | None:
 def _trials(rows: Observation, effect: Unknown) -> _Evidence | None:
     n, p = rows.law.args if rows.law.family is BINOMIAL else (ONE, *rows.law.args)
     found = _multiple(p, effect)
-    if not found or found[1] is not ONE or n.vars:
+    if not found or found[1] is not ONE or effect.name in n.vars:
         return None
-    return _Evidence(found[0], rows.value, n - rows.value, log_choose(n, rows.value))
+    return _Evidence(found[0], rows.value, n - rows.value, log_choose(n, rows.value), bool(n.vars))
 
 
 def _events(rows: Observation, effect: Unknown) -> _Evidence | None:
-    found = _multiple(rows.law.args[0], effect)
-    if not found or range_of(found[1]).low < 0:
+    if not (found := _multiple(rows.law.args[0], effect)):
         return None
-    (atom, factor), y = found, rows.value
+    (atom, factor), y, signed = found, rows.value, range_of(found[1]).low < 0
     if rows.law.family is POISSON:
-        return _Evidence(atom, y, factor, xlogy(y, factor) - lgamma(y + 1))
-    return _Evidence(atom, ONE, factor * y, log(factor))
+        return _Evidence(atom, y, factor, xlogy(y, factor) - lgamma(y + 1), signed)
+    return _Evidence(atom, ONE, factor * y, log(factor), signed)
 
 
 def _beta_marginal(a: Expr, b: Expr, hits: Expr, rest: Expr) -> Expr:
@@ -64,6 +67,18 @@ _PAIRS: dict[Family, tuple[tuple[Family, ...], Callable[..., _Evidence | None], 
     BETA: ((BINOMIAL, BERNOULLI), _trials, _beta_marginal),
     GAMMA: ((POISSON, EXPONENTIAL), _events, _gamma_marginal),
 }
+
+
+def row_marginal(rows: Observation, effect: Unknown) -> Expr | None:
+    """Each row's log density with the effect integrated over its prior, as if no other row read it."""
+    if effect.law.family not in _PAIRS:
+        return None
+    likelihoods, read, marginal = _PAIRS[effect.law.family]
+    if rows.law.family not in likelihoods or not (found := read(rows, effect)) or found.atom.dim is not rows.dim:
+        return None
+    prior = effect.law.map(lambda arg: take(arg, found.atom.index) if isinstance(found.atom, Take) else arg)
+    term = marginal(*prior.args, found.hits, found.rest) + found.other + prior.walls()
+    return call("if_else", call("ge", found.rest, ZERO), term, -math.inf) if found.signed else term
 
 
 def collapse_conjugates(program: Program, capabilities: Capabilities) -> Plan:
@@ -91,7 +106,7 @@ def _collapse(program: Program, effect: Unknown) -> Plan | str:
             return f"it shapes {shown(rows.name)}, which is not an observed line"
         if rows.censored or not rows.law.plain:
             return f"{rows.name} is censored, truncated or zero-inflated"
-        if rows.law.family not in likelihoods or not (evidence := read(rows, effect)):
+        if rows.law.family not in likelihoods or not (evidence := read(rows, effect)) or evidence.signed:
             return f"it does not enter {rows.name} in a conjugate way"
         for sums, part in ((hits, evidence.hits), (rest, evidence.rest)):
             index = evidence.atom.index if isinstance(evidence.atom, Take) else None

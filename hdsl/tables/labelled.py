@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from hdsl.errors import DataError, UsageError
+from hdsl.errors import DataError, UsageError, add_extra
 from hdsl.tables.loaded import Loaded, wanted_positions
 from hdsl.tables.series import cells_of_series
 from hdsl.tables.spelling import clean_label, text_of
@@ -21,8 +21,8 @@ def load_labelled(file: IO[bytes], name: str, wanted: Collection[str], mark: str
     try:
         import pyreadstat
     except ImportError as error:
-        fix = 'add the extra: pip install ".[formats]" in a clone of hdsl'
-        raise UsageError("Stata and SPSS files need pyreadstat, which is not installed", name, fix) from error
+        cause = "Stata and SPSS files need pyreadstat, which is not installed"
+        raise UsageError(cause, name, add_extra("formats")) from error
 
     def read(**options: Any) -> Any:
         file.seek(0)
