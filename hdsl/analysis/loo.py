@@ -23,7 +23,7 @@ from hdsl.analysis.responses import (
 from hdsl.analysis.walls import bounding_rows
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
-from hdsl.errors import HdslError, UsageError
+from hdsl.errors import HdslError, UsageError, counted
 from hdsl.expr import ZERO, Dim, Index, evaluate, restrict
 from hdsl.ir import Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
@@ -119,11 +119,12 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
             elpd[number], refitted[number] = outcome[0], True
     if left := len(unreliable) - len(folds):
         fix = f"allow more refits, with --refits {len(unreliable)}"
-        doubts.append(f"{_rows(left)} with a Pareto k above {limit:.2f} went without a refit; {fix}")
-    notes = [f"integrated out the latent values of {_rows(integrated)}"] if integrated else []
-    notes += [f"refitted {_rows(refitted.sum())} with a Pareto k above {limit:.2f}"] if refitted.any() else []
+        doubts.append(f"{counted(left, 'row')} with a Pareto k above {limit:.2f} went without a refit; {fix}")
+    notes = [f"integrated out the latent values of {counted(integrated, 'row')}"] if integrated else []
+    notes += [f"refitted {counted(refitted.sum(), 'row')} with a Pareto k above {limit:.2f}"] if refitted.any() else []
     if count := sum(len(bounds[id(as_sampled(model, part))]) for _, part, _, _ in terms.parts()):
-        notes.append(f"Pareto k is infinite for {_rows(count)} without which an unknown could take other values")
+        which = counted(count, "row")
+        notes.append(f"Pareto k is infinite for {which} without which an unknown could take other values")
     return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts))
 
 
@@ -138,10 +139,6 @@ def by_group(
     doubts = [f"without {label}, {why}" for label, why in zip(labels, outcomes, strict=True) if isinstance(why, str)]
     fitted = _fitted(Reader(posterior.draws), Terms.of(posterior.binding, response))
     return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts))
-
-
-def _rows(count: int | np.integer) -> str:
-    return f"{count:,} row{'s' if count != 1 else ''}"
 
 
 def _weighted(

@@ -11,13 +11,13 @@ from hdsl.arrays import Array
 from hdsl.binding import Binding, text
 from hdsl.binding.aggregates import keys_of, step_name
 from hdsl.binding.forward import Forward
-from hdsl.binding.levels import listed, recode
+from hdsl.binding.levels import listed
 from hdsl.binding.scope import Frame
 from hdsl.binding.sources import uses_of
-from hdsl.errors import DataError, UsageError, closest
+from hdsl.errors import DataError, UsageError, closest, did_you_mean, some_of
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
-from hdsl.tables import Labels, Table, TableSource, names_among, read_table
+from hdsl.tables import Table, TableSource, names_among, positions_among, read_table, recode
 from hdsl.tables.likeness import near_spelling
 
 MOST_AHEAD = 100_000
@@ -31,8 +31,9 @@ def read_new(binding: Binding, frame: Frame, source: TableSource, reading: Mappi
     if isinstance(source, Mapping):
         for name in source:
             if not binding.lowering.scope.holders(str(name)):
-                guess = closest(str(name), binding.lowering.scope.headers)
-                fix = f"did you mean '{guess}'?" if guess else f"the columns are {', '.join(frame.table.header)}"
+                fix = did_you_mean(
+                    str(name), binding.lowering.scope.headers, f"the columns are {', '.join(frame.table.header)}"
+                )
                 raise UsageError(f"the fit has no column '{name}'", fix=fix)
         size = max([1, *(len(cells) for cells in source.values() if np.ndim(cells))])
         source = {name: cells if np.ndim(cells) else [cells] * size for name, cells in source.items()}
@@ -122,8 +123,7 @@ def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], fram
         known, dim = fitted.levels.dim(keys).labels, forward.levels.dim(keys)
         if dim.size == len(known):
             continue
-        codes = recode(Labels(np.arange(dim.size), dim.labels), known)
-        fresh = [dim.labels[level] for level in np.flatnonzero(codes < 0)]
+        fresh = [dim.labels[level] for level in np.flatnonzero(positions_among(dim.labels, known) < 0)]
         near = near_spelling(fresh, known) if len(keys) == 1 and not frame.table.options.exact else None
         if near:
             label = near[0]
@@ -132,7 +132,7 @@ def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], fram
             continue
         else:
             label, guess = fresh[0], closest(fresh[0], known[:5000])
-            fix = f"did you mean '{guess}'? If" if guess else f"its labels are {text.some_of(known)}; if"
+            fix = f"did you mean '{guess}'? If" if guess else f"its labels are {some_of(known)}; if"
             fix += " it is a new one, add --new-levels (new_levels=True)"
         positions, level = forward.levels.positions(frame, dim), dim.labels.index(label)
         place = frame.table.name if positions is None else frame.table.place(int((positions == level).argmax()))
@@ -150,7 +150,6 @@ def _refuse_unknown_values(
         if labels and (unknown := (labels.codes >= 0) & (recode(labels, known) < 0)).any():
             row = int(unknown.argmax())
             label = labels.names[labels.codes[row]]
-            guess = closest(label, known[:5000])
-            fix = f"did you mean '{guess}'?" if guess else f"use one of {text.some_of(known)}"
+            fix = did_you_mean(label, known[:5000], f"use one of {some_of(known)}")
             cause = f"the fit has no {name.text} '{label}', and a column that is only compared takes no new level"
             raise DataError(cause, frame.table.place(row), fix)

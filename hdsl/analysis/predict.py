@@ -13,7 +13,6 @@ from hdsl.analysis.tabulate import columns_of
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.binding.forward import Forward
-from hdsl.binding.levels import recode
 from hdsl.binding.observed import is_predictor
 from hdsl.binding.scope import Scope
 from hdsl.diagnostics import spread
@@ -26,7 +25,7 @@ from hdsl.semantics.links import IDENTITY, NAMED_LINKS
 from hdsl.simulation import Block, Reader, slices
 from hdsl.simulation.means import mean_of, mean_of_exp
 from hdsl.syntax import unparse
-from hdsl.tables import Labels, TableSource
+from hdsl.tables import TableSource, positions_among
 
 MOST_VALUES = 250_000_000
 
@@ -190,7 +189,7 @@ def _carry_over(draws: ModelDraws, projection: Projection) -> None:
 
 def _among(dim: Dim | None, fitted: Dim | None) -> Ints:
     assert dim and fitted
-    return recode(Labels(np.arange(dim.size), dim.labels), fitted.labels)
+    return positions_among(dim.labels, fitted.labels)
 
 
 def _mean(forward: Forward, response: Response) -> Expr:

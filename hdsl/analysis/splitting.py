@@ -10,12 +10,11 @@ from scipy import sparse
 from hdsl.analysis.refits import Recipe
 from hdsl.arrays import Ints
 from hdsl.binding import Tables, text
-from hdsl.binding.levels import recode
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame, Scope
-from hdsl.errors import DataError, HdslError, Source, Span, UsageError, closest, raise_together
+from hdsl.errors import DataError, HdslError, Source, Span, UsageError, did_you_mean, raise_together
 from hdsl.syntax import tree
-from hdsl.tables import Table, check_distinct, names_among
+from hdsl.tables import Table, check_distinct, names_among, recode
 
 type Incidence = Any  # a sparse boolean matrix; most have a row for each segment and a column for each row of a table
 
@@ -54,8 +53,7 @@ def _members(scope: Scope, by: str) -> tuple[tuple[str, ...], dict[Frame, Incide
     key = tree.Name(Span(Source("--by", by), 0, len(by)), by)
     found = {frame: own for frame in scope.frames if (own := text.labels(judging, key, frame))}
     if not found:
-        guess = closest(by, scope.headers)
-        fix = f"did you mean '{guess}'?" if guess else "name a column of the table"
+        fix = did_you_mean(by, scope.headers, "name a column of the table")
         raise UsageError(f"there is no column '{by}' to split by", fix=fix)
     labels = (*names_among(found.values()), UNLABELLED)
     if not any(frame.table.options.exact for frame in found):

@@ -7,13 +7,13 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import text
-from hdsl.binding.levels import Keys, gather, recode
+from hdsl.binding.levels import Keys, gather
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError
 from hdsl.expr import ONE, Data, Dim, Expr, Index, Reduce, call, evaluate, restrict, sum_by, take
 from hdsl.semantics.expressions import by_keys
 from hdsl.syntax import tree, unparse
-from hdsl.tables import Labels
+from hdsl.tables import positions_among
 
 if TYPE_CHECKING:
     from hdsl.binding.lowering import Lowering
@@ -68,9 +68,7 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
     frozen = lowering.frozen[written]
     if into is None:
         return Data(name, frozen.values, None)
-    return Data(
-        name, gather(frozen.values, recode(Labels(np.arange(into.size), into.labels), frozen.labels or ())), into
-    )
+    return Data(name, gather(frozen.values, positions_among(into.labels, frozen.labels or ())), into)
 
 
 def _exact_where_constant(

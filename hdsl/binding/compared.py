@@ -8,9 +8,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from hdsl.binding.levels import recode
 from hdsl.errors import DataError
-from hdsl.tables import Labels, Table, names_among
+from hdsl.tables import Labels, Table, names_among, recode
 from hdsl.tables.likeness import alike_error, look_alike, near_spelling, spelling_classes
 
 _NO_ANSWER = re.compile(r"(?i)[-–—?.*]+|[(<\[]?(?:missing|blank|null|n[./]a\.?)[)>\]]?")

@@ -10,7 +10,7 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, Span, SpecError
 from hdsl.expr import Dim, Index
 from hdsl.syntax import tree
-from hdsl.tables import Labels, check_distinct, names_among
+from hdsl.tables import Labels, check_distinct, names_among, recode
 
 type Keys = tuple[tree.Name, ...]
 type Reader = Callable[[Frame], Array | None]  # a value for each row of a table, if that table has one
@@ -39,14 +39,6 @@ def _absent(like: Array, size: int) -> Array:
 def gather(values: Array, positions: Array) -> Array:
     """`values[positions]`, missing where the position is."""
     return np.concatenate([values, _absent(values, 1)])[positions]
-
-
-def recode(labels: Labels, names: Sequence[str]) -> Ints:
-    """The labels as positions among other names."""
-    if labels.names == names:
-        return labels.codes
-    position = {name: number for number, name in enumerate(names)}
-    return gather(np.array([position.get(name, -1) for name in labels.names], dtype=np.intp), labels.codes)
 
 
 def listed(keys: Keys) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from hdsl.errors import SpecError, closest
+from hdsl.errors import SpecError, closest, did_you_mean, some_of
 from hdsl.expr import Dim
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import reads_as_recorded
@@ -187,9 +187,8 @@ class Scope:
     def check_known(self, name: tree.Name) -> Iterator[SpecError]:
         defined = self.spec.stochastics.keys() | self.spec.definitions.keys()
         if name.text not in defined and not self.holders(name.text) and name.text != ROW:
-            guess = closest(name.text, defined | self.headers)
-            columns = ", ".join(sorted(self.headers)[:12]) + (", ..." if len(self.headers) > 12 else "")
-            fix = f"did you mean '{guess}'?" if guess else f"give it a prior or a value; the columns are {columns}"
+            otherwise = f"give it a prior or a value; the columns are {some_of(sorted(self.headers), 12)}"
+            fix = did_you_mean(name.text, defined | self.headers, otherwise)
             yield SpecError(f"unknown name '{name.text}'", name.span, fix)
 
     def _idle_unknowns(self) -> Iterator[SpecError]:

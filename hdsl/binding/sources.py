@@ -12,7 +12,7 @@ from hdsl.binding import compared, text
 from hdsl.binding.laws import require_present
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
-from hdsl.errors import SpecError, UsageError, closest, raise_together
+from hdsl.errors import SpecError, UsageError, did_you_mean, raise_together
 from hdsl.expr import evaluate
 from hdsl.semantics import Spec
 from hdsl.syntax import tree
@@ -102,8 +102,7 @@ def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
     literals = [name for name, definition in spec.definitions.items() if definition.constant]
     for name, value in constants.items():
         if name not in literals:
-            guess = closest(name, literals)
-            fix = f"did you mean '{guess}'?" if guess else f"only a line such as '{name} = 5' can be overridden"
+            fix = did_you_mean(name, literals, f"only a line such as '{name} = 5' can be overridden")
             raise UsageError(f"'{name}' is not a constant of the spec, so it cannot be set", fix=fix)
         if not isinstance(value, int | float | np.number) or not np.isfinite(value):
             raise UsageError(f"'{name}' can only be set to a finite number, not {value!r}", fix=f"write {name}=5")

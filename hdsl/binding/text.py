@@ -7,14 +7,13 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.binding import compared
-from hdsl.binding.levels import recode
 from hdsl.binding.scope import Frame
-from hdsl.errors import DataError, SpecError, closest
+from hdsl.errors import DataError, SpecError, closest, some_of
 from hdsl.expr import Dim, evaluate
 from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
 from hdsl.syntax import tree, unparse
-from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among
+from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among, recode
 from hdsl.tables.likeness import near_spelling
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import standard
@@ -44,10 +43,6 @@ def find_label(label: str, labels: tuple[str, ...], of: str, node: tree.Node) ->
     if label in DEFAULT_MISSING:
         fix += '; such a cell is missing, which missing(...) tests, unless the data line says `missing [""]`'
     raise SpecError(f"{of} has no label '{label}'", node.span, fix)
-
-
-def some_of(labels: tuple[str, ...]) -> str:
-    return ", ".join(labels[:8]) + (", ..." if len(labels) > 8 else "")
 
 
 def _branches(node: tree.Node) -> tuple[tree.Node, ...]:

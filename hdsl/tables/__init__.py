@@ -3,7 +3,7 @@
 Polars is imported only when a file or a Polars or Arrow frame is read.
 """
 
-from hdsl.tables.labels import Labels, labels_of_numbers, names_among, sorted_labels
+from hdsl.tables.labels import Labels, labels_of_numbers, names_among, positions_among, recode, sorted_labels
 from hdsl.tables.likeness import check_distinct
 from hdsl.tables.options import ReadOptions, Uses
 from hdsl.tables.reading import TableSource, read_table
@@ -20,6 +20,8 @@ __all__ = [
     "clean_label",
     "labels_of_numbers",
     "names_among",
+    "positions_among",
     "read_table",
+    "recode",
     "sorted_labels",
 ]

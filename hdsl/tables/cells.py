@@ -14,8 +14,7 @@ type Rows = Ints | slice
 type Coded = tuple[Ints, list[str]]
 EVERY_ROW = slice(None)
 _COMMA = re.compile("[,，]")
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
-_RUN = 1 << 14  # values that stay in the processor's cache
+_LONG = 100_000  # values, at which Polars is enough quicker to repay its import
 
 
 class Cells(ABC):
@@ -99,8 +98,11 @@ class NumberCells(Cells):
         """Single precision holds 0.1 as 0.100000001, which is above 0.1. Give each value its shortest decimal."""
         if self.values.dtype.kind != "f" or self.values.dtype.itemsize >= 8:
             return self
-        runs = range(0, max(len(self.values), 1), _RUN)
-        return NumberCells(np.concatenate([_shortest(self.values[start : start + _RUN]) for start in runs]))
+        if len(self.values) < _LONG or self.values.dtype != np.float32:
+            return NumberCells(self.values.astype(str).astype(np.float64))
+        import polars as pl
+
+        return NumberCells(pl.Series(self.values).cast(pl.String).cast(pl.Float64).to_numpy())
 
     def text(self, row: int) -> str:
         return text_of(self.values[row]) or ""
@@ -120,23 +122,6 @@ class NumberCells(Cells):
         texts = [text for value in distinct if (text := text_of(value)) is not None]
         codes[codes == len(texts)] = -1
         return codes, texts
-
-
-@np.errstate(all="ignore")
-def _shortest(narrow: Array) -> Floats:
-    """`float(str(value))` for each value, by trying ever more digits, which is many times quicker."""
-    wide = narrow.astype(np.float64)
-    places = -np.floor(np.log10(np.abs(wide)))
-    ordinary = (places >= -5) & (places <= 14) & (narrow.dtype == np.float32)  # where each power of ten is exact
-    if len(rest := np.flatnonzero(np.isfinite(places) & ~ordinary)):
-        wide[rest] = narrow[rest].astype(str).astype(np.float64)
-    left = np.flatnonzero(ordinary)
-    for digits in range(6, 10):
-        scale = _POWERS_OF_TEN[places[left].astype(np.intp) + digits - 1]
-        rounded = np.rint(wide[left] * scale) / scale
-        same = rounded.astype(narrow.dtype) == narrow[left]
-        wide[left[same]], left = rounded[same], left[~same]
-    return wide
 
 
 def coded_rows(cells: Cells, rows: Rows) -> Coded:

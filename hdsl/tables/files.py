@@ -51,9 +51,8 @@ def _arrow_column(file: IO[bytes], column: str, is_parquet: bool) -> Any:
     from pyarrow import feather, ipc, parquet
 
     file.seek(0)
-    if not getattr(
-        (parquet.read_schema(file) if is_parquet else ipc.open_file(file).schema).field(column).type, "ordered", False
-    ):
+    schema = parquet.read_schema(file) if is_parquet else ipc.open_file(file).schema
+    if not getattr(schema.field(column).type, "ordered", False):
         return None
     file.seek(0)
     return (parquet.ParquetFile(file).read([column]) if is_parquet else feather.read_table(file, [column]))[column]

@@ -26,12 +26,11 @@ def load_pandas(frame: Any, wanted: Collection[str], mark: str) -> Loaded:
             return frame.index.get_level_values(levels[position - len(labels)]).array
         return (frame[labels[position]] if distinct else frame.iloc[:, position]).array
 
-    columns = {position: _cells(column(position), mark) for position in wanted_positions(header, wanted)}
-    orders = _orders({position: column(position) for position in columns}, mark)
+    columns = {position: column(position) for position in wanted_positions(header, wanted)}
     first = len(labels) if levels else 0
     if header and first not in columns and _ends_in_total(column(first)):
-        columns[first] = _cells(column(first), mark)
-    return Loaded(header, len(frame), columns, orders=orders)
+        columns[first] = column(first)
+    return _loaded(header, len(frame), columns, mark)
 
 
 def load_mapping(mapping: Mapping[Any, Any], wanted: Collection[str], mark: str, name: str) -> Loaded:
@@ -48,8 +47,7 @@ def load_mapping(mapping: Mapping[Any, Any], wanted: Collection[str], mark: str,
         raise DataError(f"the columns differ in length: {lengths}", name, "give each column one value for each row")
     if values and _is_column(values[0]) and len(values[0]) == size and _ends_in_total(values[0]):
         positions = sorted({0, *positions})
-    columns = {position: _cells(values[position], mark) for position in positions}
-    return Loaded(header, size, columns, orders=_orders({at: values[at] for at in positions}, mark))
+    return _loaded(header, size, {position: values[position] for position in positions}, mark)
 
 
 def order_of(values: Any, mark: str) -> list[str]:
@@ -64,8 +62,9 @@ def order_of(values: Any, mark: str) -> list[str]:
     return list(dict.fromkeys(text_of(value, mark) or "" for value in listed))
 
 
-def _orders(columns: Mapping[int, Any], mark: str) -> dict[int, list[str]]:
-    return {position: order for position, values in columns.items() if (order := order_of(values, mark))}
+def _loaded(header: list[str], size: int, columns: Mapping[int, Any], mark: str) -> Loaded:
+    orders = {position: order for position, values in columns.items() if (order := order_of(values, mark))}
+    return Loaded(header, size, {at: _cells(values, mark) for at, values in columns.items()}, orders=orders)
 
 
 def _column_name(label: object) -> str:

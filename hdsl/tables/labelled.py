@@ -46,7 +46,9 @@ def load_labelled(file: IO[bytes], name: str, wanted: Collection[str], mark: str
                 codes = {*series.drop_nulls().unique(), *(code for code in labels if not isinstance(code, str))}
                 texts = (text_of(code) or "" for code in sorted(codes))
                 loaded.orders[position] = [named.get(text, text) for text in texts]
-    return replace(loaded, notes=_notes(loaded, name))
+    columns = ", ".join(header[position] for position in loaded.value_labels)
+    note = f"{name}: value labels name the levels of {columns}; arithmetic uses the codes"
+    return replace(loaded, notes=[note] if columns else [])
 
 
 def _by_code(labels: dict[Any, str]) -> dict[str, str]:
@@ -54,8 +56,3 @@ def _by_code(labels: dict[Any, str]) -> dict[str, str]:
     cleaned = {text_of(code) or "": text for code, label in labels.items() if (text := clean_label(label))}
     uses = Counter(cleaned.values())
     return {code: label if uses[label] == 1 else f"{label} ({code})" for code, label in cleaned.items()}
-
-
-def _notes(loaded: Loaded, name: str) -> list[str]:
-    columns = ", ".join(loaded.header[position] for position in loaded.value_labels)
-    return [f"{name}: value labels name the levels of {columns}; arithmetic uses the codes"] if columns else []

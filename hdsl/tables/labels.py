@@ -40,15 +40,24 @@ def names_among(columns: Collection[Labels]) -> tuple[str, ...]:
     return sorted_labels((name for column in columns for name in column.names), order)
 
 
+def positions_among(names: Iterable[str], others: Sequence[str]) -> Ints:
+    """Where each name stands among the others, or -1."""
+    position = {name: number for number, name in enumerate(others)}
+    return np.array([position.get(name, -1) for name in names], dtype=np.intp)
+
+
+def recode(labels: Labels, names: Sequence[str]) -> Ints:
+    """The labels as positions among other names."""
+    return labels.codes if labels.names == names else np.append(positions_among(labels.names, names), -1)[labels.codes]
+
+
 def labels_of_texts(
     codes: Ints, texts: Sequence[str], missing: Collection[str] = (), order: Sequence[str] = ()
 ) -> Labels:
     """Labels from codes into texts that all occur, but may be untrimmed, repeated or missing."""
     cleaned, missing = [clean_label(text) for text in texts], frozenset(missing)
     names = sorted_labels((text for text in cleaned if text not in missing), order)
-    position = {name: code for code, name in enumerate(names)}
-    recoded = np.array([*(position.get(text, -1) for text in cleaned), -1], dtype=np.intp)
-    return Labels(recoded[codes], names, tuple(order))
+    return Labels(np.append(positions_among(cleaned, names), -1)[codes], names, tuple(order))
 
 
 def respelled(labels: Labels, spell: Callable[[str], str]) -> Labels:

@@ -61,9 +61,8 @@ def count_wordy_rows(rows: Sequence[Record]) -> int:
         for cells in zip(*rows, strict=False):
             above, below = cells[:count], cells[count:]
             keys = not any(map(_DIGIT.search, above)) and all(map(_DIGIT.search, below))
-            if (keys or all(map(_is_numeric, below))) and not {cell.strip(SPACES) for cell in above} & {
-                *DEFAULT_MISSING
-            }:
+            filled = all(cell.strip(SPACES) not in DEFAULT_MISSING for cell in above)
+            if filled and (keys or all(map(_is_numeric, below))):
                 return count
     return 0
 

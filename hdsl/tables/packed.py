@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import PurePosixPath
 from typing import IO
 
-from hdsl.errors import DataError, HdslError
+from hdsl.errors import DataError, HdslError, some_of
 
 MOST_BYTES = 1_000_000_000
 ZIP = b"PK\x03\x04"
@@ -78,7 +78,7 @@ def _only_member(archive: zipfile.ZipFile, name: str) -> str:
     # macOS adds hidden files to every zip that it makes.
     files = [path for path in archive.namelist() if not path.endswith("/") and PurePosixPath(path).name[:1] != "."]
     if len(files) != 1:
-        cause = f"this zip holds {len(files)} files, not one: {', '.join(files[:5])}{', ...' * (len(files) > 5)}"
+        cause = f"this zip holds {len(files)} files, not one: {some_of(files, 5)}"
         raise DataError(cause, name, "unpack it, and give the path of the table")
     return files[0]
 

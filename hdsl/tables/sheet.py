@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hdsl.arrays import Bools, Ints
-from hdsl.errors import DataError
+from hdsl.errors import DataError, counted
 from hdsl.tables.cells import Cells
 from hdsl.tables.decimals import Convention, mark_shown
 from hdsl.tables.layout import Record, count_wordy_rows, filled_cells, is_note
@@ -86,10 +86,10 @@ def load_sheet(sheet: Sheet, name: str, wanted: Collection[str]) -> Loaded:
 
     notes = list(sheet.notes)
     if titles := sum(bool(filled_cells(record)) for record in sheet.head[: sheet.header_at]):
-        notes.append(f"{name}: skipped {_lines(titles)} above the header")
+        notes.append(f"{name}: skipped {counted(titles, 'line')} above the header")
     for rows, what in (np.flatnonzero(repeated), "repeating the header"), (footnotes, "of notes below the table"):
         if len(rows):
-            notes.append(f"{name}:{sheet.lines[rows[0]]}: skipped {_lines(len(rows))} {what}")
+            notes.append(f"{name}:{sheet.lines[rows[0]]}: skipped {counted(len(rows), 'line')} {what}")
     convention = Convention(sheet.usual_mark, mark_shown(by_column))
     wordy = count_wordy_rows([record for record in below if filled_cells(record)])
     return Loaded(header, len(lines), columns, lines, convention, notes, merged=sheet.merged, wordy_rows=wordy)
@@ -99,10 +99,6 @@ def _looks_numeric(sample: Sequence[Record], at: int) -> bool:
     """Whether a column is likelier to be used as numbers: it starts with one, and is not a short list of codes."""
     texts = [record[at] for record in sample if at < len(record) and record[at] not in DEFAULT_MISSING]
     return bool(texts) and is_number(texts[0]) and len(set(texts)) > len(texts) // 2
-
-
-def _lines(count: int) -> str:
-    return "1 line" if count == 1 else f"{count} lines"
 
 
 def _witnesses(by_column: list[set[str]], sample: list[Record], loaded: list[int]) -> list[int]:
@@ -160,6 +156,5 @@ def _check_widths(sheet: Sheet, is_data: Bools, name: str) -> None:
         )
     elif len(header) == 1:
         fix = f"if these are decimal commas, add --decimal comma; otherwise {fix}"
-    fields = "1 field" if width == 1 else f"{width} fields"
-    cause = f"this row has {fields} but the header has {len(header)}: {' | '.join(record)[:100]}"
+    cause = f"this row has {counted(width, 'field')} but the header has {len(header)}: {' | '.join(record)[:100]}"
     raise DataError(cause, f"{name}:{sheet.lines[rows[0]]}", fix)

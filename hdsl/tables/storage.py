@@ -5,42 +5,21 @@ longest, and netCDF's own strings end at a NUL.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.errors import DataError
 from hdsl.tables.cells import Cells, CodedCells, NumberCells, Rows, coded_rows
 from hdsl.tables.decimals import Convention
 from hdsl.tables.options import ReadOptions
 from hdsl.tables.part import Part
 
 
-def store(parts: list[tuple[Part, Rows]], facts: list[Any], arrays: dict[str, Array]) -> str:
-    """Add the given rows of each part to `arrays`, and return the description."""
-    described = [_store_part(part, rows, f"part{index}", arrays) for index, (part, rows) in enumerate(parts)]
-    return json.dumps({"parts": described, "facts": facts})
-
-
-def restore(arrays: Mapping[str, Array], description: str) -> tuple[tuple[Part, ...], list[Any]]:
-    described = json.loads(description)
-    parts = (_restore_part(part, f"part{index}", arrays) for index, part in enumerate(described["parts"]))
-    return tuple(parts), described["facts"]
-
-
-@contextmanager
-def damage_refused() -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, ValueError) as error:
-        raise DataError(f"the saved table is damaged ({error})", fix="fit the model again") from error
-
-
-def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> dict[str, Any]:
+def store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Add these rows of a part to `arrays`, and return their description."""
     arrays[f"{key}_rows"] = part.counted(rows)
     if part.lines is not None:
         arrays[f"{key}_lines"] = part.lines[rows]
@@ -75,7 +54,7 @@ def _store_part(part: Part, rows: Rows, key: str, arrays: dict[str, Array]) -> d
     }
 
 
-def _restore_part(described: dict[str, Any], key: str, arrays: Mapping[str, Array]) -> Part:
+def restore_part(described: dict[str, Any], key: str, arrays: Mapping[str, Array]) -> Part:
     row_numbers = np.asarray(arrays[f"{key}_rows"], dtype=np.intp)
 
     def per_row(name: str, kind: Any) -> Array:

@@ -1,5 +1,6 @@
 """A table: some rows of one or more sources. A cell is judged only when its row is kept and its column is asked for."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,13 +10,13 @@ import numpy as np
 
 from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.errors import DataError
-from hdsl.tables import storage
 from hdsl.tables.cells import EVERY_ROW, Rows, coded_rows
 from hdsl.tables.labels import Labels, labels_of_texts, respelled
 from hdsl.tables.likeness import check_distinct
 from hdsl.tables.options import ReadOptions
 from hdsl.tables.part import Part
 from hdsl.tables.spelling import FAILED_FORMULA, as_seen, folded, is_typed, standard
+from hdsl.tables.storage import restore_part, store_part
 from hdsl.tables.totals import refuse_suspects
 
 
@@ -134,23 +135,24 @@ class Table:
 
     def stored(self) -> tuple[dict[str, Array], str]:
         """The kept rows as one-dimensional numeric arrays, and JSON for all else."""
-        arrays, positions, start = {}, [], 0
-        for share in self._shares:
-            count = share.part.size if isinstance(share.rows, slice) else len(share.rows)
-            positions.append(np.arange(start, start + count))
-            start += count
-        if len(self._parts) > 1:
-            arrays["order"] = self._joined(positions)
+        arrays: dict[str, Array] = {}
+        parts = [store_part(share.part, share.rows, f"part{at}", arrays) for at, share in enumerate(self._shares)]
+        if len(parts) > 1:
+            arrays["order"] = np.argsort(np.r_[*(share.positions for share in self._shares)])
         facts = [self.header, self.notes, self.left_out, self._last_row_number, self._offsets]
-        return arrays, storage.store([(share.part, share.rows) for share in self._shares], facts, arrays)
+        return arrays, json.dumps({"parts": parts, "facts": facts})
 
     @classmethod
     def restore(cls, arrays: Mapping[str, Array], description: str) -> Table:
         """The table that `stored` described."""
-        with storage.damage_refused():
-            parts, (header, notes, left_out, last, offsets) = storage.restore(arrays, description)
+        try:
+            described = json.loads(description)
+            parts = tuple(restore_part(part, f"part{at}", arrays) for at, part in enumerate(described["parts"]))
+            header, notes, left_out, last, offsets = described["facts"]
             order = np.asarray(arrays["order"], dtype=np.intp) if len(parts) > 1 else None
             return cls(tuple(header), tuple(notes), tuple(left_out), parts, last, order, tuple(offsets))
+        except (LookupError, TypeError, ValueError) as error:
+            raise DataError(f"the saved table is damaged ({error})", fix="fit the model again") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A segment sent to another process must not drag the whole source along.

@@ -97,7 +97,7 @@ def _stands_apart(row: int, name: str, named: dict[int, str], size: int) -> bool
 
 def _unnamed_total(part: Part, texts: list[Cells]) -> Totals:
     """A last row that is the sum of the others in every column, under no name or under one such as a country's."""
-    last, matched = part.size - 1, 0
+    last = part.size - 1
     if part.size < 4:
         return Totals({})
     numeric = [name for name, cells in part.columns.items() if is_number(cells.text(last))]
@@ -109,8 +109,7 @@ def _unnamed_total(part: Part, texts: list[Cells]) -> Totals:
         pair = _split(part, name, np.array([last]))
         if not pair or np.count_nonzero(pair[1]) < 3 or not _is_sum(pair[0].sum(), pair[1], rounding=0):
             return Totals({})
-        matched += 1
-    return Totals({last: next(filter(None, names), "")} if matched else {}, certain=blank and matched > 1)
+    return Totals({last: next(filter(None, names), "")} if numeric else {}, certain=blank and len(numeric) > 1)
 
 
 def _split_all(part: Part, rows: Ints) -> list[tuple[Floats, Floats]]:
