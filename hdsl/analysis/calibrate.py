@@ -109,7 +109,7 @@ def _ranks(recipe: Recipe, fit: FitFunction, options: Options) -> dict[str, floa
         levels = spaced(quantity.dim.size if quantity.dim else 1, LEVELS)
         trues, values = (reader.at(quantity.expr, quantity.dim, levels) for reader in (truth, drawn))
         found |= {element_name(quantity, level): rank(trues[0, at], values[:, at]) for at, level in enumerate(levels)}
-    if not binding.lowering.imputed:
+    if not binding.imputed:
         trues, values = (
             np.sum(
                 [part.sum(axis=1) for line in binding.model.responses for _, part in log_likelihoods(reader, line)], 0

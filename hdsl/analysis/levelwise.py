@@ -19,7 +19,7 @@ type Statement = Unknown | Observation | Factor
 type Surface = Callable[[Floats], Floats]  # (effect, level) -> (draw, level)
 
 
-class Terms:
+class LevelDensity:
     """Some statements' log density, by the level of the `effects` that each term reads."""
 
     def __init__(self, statements: Sequence[Statement], effects: Sequence[Unknown], reader: Reader) -> None:

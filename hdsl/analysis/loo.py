@@ -39,13 +39,13 @@ _NODES = 8  # the random stream that shifts the nodes and the probes
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class ScoredRows:
     """The elements that are scored: those of each response in turn, in the table's order."""
 
     responses: tuple[Response, ...]
 
     @classmethod
-    def of(cls, binding: Binding, response: str | None) -> Terms:
+    def of(cls, binding: Binding, response: str | None) -> ScoredRows:
         lines = [line for line in chosen_responses(binding, response) if line.parts]
         return cls(tuple(sorted(lines, key=lambda line: line.name.casefold())))
 
@@ -67,7 +67,7 @@ class Terms:
             yield from ((line, part, rows, numbers[positions_of(line, rows)]) for part, rows in line.parts)
             start = numbers[-1] + 1
 
-    def same_data(self, other: Terms) -> bool:
+    def same_data(self, other: ScoredRows) -> bool:
         def cells(line: Response) -> Floats:
             return np.array([values_or_limits(line), censoring_of(line)])[:, scored(line)]
 
@@ -94,7 +94,7 @@ class Score:
 
 def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Runner, refits: int = REFITS) -> Score:
     """PSIS-LOO. Up to `refits` rows whose weights are unreliable are left out and refitted, the worst first."""
-    terms, reader = Terms.of(posterior.binding, response), Reader(posterior.draws)
+    terms, reader = ScoredRows.of(posterior.binding, response), Reader(posterior.draws)
     if reader.count < FEWEST_DRAWS:
         raise UsageError(f"{reader.count} draws are too few for LOO", fix=f"fit with at least {FEWEST_DRAWS}")
     model, rng = posterior.binding.model, posterior.run.options.rng(_NODES)
@@ -137,7 +137,7 @@ def by_group(
     outcomes, labels = _refits(posterior, response, folds, fit, run), [labels[group] for group in present]
     elpd = np.array([np.nan if isinstance(outcome, str) else outcome.sum() for outcome in outcomes])
     doubts = [f"without {label}, {why}" for label, why in zip(labels, outcomes, strict=True) if isinstance(why, str)]
-    fitted = _fitted(Reader(posterior.draws), Terms.of(posterior.binding, response))
+    fitted = _fitted(Reader(posterior.draws), ScoredRows.of(posterior.binding, response))
     return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts))
 
 
@@ -189,7 +189,7 @@ def _log_mean(log_values: Floats) -> Floats:
     return np.asarray(logsumexp(log_values, axis=0) - np.log(len(log_values)))
 
 
-def _fitted(reader: Reader, terms: Terms) -> float:
+def _fitted(reader: Reader, terms: ScoredRows) -> float:
     return sum(
         float(_log_mean(values).sum())
         for line, part, rows, _ in terms.parts()
@@ -209,7 +209,7 @@ def _refits(
 
 def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple[Ints, Options]) -> Floats | str:
     (fold, options), binding = job, recipe.bind()
-    terms = Terms.of(binding, response)
+    terms = ScoredRows.of(binding, response)
     refit = fit(_without(binding, terms, fold), options)
     if not refit.verdict.trusted:
         return f"the refit is not to be trusted: {refit.verdict.doubts[0]}"
@@ -219,7 +219,7 @@ def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple
     return elpd
 
 
-def _without(binding: Binding, terms: Terms, fold: Ints) -> Binding:
+def _without(binding: Binding, terms: ScoredRows, fold: Ints) -> Binding:
     """Only the terms go. Levels, aggregates and the values that a lag reads stay as they were."""
     model = binding.model
     held = {id(as_sampled(model, part)): np.isin(numbers, fold) for _, part, _, numbers in terms.parts()}
@@ -234,7 +234,7 @@ def _without(binding: Binding, terms: Terms, fold: Ints) -> Binding:
 
 
 def _predictive(
-    draws: ModelDraws, binding: Binding, terms: Terms, fold: Ints, rng: np.random.Generator
+    draws: ModelDraws, binding: Binding, terms: ScoredRows, fold: Ints, rng: np.random.Generator
 ) -> tuple[Floats, float]:
     """The log predictive density of each held-out term, and the fewest effective draws behind any of them.
 

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from hdsl.analysis.levelwise import Statement, Surface, Terms, curvature, peak
+from hdsl.analysis.levelwise import LevelDensity, Statement, Surface, curvature, peak
 from hdsl.analysis.variance import variance_shares
 from hdsl.arrays import Array, Floats
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, POISSON
@@ -75,7 +75,7 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
     informing, shaping = (others, [effect, *siblings]) if others else (list(siblings), [effect])
     effects = [effect, *_partners(draws, effect, observed)]
     shaping += [partner for partner in effects if partner not in shaping]
-    evidence, prior = Terms(informing, effects, reader), Terms(shaping, effects, reader)
+    evidence, prior = LevelDensity(informing, effects, reader), LevelDensity(shaping, effects, reader)
     scale = _Scale(effect.var)
     with np.errstate(all="ignore"):
         points = np.stack([_quantiles(reader, own.var, [0.16, 0.5, 0.84]) for own in effects], axis=1)
@@ -139,7 +139,7 @@ def _medians(reader: Reader, block: Block) -> dict[str, Floats]:
     }
 
 
-def _shrinkage(evidence: Terms, prior: Terms, scale: _Scale, centre: Floats, width: Floats) -> Floats:
+def _shrinkage(evidence: LevelDensity, prior: LevelDensity, scale: _Scale, centre: Floats, width: Floats) -> Floats:
     reader, total, used = evidence.reader, np.zeros(evidence.size), np.zeros(evidence.size)
     for among in slices(reader.count, evidence.width):
         pull, push = (

@@ -16,9 +16,8 @@ from hdsl.analysis.responses import (
 )
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
-from hdsl.binding.statistics import Statistics
 from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
-from hdsl.errors import SpecError, UsageError, raise_together
+from hdsl.errors import SpecError, UsageError
 from hdsl.expr import Tape, Var, evaluate, walk
 from hdsl.expr.undefined import strict
 from hdsl.ir import Response, prefixed
@@ -153,15 +152,11 @@ def _measure(
     """The names of a statistic's values, and how to compute them."""
     if not isinstance(statistic, str):
         return _of_function(statistic, binding, responses, by)
-    node, scope = parse_question(statistic), binding.lowering.scope
-    key = grouping_key(binding, by) if by else None
-    unknown_names = [error for name in names_in(node) for error in scope.check_known(name)]
-    raise_together([*check_expression(node), *unknown_names])
+    node, key = parse_question(statistic), binding.grouping(by) if by else None
+    binding.scope.require_known(node, check_expression(node))
     variables = {line.name: Var(prefixed("replicate", line.name), line.dim) for line in responses}
-    lowering = Statistics(binding, {line.name: (variables[line.name], scored(line)) for line in responses})
-    grouped = _grouped(node, key, set(variables)) if key else node
-    dim = lowering.grain(grouped)
-    expr = lowering.lower(grouped, dim)
+    columns = {line.name: (variables[line.name], scored(line)) for line in responses}
+    expr, dim = binding.statistic(_grouped(node, key, set(variables)) if key else node, columns)
     if expr.vars.isdisjoint(var.name for var in variables.values()) or (dim and dim.is_rows):
         example = f"max({spelled(responses[0].name)})"
         raise SpecError("a statistic must sum up an observed column", node.span, f"write one such as {example}")
@@ -174,13 +169,6 @@ def _measure(
         return tape(values | {var.name: columns[name] for name, var in variables.items()})[0]
 
     return names_of(statistic, node, dim), measure
-
-
-def grouping_key(binding: Binding, name: str) -> tree.Name:
-    key = parse_question(spelled(name))
-    assert isinstance(key, tree.Name)
-    raise_together(binding.lowering.scope.check_known(key))
-    return key
 
 
 def _grouped(node: tree.Node, key: tree.Name, responses: set[str]) -> tree.Node:
@@ -201,9 +189,8 @@ def _of_function(
     (line,), title = responses, getattr(function, "__name__", "statistic")
     groups = {f"{title}({line.name})": np.flatnonzero(scored(line))}
     if by:
-        keys, levels = (grouping_key(binding, by),), binding.lowering.levels
-        dim, ((name, rows),) = levels.dim(keys), groups.items()
-        codes = levels.index(keys, line.dim, dim).values[rows]
+        index, ((name, rows),) = binding.levels.of((binding.grouping(by),), line.dim), groups.items()
+        dim, codes = index.into, index.values[rows]
         groups = {f"{name}[{dim.labels[code]}]": rows[codes == code] for code in np.unique(codes[codes >= 0])}
 
     def measure(columns: Columns, among: slice) -> Floats:

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from hdsl.analysis import new_rows
 from hdsl.analysis.projection import Projection
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.tabulate import columns_of
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import Binding
-from hdsl.binding.forward import Forward
-from hdsl.binding.observed import is_predictor
-from hdsl.binding.scope import Scope
+from hdsl.binding import Binding, Forward, bind_rows
 from hdsl.diagnostics import spread
 from hdsl.errors import DataError, UsageError
 from hdsl.expr import Dim, Expr, Var, evaluate
 from hdsl.ir import Response
 from hdsl.results import Grid, ModelDraws
+from hdsl.results.indexes import index_at, index_of, joined
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.semantics.links import IDENTITY, NAMED_LINKS
 from hdsl.simulation import Block, Reader, slices
@@ -55,7 +52,7 @@ class Prediction:
     def summary(self, interval: float = DEFAULT_INTERVAL) -> Grid:
         parts = Grid.stacked([Grid(vars(spread(values[None], check_interval(interval)))) for values in self._runs()])
         described = {name + "_" * (name in parts.columns): cells for name, cells in self.rows.columns.items()}
-        return Grid({**described, **parts.columns}, keyed=False)
+        return Grid({**described, **parts.columns}, keyed=False, index=self.rows.index)
 
     def draws(self) -> Floats:
         """Shaped (draw, prediction). One draw's predictions share its unknowns, so they can be added up."""
@@ -86,7 +83,7 @@ class Prediction:
 def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Prediction:
     binding, are_new = draws.binding, request.rows is not None or request.ahead is not None
     forward, targets, rows = (_for_new_rows if are_new else _for_missing)(binding, request)
-    for name in targets.keys() & binding.lowering.imputed.keys():
+    for name in targets.keys() & binding.imputed.keys():
         forward.completed(name)
     projection = Projection(forward, list(targets), draws.shape[0] * draws.shape[1], rng)
     for name, positions in targets.items() if are_new else ():
@@ -95,7 +92,8 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
     projection.draw_cells()
     means = {name: _mean(forward, projection.responses[name]) for name in targets if request.expected}
     if len(targets) > 1:
-        rows = Grid({"response": [name for name, positions in targets.items() for _ in positions], **rows.columns})
+        responses = [name for name, positions in targets.items() for _ in positions]
+        rows = replace(rows, columns={"response": responses, **rows.columns})
     return Prediction(rows, projection, targets, means, are_new)
 
 
@@ -106,46 +104,33 @@ def _for_missing(binding: Binding, request: Request) -> tuple[Forward, dict[str,
         fix = "give new rows with --new FILE or --at COLUMN=VALUE, or steps with --ahead"
         raise UsageError("no response is missing, so there is nothing to predict", fix=fix)
     labels = [line.dim.labels[at] for line in lines for at in missing.get(line.name, ())]
-    forward = Forward(Scope(binding.spec, binding.tables.kept, binding.constants), binding.frozen, binding.lowering)
-    return forward, missing, Grid({"row": labels})
+    index = index_at(binding, [(line.dim, missing[line.name]) for line in lines if line.name in missing])
+    return binding.forward(), missing, Grid({"row": labels}, index=index)
 
 
 def _for_new_rows(binding: Binding, request: Request) -> tuple[Forward, dict[str, Ints], Grid]:
-    scope, lines = binding.lowering.scope, chosen_responses(binding, request.response)
-    lines = [line for line in lines if not is_predictor(binding.lowering, line.name)] or lines
+    scope, lines = binding.scope, chosen_responses(binding, request.response)
+    lines = [line for line in lines if not scope.is_predictor(line.name)] or lines
     if (frame := scope.frame_of(lines[0].dim)) is None:
         raise UsageError(f"{lines[0].name} has a value for each level, not for each row", fix="use a `new` line")
-    names, source = [line.name for line in lines if line.dim is frame.rows], request.rows
-    if request.ahead is not None:
-        fixed = {} if source is None else source
-        if not isinstance(fixed, Mapping) or any(np.ndim(cell) for cell in fixed.values()):
-            raise UsageError("steps ahead take one value for each predictor", fix="use --at, or put the times in --new")
-        lags = [lag for name in names for lag in Forward(scope, {}).lags(name)]
-        steps = new_rows.rows_ahead(binding, frame, lags, request.ahead)
-        for name in (name for name in fixed if frame.column(name) in steps):
-            raise UsageError(f"{name} is set by the steps ahead", fix="leave it out, or give the rows with --new")
-        source = {**steps, **fixed}
-    assert source is not None
-    new = new_rows.read_new(binding, frame, source, request.reading)
-    tables = new_rows.extended_tables(binding, frame, new)
-    forward = Forward(Scope(binding.spec, tables, binding.constants), binding.frozen, binding.lowering)
-    new_rows.refuse_unseen(
-        binding, forward, names, forward.scope.frames[scope.frames.index(frame)], new_levels=request.new_levels
+    names = [line.name for line in lines if line.dim is frame.rows]
+    forward, new = bind_rows(
+        binding, frame, names, request.rows, ahead=request.ahead, reading=request.reading, new_levels=request.new_levels
     )
     positions = frame.table.size + np.arange(new.size)
     described = {name: cells for name, cells in columns_of(new, binding.spec).items() if name not in names}
-    return (
-        forward,
-        dict.fromkeys(names, positions),
-        Grid.stacked([Grid(described or {"row": positions + 1})] * len(names)),
-    )
+    index = index_of(request.rows) if request.ahead is None else None
+    if index is not None:  # a row of totals is not predicted
+        index = joined([index[new.row_numbers - 1]] * len(names))
+    rows = Grid.stacked([Grid(described or {"row": positions + 1})] * len(names))
+    return forward, dict.fromkeys(names, positions), replace(rows, index=index)
 
 
 def _require_inputs(projection: Projection, name: str, positions: Ints, expected: bool) -> None:
     forward, dim = projection.forward, projection.responses[name].dim
     frame = forward.scope.frame_of(dim)
     if frame and (lacking := projection.without_predecessor(name)[positions]).any():
-        cause = f"there is no earlier value for {unparse(forward.lags(name)[0])}"
+        cause = f"there is no earlier value for {unparse(forward.scope.lags(name)[0])}"
         fix = "add rows for the times in between, or use --ahead"
         raise DataError(cause, frame.table.place(int(positions[lacking.argmax()])), fix)
     only_mean = expected and name not in forward.cells
@@ -166,7 +151,7 @@ def _unread_by_mean(forward: Forward, response: Response) -> set[str]:
 
 def _carry_over(draws: ModelDraws, projection: Projection) -> None:
     """Give each element that the fit has its posterior draws, and draw each other one from its own line."""
-    forward, fitted, reader = projection.forward, draws.binding.lowering, Reader(draws)
+    forward, fitted, reader = projection.forward, draws.binding, Reader(draws)
 
     def matched(expr: Expr, fitted_dim: Dim | None, dim: Dim | None) -> Floats:
         same = dim is None or fitted_dim is None or dim.size == fitted_dim.size
@@ -174,7 +159,7 @@ def _carry_over(draws: ModelDraws, projection: Projection) -> None:
 
     for var, (expr, dim) in forward.carried.items():
         projection.values[var.name] = matched(expr, dim, var.dim)[None]
-    unknowns = {unknown.name: unknown for unknown in fitted.declared}
+    unknowns = {unknown.name: unknown for unknown in fitted.model.program.unknowns}
     for unknown in forward.declared:
         own = unknowns[unknown.name]
         if source := draws.deferred.get(own.name):

@@ -9,7 +9,7 @@ import numpy as np
 from hdsl.analysis.prior import require_drawable
 from hdsl.analysis.responses import Replicator
 from hdsl.arrays import Bools, Floats, Ints
-from hdsl.binding.forward import Forward
+from hdsl.binding import Forward
 from hdsl.errors import SpecError
 from hdsl.expr import evaluate
 from hdsl.ir import Response, Unknown, shown
@@ -57,7 +57,7 @@ class Projection(Draws):
         """The elements of a response for which a `lag` has no earlier row."""
         dim = self.responses[name].dim
         found = np.zeros(dim.size, bool)
-        for lag in self.forward.lags(name):
+        for lag in self.forward.scope.lags(name):
             earlier = self.forward.lower(lag, dim)
             if not earlier.vars:
                 found |= np.isnan(evaluate(earlier))

@@ -7,7 +7,7 @@ import numpy as np
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
-from hdsl.errors import UsageError, closest
+from hdsl.errors import UsageError, did_you_mean
 from hdsl.expr import Data, Dim, Expr, Index, Var, evaluate, restrict
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Censored, Observation, Response
@@ -18,8 +18,7 @@ def chosen_responses(binding: Binding, name: str | None) -> list[Response]:
     """The one of this name, or all of them."""
     known = {response.name: response for response in binding.model.responses}
     if name is not None and name not in known:
-        guess = closest(name, known)
-        fix = f"did you mean '{guess}'?" if guess else f"the observed columns are {', '.join(known)}"
+        fix = did_you_mean(name, known, f"the observed columns are {', '.join(known)}")
         raise UsageError(f"'{name}' is not observed in {binding.spec.source.name}", fix=fix)
     return [known[name]] if name else list(known.values())
 

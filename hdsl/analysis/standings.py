@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.loo import Score, Terms
-from hdsl.analysis.ppc import grouping_key
+from hdsl.analysis.loo import Score, ScoredRows
 from hdsl.analysis.responses import scored
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
@@ -25,7 +24,7 @@ class Standings:
 
 
 def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> None:
-    (first, reference), *others = ((name, Terms.of(binding, response)) for name, binding in bindings.items())
+    (first, reference), *others = ((name, ScoredRows.of(binding, response)) for name, binding in bindings.items())
     for name, terms in others:
         if not reference.same_data(terms):
             one, other = (f"{t.size:,} values of {', '.join(r.name for r in t.responses)}" for t in (reference, terms))
@@ -45,9 +44,8 @@ def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: s
     errors = []
     for binding in bindings.values():
         try:
-            keys, levels = (grouping_key(binding, grouping),), binding.lowering.levels
-            dim, lines = levels.dim(keys), Terms.of(binding, response).responses
-            groups = np.concatenate([levels.index(keys, line.dim, dim).values[scored(line)] for line in lines])
+            keys, lines = (binding.grouping(grouping),), ScoredRows.of(binding, response).responses
+            groups = np.concatenate([binding.levels.of(keys, line.dim).values[scored(line)] for line in lines])
         except HdslError as error:
             errors.append(error)
             continue
@@ -57,7 +55,7 @@ def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: s
             )
         if len(np.unique(groups)) < 2:
             raise UsageError(f"{grouping} has only one level, so none can be left out", fix="choose another grouping")
-        return groups, dim.labels
+        return groups, binding.levels.dim(keys).labels
     raise errors[0]
 
 

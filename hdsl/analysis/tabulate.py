@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from hdsl.arrays import Array, Floats
-from hdsl.binding.aggregates import keys_of
 from hdsl.errors import DataError
 from hdsl.semantics import Spec
+from hdsl.semantics.expressions import keys_of
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.tables import Table

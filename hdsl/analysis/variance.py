@@ -22,7 +22,7 @@ def variance_shares(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, effec
     among several responses.
     """
     program = draws.binding.model.program
-    cells = {dim for _, dim in draws.binding.lowering.imputed.values()}
+    cells = {dim for _, dim in draws.binding.imputed.values()}
     effects = [u for u in program.unknowns if u.dim and u.dim not in cells and u.vars]
     for rows in program.observations:
         if rows.law.family is NORMAL and rows.law.plain and (parts := _variances(draws, rows, effects, effect)):

@@ -15,7 +15,7 @@ from hdsl.api.fit import Fit
 from hdsl.api.outputs import protect_sources
 from hdsl.api.questions import answer_rng, frame_of
 from hdsl.binding import Binding, Tables, bind, load_tables
-from hdsl.binding.sources import check_constants
+from hdsl.binding.sources import check_constants, with_responses
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import Source, SpecError, UsageError
@@ -262,7 +262,7 @@ class Model:
     def _template(
         self, table: TableSource | None, rows: int | None, inputs: Inputs
     ) -> tuple[Spec, Tables, dict[str, float]]:
-        from hdsl.analysis.simulate import blank_table, with_responses
+        from hdsl.analysis.simulate import blank_table
 
         if rows is not None and table is not None:
             raise UsageError("a number of rows stands in for a table", fix="give one or the other")

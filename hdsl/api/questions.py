@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError
-from hdsl.expr import Dim, evaluate
+from hdsl.expr import Dim
 from hdsl.results import Grid, Options, Posterior, labelled
-from hdsl.results.indexes import index_at, index_of, joined
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.simulation.reader import MOST_VALUES
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from hdsl.analysis.ppc import Statistic
-    from hdsl.analysis.predict import Request
     from hdsl.api.findings import Findings
 
 
@@ -106,31 +104,11 @@ class Questions:
 
         request = Request(rows, ahead, response, new_levels, expected, reading)
         found = predict(self.posterior.draws, request, answer_rng(self.posterior.run.options, seed))
-        index = self._index_for(request, len(found.rows))
         if not draws:
-            return self._frame(replace(found.summary(interval), index=index))
+            return self._frame(found.summary(interval))
         dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
         predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
-        return predicted if index is None else labelled.indexed(predicted, index)
-
-    def _index_for(self, request: Request, count: int) -> Any:
-        """The frame's index for each of `count` predictions, which run over the rows once for each response."""
-        from hdsl.analysis.new_rows import read_new
-        from hdsl.analysis.responses import chosen_responses
-
-        binding = self.posterior.binding
-        if request.ahead is not None:
-            return None
-        if request.rows is None:
-            gaps = [(line.dim, np.isnan(evaluate(line.value))) for line in chosen_responses(binding, request.response)]
-            return index_at(binding, [(dim, np.flatnonzero(missing)) for dim, missing in gaps if missing.any()])
-        if (index := index_of(request.rows)) is None:
-            return None
-        # A row of totals is not predicted.
-        index = index[
-            read_new(binding, binding.lowering.scope.frames[0], request.rows, request.reading).row_numbers - 1
-        ]
-        return joined([index] * (count // len(index)))
+        return predicted if found.rows.index is None else labelled.indexed(predicted, found.rows.index)
 
     def ppc(
         self,

@@ -58,7 +58,7 @@ def cross_validate(
             scores[name] = replace(score, doubts=(*posterior.verdict.doubts, *score.doubts))
     found = standings(scores)
     ranked = [bindings[name] for name in found.table.columns["model"]]
-    index = None if groups else joined([index_at(b, loo.Terms.of(b, response).places()) for b in ranked])
+    index = None if groups else joined([index_at(b, loo.ScoredRows.of(b, response).places()) for b in ranked])
     return Findings(found.table, replace(found.pointwise, index=index), found.notes, found.doubts)
 
 

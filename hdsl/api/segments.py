@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from hdsl.analysis.refits import Recipe
-from hdsl.analysis.splitting import split
 from hdsl.api import engines
 from hdsl.api.runner import Jobs
-from hdsl.binding import bind
+from hdsl.binding import Tables
+from hdsl.binding.splitting import split
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import no_progress
 from hdsl.errors import HdslError, UsageError, printable, raise_together
@@ -118,13 +118,13 @@ def fit_segments(
     chosen = find_backend(backend)
     if not jobs.executor:  # else the engine need only be installed where the jobs run
         chosen.engine()
-    parts = split(whole, by)
+    parts = split(whole.spec(), whole.tables, whole.constants, by)
     seeds = {label: _seed(options, label) for label in parts}
-    ready = {label: (part, seeds[label]) for label, part in parts.items() if isinstance(part, Recipe)}
+    ready = {at: (replace(whole, tables=part), seeds[at]) for at, part in parts.items() if isinstance(part, Tables)}
     outcomes = dict(zip(ready, jobs(partial(_fit, backend, options, names, interval), [*ready.values()]), strict=True))
     segments = {}
     for label, part in parts.items():
-        outcome = outcomes[label] if isinstance(part, Recipe) else part
+        outcome = outcomes[label] if isinstance(part, Tables) else part
         segments[label] = Segment(seeds[label], error=outcome) if isinstance(outcome, HdslError) else outcome
     if all(segment.error for segment in segments.values()):
         errors = [error for label in ready or segments if (error := segments[label].error)]
@@ -143,7 +143,7 @@ def _fit(
     backend: str | Backend, options: Options, names: Sequence[str] | None, interval: float, job: tuple[Recipe, int]
 ) -> Segment:
     recipe, seed = job
-    binding = bind(recipe.spec(), recipe.tables, recipe.constants)
+    binding = recipe.bind()
     known = [quantity.name for quantity in binding.model.quantities]
     for name in sorted(set(names or ()).difference(known)):  # before sampling, so that a slip does not cost every fit
         raise UsageError(f"the model has nothing called '{name}'", fix=f"its names are {', '.join(known)}")

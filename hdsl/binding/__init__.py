@@ -1,7 +1,9 @@
-"""A checked spec and its tables to a bound model."""
+"""A checked spec and its tables to a bound model. Analysis and reporting use only what is named here."""
 
-from hdsl.binding.aggregates import Frozen
-from hdsl.binding.bind import Binding, bind
+from hdsl.binding.base import Frozen, Replacement
+from hdsl.binding.bound import Binding, bind
+from hdsl.binding.forward import Forward
+from hdsl.binding.new_rows import bind_rows
 from hdsl.binding.sources import Tables, load_tables
 
-__all__ = ["Binding", "Frozen", "Tables", "bind", "load_tables"]
+__all__ = ["Binding", "Forward", "Frozen", "Replacement", "Tables", "bind", "bind_rows", "load_tables"]

@@ -1,37 +1,20 @@
 """Calls that look beyond one element: aggregates, `scale` and `lag`."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import text
-from hdsl.binding.levels import Keys, gather
+from hdsl.binding.base import BaseLowering, Frozen
+from hdsl.binding.levels import gather
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError
 from hdsl.expr import ONE, Data, Dim, Expr, Index, Reduce, call, evaluate, restrict, sum_by, take
-from hdsl.semantics.expressions import by_keys
+from hdsl.semantics.expressions import keys_of
 from hdsl.syntax import tree, unparse
 from hdsl.tables import positions_among
 
-if TYPE_CHECKING:
-    from hdsl.binding.lowering import Lowering
 
-
-@dataclass(frozen=True)
-class Frozen:
-    """An aggregate of the fitted data: one value, or one for each label."""
-
-    values: Floats
-    labels: tuple[str, ...] | None = None
-
-
-def keys_of(node: tree.Call) -> Keys:
-    return tuple(key for key in by_keys(node) if isinstance(key, tree.Name))
-
-
-def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
+def aggregate(lowering: BaseLowering, node: tree.Call) -> Expr:
     """The aggregate over its argument's own grain: a scalar, or one value for each level of `by`."""
     how, keys, written = node.function.text, keys_of(node), unparse(node)
     into = lowering.levels.dim(keys) if keys else None
@@ -72,7 +55,7 @@ def aggregate(lowering: Lowering, node: tree.Call) -> Expr:
 
 
 def _exact_where_constant(
-    lowering: Lowering, node: tree.Call, values: Floats, source: Expr, index: Index | None
+    lowering: BaseLowering, node: tree.Call, values: Floats, source: Expr, index: Index | None
 ) -> Floats:
     """The sd of 0.1, 0.1, 0.1 comes to 2e-17, and dividing by it would turn rounding errors into a predictor."""
     low, high = (evaluate(_reduced(end, source, None, index)) for end in ("min", "max"))
@@ -88,7 +71,7 @@ def _exact_where_constant(
     return np.where(constant, 0.0, values)
 
 
-def _require_one_table(lowering: Lowering, node: tree.Call) -> None:
+def _require_one_table(lowering: BaseLowering, node: tree.Call) -> None:
     columns = [name for part in node.children for name in lowering.scope.columns_in(part)]
     frames = [frame for frame in lowering.scope.frames if not frame.by and all(map(frame.column, columns))]
     if len(frames) > 1 and lowering.scope.frame_of(lowering.grain(node.args[0]) if node.args else frames[0].rows):
@@ -119,7 +102,7 @@ def step_name(lag: tree.Call) -> str:
     return f"step of {unparse(lag)}"
 
 
-def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
+def lagged(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Floats | None:
     """The value one step of time earlier in each row of a table; NaN where there is none."""
     if not lowering.scope.belongs_to(frame, node.children):
         return None
@@ -128,11 +111,11 @@ def lagged(lowering: Lowering, node: tree.Call, frame: Frame) -> Floats | None:
     return gather(values, predecessors(lowering, node, frame))
 
 
-def predecessors(lowering: Lowering, node: tree.Call, frame: Frame) -> Ints:
+def predecessors(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Ints:
     """For each row of a table, the row that a `lag` reads; -1 where there is none."""
     time, keys, scope = node.args[1], keys_of(node), lowering.scope
     times = text.known_values(lowering, time, frame)
-    groups = lowering.levels.index(keys, frame.rows, lowering.levels.dim(keys)).values if keys else np.zeros(len(times))
+    groups = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
     if (unplaced := np.isnan(times) | (groups < 0)).any():
         row = int(unplaced.argmax())
         name = time.span.text if np.isnan(times[row]) else keys[0].text

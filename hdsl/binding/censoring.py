@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.arrays import Bools, Floats
+from hdsl.binding.base import Limits, Replacement
 from hdsl.binding.laws import argument, fail_at
-from hdsl.binding.lowering import Limits, Lowering, Replacement, nearest_whole
+from hdsl.binding.lowering import Lowering, nearest_whole
 from hdsl.distributions.family import BINARY
 from hdsl.errors import HdslError, SpecError
 from hdsl.expr import ONE, ZERO, Apply, Dim, Expr, Tape, Var, call, evaluate, transform, walk
@@ -19,7 +20,6 @@ from hdsl.expr.bisection import first_where
 from hdsl.expr.functions import COMPARISONS, TESTS
 from hdsl.ir import Censored, suffixed
 from hdsl.semantics import Stochastic
-from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.saved import fitted_under
 from hdsl.syntax import tree, unparse
@@ -35,15 +35,11 @@ class _Probe(Lowering):
         super().__init__(fitted.scope, {})
         self.fitted, self.levels, self.name, self.var = fitted, fitted.levels, name, Var(suffixed(name, "tried"), dim)
 
-    def reads(self, node: tree.Node) -> bool:
-        parts = self.scope.reach(node, lambda part: not reads_as_recorded(part))
-        return any(isinstance(part, tree.Name) and part.text == self.name for part in parts)
-
     def grain(self, node: tree.Node) -> Dim | None:
         return self.fitted.grain(node)
 
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
-        if context is not self.var.dim or not self.reads(node):
+        if context is not self.var.dim or self.name not in self.scope.reads(node):
             return self.fitted.as_recorded(node, context)
         return self.var if isinstance(node, tree.Name) and node.text == self.name else super().lower(node, context)
 
@@ -72,7 +68,7 @@ class Condition:
         sources = scope.columns_in(self.name)
         for name in dict.fromkeys([self.name.text, *sources[: len(sources) == 1]]):
             probe = _Probe(self.lowering, name, self.dim)
-            if probe.reads(self.node) and probe.lower(self.node, self.dim).vars:
+            if name in scope.reads(self.node) and probe.lower(self.node, self.dim).vars:
                 response = probe.lower(self.name, self.dim)
                 return probe if response.vars and not _applying(response, TESTS) else None
         return None

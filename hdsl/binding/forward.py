@@ -5,21 +5,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hdsl.arrays import Bools, Ints
+from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.binding import aggregates, observed
-from hdsl.binding.aggregates import Frozen
-from hdsl.binding.scope import Scope
+from hdsl.binding.base import Frozen, Replacement
+from hdsl.binding.censoring import Condition, as_observed, conditions_of
+from hdsl.binding.scope import Frame, Scope
+from hdsl.binding.sources import Tables
+from hdsl.binding.text import find_label
 from hdsl.binding.unknowns import Unknowns
 from hdsl.distributions import Law
-from hdsl.expr import Data, Dim, Expr, Index, Var, call, evaluate, range_of, take, total
-from hdsl.ir import Response, suffixed
-from hdsl.semantics import Stochastic
+from hdsl.errors import SpecError, UsageError, raise_together
+from hdsl.expr import Const, Data, Dim, Expr, Index, Var, call, evaluate, range_of, take, total
+from hdsl.ir import Response, prefixed, suffixed
+from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import is_aggregate
 from hdsl.syntax import tree
+from hdsl.tables import clean_label
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class DrawnCells:
     """The cells of a response that other lines read and that have to be drawn. `var` has a spare element at its end."""
 
     var: Var
@@ -36,8 +41,16 @@ class Forward(Unknowns):
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen], fitted: Unknowns | None = None) -> None:
         super().__init__(scope, frozen)
         self.fitted = fitted
-        self.cells: dict[str, Cells] = {}
+        self.cells: dict[str, DrawnCells] = {}
         self.carried: dict[Var, tuple[Expr, Dim | None]] = {}  # variables that stand for values of the fitted model
+        self._conditions: dict[str, list[Condition]] = {}
+
+    @classmethod
+    def of(cls, spec: Spec, tables: Tables, constants: Mapping[str, float]) -> Forward:
+        """With no fit behind it."""
+        scope = Scope(spec, tables.kept, constants)
+        raise_together(scope.problems())
+        return cls(scope, {})
 
     def response(self, name: str, needed: Bools | None = None, unread: Collection[str] = ()) -> Response:
         """An observed line, with no terms. Only the `needed` elements must have their predictors.
@@ -52,9 +65,53 @@ class Forward(Unknowns):
             law = observed.law_of(self, line, dim, np.zeros(dim.size, bool) if needed is None else needed)
         return Response(name, dim, value, law, line.target.link.inverse, ())
 
-    def lags(self, name: str) -> list[tree.Call]:
-        parts = self.scope.reach(self.scope.observed[name].right)
-        return [part for part in parts if isinstance(part, tree.Call) and part.function.text == "lag"]
+    def recorded(self, response: Response, drawn: Floats, wanted: Bools) -> Replacement:
+        """The column as it would be recorded, under the line's censoring, if its `wanted` cells were these."""
+        cells, line = evaluate(response.value), self.scope.observed[response.name]
+        self._conditions[response.name] = conditions_of(self, line, response.value, wanted & ~np.isnan(cells))
+        found = as_observed(self._conditions[response.name], np.where(wanted, drawn, np.nan))
+        found.values[~wanted] = cells[~wanted]
+        return found
+
+    def mark_uncensored(self, name: str, columns: dict[str, Array], frame: Frame, sides: Ints) -> None:
+        """A row whose true value is now within its limit takes the status of a row that was not censored."""
+        conditions = self._conditions[name]
+        for condition in conditions:
+            if (lifted := condition.is_status & (sides != condition.side)).any():
+                read = [column for column in self.scope.columns_in(condition.node) if column != name]
+                exact = condition.needed & ~np.any([other.holds for other in conditions], axis=0)
+                if len(read) != 1 or not exact.any():
+                    fix = "use one column of statuses, with at least one row that is not censored"
+                    raise SpecError("hdsl cannot tell how to mark a row as not censored", condition.node.span, fix)
+                status = frame.column(read[0]) or read[0]
+                columns[status] = np.where(lifted, columns[status][exact.argmax()], columns[status])
+
+    def fixed_values(self, fixed: Mapping[str, float]) -> dict[str, Floats]:
+        """For each unknown that is set, its values on the scale of its left side, with NaN where one is not."""
+        declared, found = {unknown.name: unknown for unknown in self.declared}, dict[str, Floats]()
+        for setting, value in sorted(fixed.items(), key=lambda item: "[" in item[0]):
+            name, bracket, label = setting.partition("[")
+            line = self.scope.spec.stochastics[name]
+            target = next(target for target in line.targets if target.name == name)
+            if not isinstance(value, int | float | np.number):
+                raise UsageError(f"'{setting}' can only be set to a number, not {value!r}", fix=f"write {setting}=5")
+            own = prefixed(target.link.prefix, name) if target.link.prefix else name
+            left = target.link.forward(Const(value))
+            if line.distribution.name == "LKJ" and suffixed(name, "half_1_3") not in declared:
+                own, left, bracket = suffixed(name, "half_1_2"), (left + 1) / 2, ""
+            if own not in declared:
+                cause = f"'{name}' is a response, is new, or has levels that constrain one another, so it cannot be set"
+                raise UsageError(cause, fix="set the unknowns that it is drawn from")
+            unknown, number = declared[own], evaluate(left)
+            inside = target.link.domain.holds(np.asarray(value, float)) and unknown.law.family.support.holds(number)
+            if not (inside and unknown.var.low <= number <= unknown.var.high):
+                raise UsageError(
+                    f"{setting} cannot be {value:g} under its prior", line.right.span, "choose another value"
+                )
+            values = found.setdefault(own, np.full((1, unknown.size), np.nan))
+            labels, label = unknown.dim.labels if unknown.dim else (), clean_label(label.removesuffix("]").strip('"'))
+            values[0, find_label(label, labels, name, line.right) if bracket else slice(None)] = number
+        return found
 
     def completed(self, name: str) -> Expr | None:
         if name in self.scope.observed and name not in self.cells:
@@ -66,7 +123,7 @@ class Forward(Unknowns):
             slots = Index("cell", np.where(drawn, np.cumsum(drawn) - 1, own.size - 1), dim, own)
             recorded = Data(name, np.where(drawn, 0, evaluate(value)), dim)
             column = call("if_else", Data(f"{name}_is_drawn", drawn, dim), take(var, slots), recorded)
-            self.cells[name] = Cells(var, np.flatnonzero(drawn), column)
+            self.cells[name] = DrawnCells(var, np.flatnonzero(drawn), column)
         return self.cells[name].column if name in self.cells else None
 
     def _call(self, node: tree.Call, context: Dim | None) -> Expr:

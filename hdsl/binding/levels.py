@@ -101,7 +101,7 @@ class Levels:
 
     def _check_group_tables(self, grouping: _Grouping) -> None:
         for frame in (frame for frame in self.scope.frames if frame.by == grouping.keys):
-            positions, table = self.index(frame.by, frame.rows, grouping.dim).values, frame.table
+            positions, table = self.of(frame.by, frame.rows).values, frame.table
             if (positions < 0).any():
                 place = table.place(int(positions.argmin()))
                 raise DataError(f"this row has no {listed(frame.by)}", place, "fill it in, or remove the row")
@@ -145,9 +145,8 @@ class Levels:
         for other in self.scope.frames:
             joined = other.by and other is not frame and all(self._labels(key, frame) for key in other.by)
             if joined and (values := read(other)) is not None:
-                dim = self.dim(other.by)
-                in_level_order = values[np.argsort(self.index(other.by, other.rows, dim).values)]
-                return gather(in_level_order, self.index(other.by, frame.rows, dim).values)
+                in_level_order = values[np.argsort(self.of(other.by, other.rows).values)]
+                return gather(in_level_order, self.of(other.by, frame.rows).values)
         return None
 
     def carry(self, read: Reader, context: Dim | None, what: tree.Node, owner: str = "a") -> Array:
@@ -201,6 +200,10 @@ class Levels:
             self._indices[keys, context, into] = Index(name, self.locate(codes, into), context, into)
         return self._indices[keys, context, into]
 
+    def of(self, keys: Keys, context: Dim | None) -> Index:
+        """For each element of `context`, its level of a grouping."""
+        return self.index(keys, context, self.dim(keys))
+
     def nests(self, inner: Dim, outer: Dim, span: Span) -> bool:
         """Whether each level of `inner` lies within one level of `outer`."""
         try:
@@ -208,3 +211,15 @@ class Levels:
         except VariesError:
             return False
         return True
+
+    def lies_within(self, inner: Dim, outer: Dim) -> bool:
+        """Whether each element of `inner` belongs to one element of `outer`."""
+        if inner is outer:
+            return True
+        if frame := self.scope.frame_of(inner):
+            return self.positions(frame, outer) is not None
+        if frame := self.scope.frame_of(outer):
+            positions = self.positions(frame, inner)
+            return positions is not None and np.array_equal(np.sort(positions), np.arange(inner.size))
+        keys = self.keys(inner)
+        return bool(keys and self.keys(outer)) and self.nests(inner, outer, keys[0].span)

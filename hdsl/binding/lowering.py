@@ -1,24 +1,22 @@
 """Turn the spec's expressions into `Expr`s over a given grain: scalar, per level or per row."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache, partial, reduce
-from typing import NamedTuple
+from functools import partial, reduce
 
 import numpy as np
 
-from hdsl.arrays import Bools, Floats, Ints
+from hdsl.arrays import Floats
 from hdsl.binding import aggregates, subscripts, text
-from hdsl.binding.aggregates import Frozen
-from hdsl.binding.levels import Keys, Levels, Reader, VariesError
-from hdsl.binding.scope import Frame, Scope
+from hdsl.binding.base import BaseLowering
+from hdsl.binding.levels import Keys, Reader, VariesError
+from hdsl.binding.scope import Frame
 from hdsl.errors import SpecError
 from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, take
 from hdsl.expr.functions import TESTS
 from hdsl.semantics import Definition
-from hdsl.semantics.expressions import is_aggregate
+from hdsl.semantics.expressions import is_aggregate, keys_of
 from hdsl.semantics.links import NAMED_LINKS
 from hdsl.syntax import tree
+from hdsl.tables import Labels
 
 _SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_LINKS["cloglog"].inverse}
 
@@ -30,35 +28,8 @@ def nearest_whole(values: Floats) -> Floats:
         return np.where(np.abs(values - whole) <= np.clip(1e-9 * np.abs(whole), 1e-12, 1e-5), whole, values)
 
 
-class Limits(NamedTuple):
-    """For each element of a response: how it is `Censored`, and the value of its term on the column's scale."""
-
-    sides: Ints
-    values: Floats
-
-
-class Replacement(NamedTuple):
-    """Values that stand in for an observed column's, as simulated data do."""
-
-    values: Floats
-    limits: Limits
-
-
-class Lowering:
+class Lowering(BaseLowering):
     """Enough for `where`. Its subclass `Unknowns` also knows what the names of `~` lines stand for."""
-
-    judges_labels = False  # a filter sees every row, since it may be what removes the doubtful ones
-
-    def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
-        self.scope, self.frozen = scope, dict(frozen)
-        self.labels = cache(partial(text.labels, self))
-        self.levels = Levels(scope, self.labels)
-        self.replaced: Mapping[str, Replacement] = {}
-        self.names: dict[Expr, str] = {}
-        self.open: list[str] = []  # the names being worked out, innermost last
-        self._recorded = False
-        self._done: dict[tuple[tree.Node, Dim | None, bool], Expr] = {}
-        self._grains: dict[str, Dim | None] = {}
 
     def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
         """The value of an unknown, over its own dim."""
@@ -68,48 +39,8 @@ class Lowering:
         """A column with unknowns in its missing cells, if the model has them."""
         return None
 
-    def counted(self, source: Expr, grain: Dim) -> Bools:
-        """The elements that an aggregate runs over."""
-        return np.broadcast_to(bool(source.vars) or ~np.isnan(evaluate(source)), grain.size)
-
-    @property
-    def owner(self) -> str:
-        return self.open[-1] if self.open else "a"
-
-    @contextmanager
-    def working_on(self, name: tree.Name) -> Iterator[None]:
-        if name.text in self.open:
-            cycle = " needs ".join([*self.open[self.open.index(name.text) :], name.text])
-            raise SpecError(f"these form a cycle: {cycle}", name.span, "remove one of the links")
-        self.open.append(name.text)
-        try:
-            yield
-        finally:
-            self.open.pop()
-
-    @contextmanager
-    def reading(self, *, recorded: bool) -> Iterator[None]:
-        before, self._recorded = self._recorded, recorded
-        try:
-            yield
-        finally:
-            self._recorded = before
-
-    def as_recorded(self, node: tree.Node, context: Dim | None) -> Expr:
-        """As `lower`, but missing cells stay missing even where the model has unknowns for them."""
-        with self.reading(recorded=True):
-            return self.lower(node, context)
-
-    def rows_holding(self, keys: Keys) -> Dim:
-        """The rows of the first table that has all of these columns, or else that is joined to them."""
-        columns = [column for key in keys for column in self.scope.columns_in(key)]
-        frames = sorted(self.scope.frames, key=lambda frame: bool(frame.by))
-
-        def held(frame: Frame) -> tuple[int, int]:
-            offered = sum(self.scope.offers(frame, column) for column in columns)
-            return offered, sum(bool(frame.column(column)) for column in columns)
-
-        return max(frames, key=held).rows
+    def _labels(self, node: tree.Node, frame: Frame) -> Labels | None:
+        return text.labels(self, node, frame)
 
     def _grain_holding(self, keys: Keys) -> Dim:
         frame = self.scope.frame_of(self.rows_holding(keys))
@@ -128,7 +59,6 @@ class Lowering:
         return self.rows_holding(())
 
     def grain(self, node: tree.Node) -> Dim | None:
-        """The coarsest dim over which an expression has one value for each element."""
         if isinstance(node, tree.Name):
             if node.text not in self._grains:
                 self._grains[node.text] = self._name_grain(node)
@@ -137,7 +67,7 @@ class Lowering:
             keys = subscripts.groupings(self, node)
             return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
         if isinstance(node, tree.Call) and is_aggregate(node):
-            return self.dim_of(aggregates.keys_of(node))
+            return self.dim_of(keys_of(node))
         grain = None
         for child in node.children:
             grain = self._finer(node, grain, self.grain(child))
@@ -163,7 +93,6 @@ class Lowering:
         return fine if self.levels.nests(fine, coarse, node.span) else self._grain_holding(keys[0] + keys[1])
 
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
-        """The expression's value for each element of `context`."""
         key = (node, context, self._recorded)
         if key not in self._done:
             try:

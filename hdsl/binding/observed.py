@@ -1,14 +1,14 @@
 """Bind an observed line: which elements give a term, which are censored, and whether the values are possible."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hdsl.arrays import Bools, Ints
-from hdsl.binding.aggregates import Frozen
+from hdsl.binding.base import Frozen
 from hdsl.binding.censoring import limits_of
 from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_summable
+from hdsl.binding.lowering import Lowering
 from hdsl.binding.ordinal import MAX_CATEGORIES, stray_code
 from hdsl.binding.text import require_defined
 from hdsl.distributions import Law
@@ -29,20 +29,15 @@ from hdsl.expr import (
     range_of,
     restrict,
     substitute,
-    take,
 )
 from hdsl.expr.derivatives import gradient
-from hdsl.ir import Censored, Observation, Response, suffixed
+from hdsl.ir import Censored, Observation, Response
 from hdsl.semantics import Link, Stochastic
-from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.saved import fitted_under
 from hdsl.semantics.spec import CENSORING
 from hdsl.syntax import tree, unparse
 from hdsl.syntax.unparse import spelled
-
-if TYPE_CHECKING:
-    from hdsl.binding.unknowns import Unknowns
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ def _name(line: Stochastic) -> tree.Name:
     return tree.Name(line.target.span, line.target.name)
 
 
-def column_of(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
+def column_of(lowering: Lowering, line: Stochastic) -> tuple[Expr, Dim]:
     name, scope = _name(line), lowering.scope
     holders = scope.holders(name.text) if scope.is_column(name.text) else []
     if len(holders) > 1:
@@ -76,13 +71,13 @@ def column_of(lowering: Unknowns, line: Stochastic) -> tuple[Expr, Dim]:
     return value, dim
 
 
-def _subset(name: str, dim: Dim, chosen: Bools) -> Index:
+def subset(name: str, dim: Dim, chosen: Bools) -> Index:
     positions = np.flatnonzero(chosen)
     keys = dim.keys[positions] if isinstance(dim.keys, np.ndarray) else [dim.labels[at] for at in positions]
     return Index(name, positions, Dim(name, len(positions), keys, dim.is_rows), dim)
 
 
-def cut_points(lowering: Unknowns, name: str) -> Dim | None:
+def cut_points(lowering: Lowering, name: str) -> Dim | None:
     """If an unknown holds the cut points of an ordinal response, one element for each value but the last."""
     users = [
         line
@@ -108,7 +103,7 @@ def cut_points(lowering: Unknowns, name: str) -> Dim | None:
     return Dim("threshold", int(greatest - least), np.arange(int(least), int(greatest)))
 
 
-def _refuse_stray_code(lowering: Unknowns, line: Stochastic, value: Expr) -> None:
+def _refuse_stray_code(lowering: Lowering, line: Stochastic, value: Expr) -> None:
     if found := stray_code(evaluate(value)):
         (code, least, greatest), name = found, spelled(line.target.name)
         cause = f"{name} is {code:g}, which is far outside the scale of {least:g} to {greatest:g} that most rows use"
@@ -117,7 +112,7 @@ def _refuse_stray_code(lowering: Unknowns, line: Stochastic, value: Expr) -> Non
         raise fail_at(lowering, value.dim, int((evaluate(value) == code).argmax()), _name(line), cause, fix)
 
 
-def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law:
+def law_of(lowering: Lowering, line: Stochastic, dim: Dim, needed: Bools) -> Law:
     distribution = line.distribution
     ordinal = distribution.name == "OrderedLogistic"
     for key, node in distribution.options.items():
@@ -139,42 +134,13 @@ def law_of(lowering: Unknowns, line: Stochastic, dim: Dim, needed: Bools) -> Law
     return law
 
 
-def is_predictor(lowering: Unknowns, name: str) -> bool:
-    scope = lowering.scope
-    lines = (line for line in scope.spec.stochastics.values() if not line.new)
-    parts = (part for line in lines for part in scope.reach(line.inputs, lambda part: not reads_as_recorded(part)))
-    return any(isinstance(part, tree.Name) and part.text == name for part in parts)
-
-
-def with_unknown_cells(lowering: Unknowns, line: Stochastic) -> Expr | None:
-    """A modelled predictor with an unknown in each missing cell. None if it has no such cells."""
-    name, link = line.target.name, line.target.link
-    value, dim = column_of(lowering, line)
-    missing = np.isnan(evaluate(value))
-    if not missing.any() or not is_predictor(lowering, name):
-        return None
-    if line.distribution.name == "OrderedLogistic":
-        return None
-    cells = _subset(f"{name}_missing", dim, missing)
-    assert cells.dim
-    with lowering.working_on(tree.Name(line.target.span, f"the missing {name}")):
-        law = law_of(lowering, line, dim, missing).restrict(cells)
-    unknown = link.inverse(lowering.declare(line, suffixed(name, "missing"), cells.dim, law))
-    lowering.imputed[name] = unknown, cells.dim
-    slots = Index(f"{name}_slot", np.maximum(np.cumsum(missing) - 1, 0), dim, cells.dim)
-    completed = call("if_else", Data(f"{name}_is_missing", missing, dim), take(unknown, slots), value)
-    lowering.names[completed] = f"{name}_complete"
-    return completed
-
-
-def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Counts]:
+def bind_observed(lowering: Lowering, line: Stochastic) -> tuple[Response, Counts]:
     name, link, distribution = line.target.name, line.target.link, line.distribution
     value, dim = column_of(lowering, line)
     present = ~np.isnan(evaluate(value))
     given = np.zeros(dim.size, bool)
-    for part in lowering.scope.reach(line.right):
-        if isinstance(part, tree.Call) and part.function.text == "lag":
-            given |= present & np.isnan(evaluate(lowering.lower(part, dim)))
+    for lag in lowering.scope.lags(name):
+        given |= present & np.isnan(evaluate(lowering.lower(lag, dim)))
     needed = present & ~given
     with lowering.working_on(tree.Name(line.target.span, f"the line for {name}")):
         law = law_of(lowering, line, dim, needed)
@@ -184,7 +150,7 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
     sides, limits = limits_of(lowering, line, value, needed)
     if sides.any():
         condition = next(node for key, node in distribution.options.items() if key in CENSORING)
-        if is_predictor(lowering, name):
+        if lowering.scope.is_predictor(name):
             cause = f"'{name}' is censored, so its true value is not known in every row, but another line reads it"
             raise SpecError(cause, condition.span, "to use the recorded values there, copy them to a second column")
         require_summable(law, limits[sides != 0].max(), condition)
@@ -199,7 +165,7 @@ def bind_observed(lowering: Unknowns, line: Stochastic) -> tuple[Response, Count
         if (chosen := needed & (sides == side)).all():
             parts.append((Observation(name, left, law, dim, side), None))
         elif chosen.any():
-            rows = _subset(f"{name}_{words}", dim, chosen)
+            rows = subset(f"{name}_{words}", dim, chosen)
             parts.append((Observation(name, restrict(left, rows), law.restrict(rows), rows.dim, side), rows))
     response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value))
     kinds = (needed, ~present, sides == Censored.ABOVE, sides == Censored.BELOW, given)
@@ -213,7 +179,7 @@ def _log_jacobian(link: Link, value: Expr) -> Expr:
     return call("log", call("abs", substitute(gradient(link.forward(x), [x])[0], {"x": value})))
 
 
-def _require_support(lowering: Unknowns, line: Stochastic, left: Expr, law: Law, needed: Bools, sides: Ints) -> None:
+def _require_support(lowering: Lowering, line: Stochastic, left: Expr, law: Law, needed: Bools, sides: Ints) -> None:
     node = tree.Name(line.target.span, line.target.span.text if line.target.link is not IDENTITY else line.target.name)
     values, censored, discrete = evaluate(left), sides == Censored.ABOVE, law.family.discrete
     needed = needed & ~(censored & discrete & (values == -1))  # at least 0

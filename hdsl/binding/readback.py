@@ -6,6 +6,7 @@ from itertools import combinations
 from hdsl.binding.observed import Counts
 from hdsl.binding.sources import Tables
 from hdsl.binding.unknowns import Unknowns
+from hdsl.errors import counted
 from hdsl.ir import Quantity
 
 MAX_COMPARED = 12  # groupings, whose pairs are each said to nest or cross
@@ -34,7 +35,7 @@ def describe(
         if named := [q.name + (f"[{q.dim.name}]" if q.dim else "") for q in quantities if q.role == role]:
             yield f"{title}: {', '.join(named)}"
     dims = [dim for dim in levels.groupings if any(quantity.dim is dim for quantity in quantities)]
-    facts = [f"{dim.name} has {dim.size:,} level{'s' * (dim.size != 1)}" for dim in dims]
+    facts = [f"{dim.name} has {counted(dim.size, 'level')}" for dim in dims]
     for pair in combinations(dims[:MAX_COMPARED], 2):
         coarse, fine = sorted(pair, key=lambda dim: dim.size)
         if all(

@@ -1,10 +1,10 @@
 """What each name means once the tables are known: a column, an observed line, an unknown or a definition."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from hdsl.errors import SpecError, closest, did_you_mean, some_of
+from hdsl.errors import SpecError, closest, did_you_mean, raise_together, some_of
 from hdsl.expr import Dim
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import reads_as_recorded
@@ -92,10 +92,21 @@ class Scope:
                     seen.add(part.text)
                     pending.append(self.spec.definitions[part.text].right)
 
-    def columns_in(self, node: tree.Node) -> list[str]:
-        """The columns whose cells an expression reads row by row."""
+    def reads(self, node: tree.Node) -> list[str]:
+        """The names that an expression reads element by element."""
         parts = self.reach(node, lambda part: not reads_as_recorded(part))
-        return list(dict.fromkeys(p.text for p in parts if isinstance(p, tree.Name) and self.is_column(p.text)))
+        return list(dict.fromkeys(part.text for part in parts if isinstance(part, tree.Name)))
+
+    def columns_in(self, node: tree.Node) -> list[str]:
+        return list(filter(self.is_column, self.reads(node)))
+
+    def is_predictor(self, name: str) -> bool:
+        return any(name in self.reads(line.inputs) for line in self.spec.stochastics.values() if not line.new)
+
+    def lags(self, name: str) -> list[tree.Call]:
+        """Those of an observed line."""
+        parts = self.reach(self.observed[name].right)
+        return [part for part in parts if isinstance(part, tree.Call) and part.function.text == "lag"]
 
     def ancestors(self, lines: Sequence[Stochastic]) -> set[str]:
         """Every name that these lines depend on."""
@@ -116,10 +127,7 @@ class Scope:
         similar = [n for n, line in lines.items() if n not in observed and self.holders(n) and not line.new]
         read = self.ancestors([line for line in lines.values() if not line.new])
         for name in (name for name in similar if not lines[name].target.keys):
-            varies = any(
-                isinstance(part, tree.Name) and part.text not in lines and self.holders(part.text)
-                for part in self.reach(lines[name].right, lambda part: not reads_as_recorded(part))
-            )
+            varies = any(other not in lines and self.holders(other) for other in self.reads(lines[name].right))
             if varies or name not in read:
                 observed.add(name)
         return {name: line for name, line in lines.items() if name in observed}
@@ -190,6 +198,10 @@ class Scope:
             otherwise = f"give it a prior or a value; the columns are {some_of(sorted(self.headers), 12)}"
             fix = did_you_mean(name.text, defined | self.headers, otherwise)
             yield SpecError(f"unknown name '{name.text}'", name.span, fix)
+
+    def require_known(self, node: tree.Node, problems: Iterable[SpecError] = ()) -> None:
+        """Refuse the names in a question that mean nothing, together with its other problems."""
+        raise_together([*problems, *(error for name in names_in(node) for error in self.check_known(name))])
 
     def _idle_unknowns(self) -> Iterator[SpecError]:
         needed = self.ancestors(list(self.observed.values()))

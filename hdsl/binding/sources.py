@@ -106,3 +106,16 @@ def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:
             raise UsageError(f"'{name}' is not a constant of the spec, so it cannot be set", fix=fix)
         if not isinstance(value, int | float | np.number) or not np.isfinite(value):
             raise UsageError(f"'{name}' can only be set to a finite number, not {value!r}", fix=f"write {name}=5")
+
+
+def with_responses(spec: Spec, tables: Tables, constants: Mapping[str, float]) -> Tables:
+    """The tables, with an empty column for each line that can only be a response and has none."""
+    scope, kept = Scope(spec, tables.kept, constants), list(tables.kept)
+    for name, line in scope.unknowns.items():
+        read = scope.ancestors([other for other in spec.stochastics.values() if not other.new and other is not line])
+        columns = scope.columns_in(line.right)
+        if not (line.new or line.target.keys) and line.distribution.family and (columns or name not in read):
+            rows = Lowering(scope, {}).rows_holding(tuple(tree.Name(line.target.span, column) for column in columns))
+            number = [frame.rows for frame in scope.frames].index(rows)
+            kept[number] = kept[number].extended(read_table({name: [np.nan]}, [name])).keep(np.arange(rows.size))
+    return Tables(tuple(kept), tables.rows_read)

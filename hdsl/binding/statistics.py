@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from hdsl.arrays import Bools
-from hdsl.binding.bind import Binding
 from hdsl.binding.lowering import Lowering
 from hdsl.expr import Dim, Expr, Var
 from hdsl.syntax import tree
@@ -16,10 +15,10 @@ class Statistics(Lowering):
 
     judges_labels = True
 
-    def __init__(self, binding: Binding, columns: Mapping[str, tuple[Var, Bools]]) -> None:
+    def __init__(self, fitted: Lowering, columns: Mapping[str, tuple[Var, Bools]]) -> None:
         """`columns` has each response's variable, and the elements of it that count."""
-        super().__init__(binding.lowering.scope, {})
-        self.fitted, self.levels, self.columns = binding.lowering, binding.lowering.levels, columns
+        super().__init__(fitted.scope, {})
+        self.fitted, self.levels, self.columns = fitted, fitted.levels, columns
 
     def counted(self, source: Expr, grain: Dim) -> Bools:
         found = super().counted(source, grain).copy()

@@ -1,26 +1,22 @@
 """`p[g]` and `p["label"]`."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from hdsl.binding.base import BaseLowering
 from hdsl.binding.levels import Keys, listed
 from hdsl.binding.text import find_label, literal_label
 from hdsl.errors import SpecError
 from hdsl.expr import Dim, Expr, Index, take
 from hdsl.syntax import tree
 
-if TYPE_CHECKING:
-    from hdsl.binding.lowering import Lowering
 
-
-def _label(lowering: Lowering, node: tree.Subscript, index: tree.Node) -> str | None:
+def _label(lowering: BaseLowering, node: tree.Subscript, index: tree.Node) -> str | None:
     if isinstance(index, tree.Name) and lowering.scope.is_correlation(node.base):
         return index.text
     return literal_label(lowering, index)
 
 
-def groupings(lowering: Lowering, node: tree.Subscript) -> Keys:
+def groupings(lowering: BaseLowering, node: tree.Subscript) -> Keys:
     """The indices that are not fixed labels."""
     keys = [index for index in node.indices if _label(lowering, node, index) is None]
     for key in keys:
@@ -30,7 +26,7 @@ def groupings(lowering: Lowering, node: tree.Subscript) -> Keys:
     return tuple(key for key in keys if isinstance(key, tree.Name))
 
 
-def lower(lowering: Lowering, node: tree.Subscript, context: Dim | None) -> Expr:
+def lower(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> Expr:
     levels, base = lowering.levels, node.base.span.text
     own, keys = lowering.grain(node.base), groupings(lowering, node)
     if own is None:

@@ -1,12 +1,12 @@
 """Expressions whose values are labels: groupings, and comparisons with quoted text."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.binding import compared
+from hdsl.binding.base import BaseLowering
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, closest, some_of
 from hdsl.expr import Dim, evaluate
@@ -18,11 +18,8 @@ from hdsl.tables.likeness import near_spelling
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import standard
 
-if TYPE_CHECKING:
-    from hdsl.binding.lowering import Lowering
 
-
-def literal_label(lowering: Lowering, node: tree.Node) -> str | None:
+def literal_label(lowering: BaseLowering, node: tree.Node) -> str | None:
     """The label that a quoted text, a number or a constant spells."""
     if isinstance(node, tree.Name) and (definition := lowering.scope.spec.definitions.get(node.text)):
         if node.text in lowering.scope.constants:
@@ -49,7 +46,7 @@ def _branches(node: tree.Node) -> tuple[tree.Node, ...]:
     return node.args if isinstance(node, tree.Call) and node.function.text == "if_else" else ()
 
 
-def is_text(lowering: Lowering, node: tree.Node) -> bool:
+def is_text(lowering: BaseLowering, node: tree.Node) -> bool:
     """Whether the spec itself makes this text, as opposed to a column that may hold either."""
     pending, seen, definitions = [node], set(), lowering.scope.spec.definitions
     while pending:
@@ -62,7 +59,7 @@ def is_text(lowering: Lowering, node: tree.Node) -> bool:
     return False
 
 
-def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
+def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | None:
     """The expression's label in each row of a table, or None if the table lacks its columns."""
     scope, table = lowering.scope, frame.table
     definition = scope.spec.definitions.get(node.text) if isinstance(node, tree.Name) else None
@@ -92,14 +89,14 @@ def labels(lowering: Lowering, node: tree.Node, frame: Frame) -> Labels | None:
     return Labels(recode(Labels(codes, names), occurring), occurring)
 
 
-def known_values(lowering: Lowering, node: tree.Node, frame: Frame) -> Floats:
+def known_values(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Floats:
     expr = lowering.as_recorded(node, frame.rows)
     if expr.vars:
         raise SpecError("this depends on an unknown", node.span, "use only columns and constants here")
     return np.broadcast_to(evaluate(expr), frame.rows.size)
 
 
-def require_defined(lowering: Lowering, node: tree.Node, values: Floats, dim: Dim) -> None:
+def require_defined(lowering: BaseLowering, node: tree.Node, values: Floats, dim: Dim) -> None:
     """Refuse a value such as log(-1) or 0/0, which would otherwise pass for a missing cell and be left out."""
     scope, undefined = lowering.scope, np.isnan(values)
     if not undefined.any() or not (frame := scope.frame_of(dim)):
@@ -125,7 +122,7 @@ def _sides(node: tree.Operation) -> list[tree.Node]:
     return [part for side in node.operands for part in (side.items if isinstance(side, tree.ListOf) else [side])]
 
 
-def compares_text(lowering: Lowering, node: tree.Operation) -> bool:
+def compares_text(lowering: BaseLowering, node: tree.Operation) -> bool:
     sides, scope = _sides(node), lowering.scope
     if any(is_text(lowering, side) for side in sides):
         return True
@@ -142,14 +139,14 @@ def compares_text(lowering: Lowering, node: tree.Operation) -> bool:
     return False
 
 
-def compared_columns(lowering: Lowering, root: tree.Node) -> Iterator[list[tree.Name]]:
+def compared_columns(lowering: BaseLowering, root: tree.Node) -> Iterator[list[tree.Name]]:
     """For each comparison of text in an expression, the columns whose labels it reads."""
     for node in lowering.scope.reach(root):
         if isinstance(node, tree.Operation) and node.operator in ("eq", "ne", "in") and compares_text(lowering, node):
             yield _label_columns(lowering, node)
 
 
-def _label_columns(lowering: Lowering, comparison: tree.Operation) -> list[tree.Name]:
+def _label_columns(lowering: BaseLowering, comparison: tree.Operation) -> list[tree.Name]:
     found, pending, seen, scope = [], _sides(comparison), set(), lowering.scope
     while pending:
         part = pending.pop(0)
@@ -163,14 +160,14 @@ def _label_columns(lowering: Lowering, comparison: tree.Operation) -> list[tree.
     return found
 
 
-def quoted(lowering: Lowering, node: tree.Node) -> set[str]:
+def quoted(lowering: BaseLowering, node: tree.Node) -> set[str]:
     """The labels that the spec, or this expression, puts in quotes."""
     own = (part.text for part in node.descendants() if isinstance(part, tree.String))
     texts = set(map(clean_label, {*lowering.scope.texts, *own}))
     return texts | set(map(standard, texts))
 
 
-def matches(lowering: Lowering, node: tree.Operation, frame: Frame) -> Floats | None:
+def matches(lowering: BaseLowering, node: tree.Operation, frame: Frame) -> Floats | None:
     """`==`, `!=` or `in` between labels, for each row of a table. NaN where a label is missing."""
     (left, right), table = node.operands, frame.table
     if literal_label(lowering, left) is not None and node.operator != "in":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hdsl.binding import correlated, observed
-from hdsl.binding.aggregates import Frozen
+from hdsl.binding.base import Frozen
 from hdsl.binding.laws import argument, build_law
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
@@ -14,7 +14,7 @@ from hdsl.distributions import Constraint, Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError
-from hdsl.expr import Data, Dim, Expr, Index, Range, call, take, total
+from hdsl.expr import Data, Dim, Expr, Index, Range, call, evaluate, take, total
 from hdsl.ir import Factor, Unknown, prefixed, suffixed
 from hdsl.ir.domains import Ordered
 from hdsl.semantics import Stochastic, Target
@@ -30,7 +30,6 @@ class Unknowns(Lowering):
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         super().__init__(scope, frozen)
-        self.declared: list[Unknown] = []
         self.predictions: list[Unknown] = []
         self.factors: list[Factor] = []
         self.imputed: dict[str, tuple[Expr, Dim]] = {}  # the missing cells of modelled predictors
@@ -53,7 +52,7 @@ class Unknowns(Lowering):
 
     def completed(self, name: str) -> Expr | None:
         if name in self.scope.observed and name not in self._completed:
-            self._completed[name] = observed.with_unknown_cells(self, self.scope.observed[name])
+            self._completed[name] = self._with_unknown_cells(self.scope.observed[name])
         return self._completed.get(name)
 
     def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
@@ -62,6 +61,23 @@ class Unknowns(Lowering):
             raise SpecError("nothing can be drawn from Flat", line.right.span, "give it a proper distribution")
         (self.predictions if line.new else self.declared).append(unknown)
         return unknown.var
+
+    def _with_unknown_cells(self, line: Stochastic) -> Expr | None:
+        """A modelled predictor with an unknown in each missing cell. None if it has no such cells."""
+        name, (value, dim) = line.target.name, observed.column_of(self, line)
+        missing = np.isnan(evaluate(value))
+        if not missing.any() or not self.scope.is_predictor(name) or line.distribution.name == "OrderedLogistic":
+            return None
+        cells = observed.subset(f"{name}_missing", dim, missing)
+        assert cells.dim
+        with self.working_on(tree.Name(line.target.span, f"the missing {name}")):
+            law = observed.law_of(self, line, dim, missing).restrict(cells)
+        unknown = line.target.link.inverse(self.declare(line, suffixed(name, "missing"), cells.dim, law))
+        self.imputed[name] = unknown, cells.dim
+        slots = Index(f"{name}_slot", np.maximum(np.cumsum(missing) - 1, 0), dim, cells.dim)
+        completed = call("if_else", Data(f"{name}_is_missing", missing, dim), take(unknown, slots), value)
+        self.names[completed] = f"{name}_complete"
+        return completed
 
     def _settle(self, target: Target, left: Expr, dim: Dim | None, law: Law, line: Stochastic) -> None:
         """Record what a name stands for, given the value of its left side."""

@@ -39,7 +39,7 @@ def indexes_of(tables: Tables) -> tuple[Any, ...]:
 
 def index_at(binding: Binding, places: Sequence[tuple[Dim | None, Ints | slice]]) -> Any:
     """The index for these elements of each dim in turn. None unless they are all rows of pandas frames."""
-    known = dict(zip((frame.rows for frame in binding.lowering.scope.frames), indexes_of(binding.tables), strict=True))
+    known = dict(zip((frame.rows for frame in binding.scope.frames), indexes_of(binding.tables), strict=True))
     return joined([None if dim is None or known.get(dim) is None else known[dim][at] for dim, at in places])
 
 

@@ -1,5 +1,7 @@
 """Match the right side of `~` to a distribution and its arguments."""
 
+import re
+
 from hdsl.distributions import FAMILIES, Convention
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError, closest
@@ -24,9 +26,21 @@ _BUGS = {
     "dgamma": "Gamma({0}, {1})",
     "dexp": "Exponential({0})",
     "dunif": "Uniform({0}, {1})",
-    "dlogis": "Logistic({0}, 1 / ({1}))",
-    "ddexp": "Laplace({0}, 1 / ({1}))",
+    "dlogis": "Logistic({0}, 1 / {1})",
+    "ddexp": "Laplace({0}, 1 / {1})",
     "dt": "StudentT({2}, {0}, 1 / sqrt({1}))",
+    "dnegbin": "NegBinomial({1} * (1 - {0}) / {0}, {1})",
+}
+# Stan's, where the name or the arguments differ.
+_STAN = {
+    "neg_binomial": "NegBinomial({0} / {1}, {0})",
+    "neg_binomial_2": "NegBinomial({0}, {1})",
+    "neg_binomial_2_log": "NegBinomial(exp({0}), {1})",
+    "bernoulli_logit": "Bernoulli(inv_logit({0}))",
+    "binomial_logit": "Binomial({0}, inv_logit({1}))",
+    "poisson_log": "Poisson(exp({0}))",
+    "beta_proportion": "Beta(mean={0}, size={1})",
+    "double_exponential": "Laplace({0}, {1})",
 }
 
 
@@ -61,9 +75,18 @@ def match_distribution(node: tree.Node) -> Distribution:
 
 
 def _suggestion(node: tree.Call) -> str:
+    """Other languages give a name other arguments, so advice always says what the arguments mean."""
     name, known = node.function.text, [*FAMILIES, *_COMPOSITES]
-    if (form := _BUGS.get(name)) and form.count("{") == len(node.args):
-        note = " (BUGS and JAGS give a precision; for an sd, drop precision=)" if "precision" in form else ""
-        return f"write {form.format(*map(unparse, node.args))}{note}"
-    guess = "Normal" if name in ("N", "Gaussian") else closest(name.replace("_", ""), known)
-    return f"did you mean {guess}?" if guess else f"the distributions are {', '.join(known)}"
+    form = _BUGS.get(name) or _STAN.get(name)
+    if form and len(set(re.findall(r"\{\d", form))) == len(node.args):
+        args = (f"({unparse(a)})" if isinstance(a, tree.Operation) and "/" in form else unparse(a) for a in node.args)
+        options = "".join(f", {key}={unparse(value)}" for key, value in node.named.items())
+        note = f"if the arguments are those of {'Stan' if name in _STAN else 'R' if name == 'dbinom' else 'BUGS'}"
+        note = "BUGS and JAGS give a precision; for an sd, drop precision=" if "precision" in form else note
+        return f"write {form.format(*args)[:-1]}{options}) ({note})"
+    if name in ("N", "Gaussian"):
+        return "write Normal(mean, sd), or Normal(mean, variance=...) if the second argument is a variance"
+    if guess := closest(name.replace("_", ""), known):
+        params = FAMILIES[guess].params if guess in FAMILIES else _COMPOSITES[guess][0]
+        return f"did you mean {guess}({', '.join(params)})?"
+    return f"the distributions are {', '.join(known)}"

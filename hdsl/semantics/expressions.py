@@ -69,3 +69,7 @@ def _instead_of(name: str, usage: dict[str, str]) -> str:
 def by_keys(node: tree.Call) -> tuple[tree.Node, ...]:
     by = node.named.get("by")
     return () if by is None else by.items if isinstance(by, tree.ListOf) and by.items else (by,)
+
+
+def keys_of(node: tree.Call) -> tuple[tree.Name, ...]:
+    return tuple(key for key in by_keys(node) if isinstance(key, tree.Name))

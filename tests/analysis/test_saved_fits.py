@@ -83,7 +83,7 @@ def test_a_fit_stays_under_the_rules_of_its_format(gallery, tmp_path):
     for fit, rules in ((hdsl.load_fit(GOLDEN), 1), (gallery("ar1"), FORMAT)):
         fit.save(tmp_path / "again.nc")
         binding = hdsl.load_fit(tmp_path / "again.nc").posterior.binding
-        assert fitted_under(binding.lowering.scope.spec.source) == rules
+        assert fitted_under(binding.scope.spec.source) == rules
         assert fitted_under(Recipe.of(binding).spec().source) == rules
 
 

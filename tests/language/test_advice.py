@@ -1,9 +1,14 @@
 """Advice gets followed, so it must never lead to another model that runs."""
 
+import re
+
+import numpy as np
 import pytest
+from scipy import stats
 
 import hdsl
 from hdsl.errors import closest
+from hdsl.expr import evaluate
 
 
 def refusal(text, **table):
@@ -62,3 +67,27 @@ def test_a_cell_that_holds_something_is_never_to_be_declared_missing(cell, advic
 )
 def test_a_habit_is_not_mended_into_another_meaning(right, advice):
     assert advice in refusal(f"z = {right}")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("neg_binomial(k + 1, k - 1.5)", stats.nbinom(3, 0.5 / 1.5).logpmf),
+        ("neg_binomial_2(k, 5)", stats.nbinom(5, 5 / 7).logpmf),
+        ("neg_binomial_2_log(k, 5)", stats.nbinom(5, 5 / (5 + np.exp(2))).logpmf),
+        ("dnegbin(k / 2 - 0.7, k + 2)", stats.nbinom(4, 0.3).logpmf),
+        ("binomial_logit(4, k)", stats.binom(4, stats.logistic.cdf(2)).logpmf),
+        ("poisson_log(k)", stats.poisson(np.exp(2)).logpmf),
+        ("dlogis(1, k + 2)", stats.logistic(1, 0.25).logpdf),
+        ("dnorm(0, k, lower=0)", stats.halfnorm(scale=0.5**0.5).logpdf),
+    ],
+)
+def test_a_name_from_another_language_is_given_with_its_own_meaning(written, meant):
+    right = re.search(r"write (.*) \((if|BUGS)", refusal(f"y ~ {written}"))[1]
+    (rows,) = hdsl.parse(f"y ~ {right}; k ~ Uniform(1.9, 2.1)").bind({"y": [1, 3]}).model.program.observations
+    assert evaluate(rows.log_density(), {"k": np.array(2.0)}) == pytest.approx(meant([1, 3]))
+
+
+@pytest.mark.parametrize(("name", "advice"), [("negbinomial", "NegBinomial(mean, shape)"), ("N", "variance=")])
+def test_a_guess_says_what_the_arguments_mean(name, advice):
+    assert advice in refusal(f"y ~ {name}(a, b)")

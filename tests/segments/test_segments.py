@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 import hdsl
-from hdsl.analysis import splitting
-from hdsl.analysis.refits import Recipe
+from hdsl.binding import Tables, splitting
 from hdsl.tables.cells import Cells
 
 MEAN = "y ~ Normal(m, 1); m ~ Normal(0, 10)"
@@ -30,10 +29,9 @@ def run(cli, tmp_path):
 def kept(spec, by, **tables):
     """For each segment, the numbers of the rows that it takes from each table."""
     model = hdsl.parse(spec)
-    spec, read, constants = model._read(None, {"tables": tables, "keep": [by]})
-    parts = splitting.split(Recipe(spec.source, read, constants, {}), by)
+    parts = splitting.split(*model._read(None, {"tables": tables, "keep": [by]}), by)
     return {
-        label: [table.row_numbers.tolist() for table in part.tables.kept] if isinstance(part, Recipe) else str(part)
+        label: [table.row_numbers.tolist() for table in part.kept] if isinstance(part, Tables) else str(part)
         for label, part in parts.items()
     }
 

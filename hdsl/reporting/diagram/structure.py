@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from hdsl.binding import Binding
 from hdsl.expr import Dim
 from hdsl.semantics import Definition, Stochastic
@@ -37,7 +35,7 @@ class Diagram:
 
 
 def diagram_of(binding: Binding) -> Diagram:
-    spec, lowering, scope = binding.spec, binding.lowering, binding.lowering.scope
+    spec, scope = binding.spec, binding.scope
     dims_by_name = {q.name: q.dim for q in binding.model.quantities} | {r.name: r.dim for r in binding.model.responses}
     nodes: list[Node] = []
     dims: list[Dim | None] = []
@@ -63,7 +61,7 @@ def diagram_of(binding: Binding) -> Diagram:
             if name not in places and (scope.columns_in(read) or isinstance(read, tree.Call)):
                 places[name] = len(nodes)
                 nodes.append(Node((name,), "data"))
-                dims.append(dims[child] or lowering.grain(read))
+                dims.append(dims[child] or binding.grain(read))
             if places.get(name, child) != child:
                 edges.append((places[name], child))
                 own, reader = dims[places[name]], dims[child]
@@ -83,26 +81,12 @@ def _reads(node: tree.Node, unknown: frozenset[str]) -> Iterator[tree.Node]:
             yield from _reads(child, unknown)
 
 
-def lies_within(binding: Binding, inner: Dim, outer: Dim) -> bool:
-    """Whether each element of `inner` belongs to one element of `outer`."""
-    levels, scope = binding.lowering.levels, binding.lowering.scope
-    if inner is outer:
-        return True
-    if frame := scope.frame_of(inner):
-        return levels.positions(frame, outer) is not None
-    if frame := scope.frame_of(outer):
-        positions = levels.positions(frame, inner)
-        return positions is not None and np.array_equal(np.sort(positions), np.arange(inner.size))
-    keys = levels.keys(inner)
-    return bool(keys and levels.keys(outer)) and levels.nests(inner, outer, keys[0].span)
-
-
 def _plates(binding: Binding, dims: list[Dim | None]) -> tuple[Plate, ...]:
-    levels, scope = binding.lowering.levels, binding.lowering.scope
+    levels, scope = binding.levels, binding.scope
     used = [dim for dim in dict.fromkeys(dims) if dim and (levels.keys(dim) or scope.frame_of(dim))]
     plates: dict[frozenset[int], str] = {}
     for outer in sorted(used, key=lambda dim: dim.is_rows):
-        inside = [inner for inner in used if lies_within(binding, inner, outer)]
+        inside = [inner for inner in used if levels.lies_within(inner, outer)]
         name = ", ".join(key.text for key in levels.keys(outer))
         label = f"{name} ({outer.size:,})" if name else f"{outer.size:,} rows"
         # With one row for each level, the two plates are one, and the grouping names it.

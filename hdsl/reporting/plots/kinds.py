@@ -23,7 +23,7 @@ type Names = Sequence[str]
 
 def effects(posterior: Posterior) -> list[Quantity]:
     """The reported quantities that have a value for each level of a grouping or for each row, unknowns first."""
-    grouped = posterior.binding.lowering.levels.keys
+    grouped = posterior.binding.levels.keys
     return [q for q in posterior.binding.model.reported if q.dim and (grouped(q.dim) or q.dim.is_rows)]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from hdsl.analysis.ppc import Example, PredictiveCheck, grouping_key
+from hdsl.analysis.ppc import Example, PredictiveCheck
 from hdsl.analysis.responses import censoring_of
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
@@ -25,15 +25,14 @@ SELF_CONSISTENCY_ROUNDS = 200
 
 def _grouping(binding: Binding, response: Response, name: str | None) -> Index | None:
     """Each element's level of the grouping named, or else of the first that the response's table has."""
-    levels, table = binding.lowering.levels, binding.lowering.scope.frame_of(response.dim)
+    levels, table = binding.levels, binding.scope.frame_of(response.dim)
     if name:
         dims = {q.name: q.dim for q in binding.model.quantities}
-        keys = levels.keys(dims.get(name)) or (grouping_key(binding, name),)
-        return levels.index(keys, response.dim, levels.dim(keys))
+        return levels.of(levels.keys(dims.get(name)) or (binding.grouping(name),), response.dim)
     used = [keys for quantity in binding.model.quantities if (keys := levels.keys(quantity.dim))]
     for keys in (*used, *((member,) for own in used for member in levels.members(own[0]))):
         if table and levels.positions(table, levels.dim(keys)) is not None:
-            return levels.index(keys, response.dim, levels.dim(keys))
+            return levels.of(keys, response.dim)
     return None
 
 

@@ -1,18 +1,19 @@
 """Split a model's tables into one set for each label of a column."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from hdsl.analysis.refits import Recipe
 from hdsl.arrays import Ints
-from hdsl.binding import Tables, text
+from hdsl.binding import text
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame, Scope
+from hdsl.binding.sources import Tables
 from hdsl.errors import DataError, HdslError, Source, Span, UsageError, did_you_mean, raise_together
+from hdsl.semantics import Spec
 from hdsl.syntax import tree
 from hdsl.tables import Table, check_distinct, names_among, recode
 
@@ -21,16 +22,16 @@ type Incidence = Any  # a sparse boolean matrix; most have a row for each segmen
 UNLABELLED = ""  # stands for the rows that belong to no segment; an empty cell is never a label
 
 
-def split(whole: Recipe, by: str) -> dict[str, Recipe | HdslError]:
+def split(spec: Spec, whole: Tables, constants: Mapping[str, float], by: str) -> dict[str, Tables | HdslError]:
     """Each segment's own tables, in the order of the labels, or why it has none."""
-    scope = Scope(whole.spec(), whole.tables.kept, whole.constants)
+    scope = Scope(spec, whole.kept, constants)
     raise_together(scope.problems())
     labels, members = _members(scope, by)
     rows = {frame: np.split(matrix.indices, matrix.indptr[1:-1]) for frame, matrix in members.items()}
     # Copies, since a mere view is as costly to judge as its source.
     tables = {frame: [Table.restore(*frame.table.keep(own).stored()) for own in sets] for frame, sets in rows.items()}
     main = [frame for frame in rows if not frame.by] or list(rows)
-    parts: dict[str, Recipe | HdslError] = {}
+    parts: dict[str, Tables | HdslError] = {}
     for number, label in enumerate(labels):
         kept = tuple(tables[frame][number] if frame in tables else frame.table for frame in scope.frames)
         if not (present := [frame for frame in main if len(rows[frame][number])]):
@@ -42,7 +43,7 @@ def split(whole: Recipe, by: str) -> dict[str, Recipe | HdslError]:
             fix = "add them, or leave the segment out with `where`"
             parts[label] = DataError("this table has no rows for the segment", empty[0].name, fix)
         else:
-            parts[label] = replace(whole, tables=Tables(kept, whole.tables.rows_read))
+            parts[label] = Tables(kept, whole.rows_read)
     return parts
 
 

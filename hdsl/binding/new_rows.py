@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.binding import Binding, text
-from hdsl.binding.aggregates import keys_of, step_name
+from hdsl.binding import text
+from hdsl.binding.aggregates import step_name
+from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
 from hdsl.binding.levels import listed
+from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame
 from hdsl.binding.sources import uses_of
 from hdsl.errors import DataError, UsageError, closest, did_you_mean, some_of
+from hdsl.semantics.expressions import keys_of
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.tables import Table, TableSource, names_among, positions_among, read_table, recode
@@ -23,17 +26,46 @@ from hdsl.tables.likeness import near_spelling
 MOST_AHEAD = 100_000
 
 
-def read_new(binding: Binding, frame: Frame, source: TableSource, reading: Mapping[str, Any]) -> Table:
+def bind_rows(
+    binding: Binding,
+    frame: Frame,
+    names: Sequence[str],
+    source: TableSource | None,
+    *,
+    ahead: int | None,
+    reading: Mapping[str, Any],
+    new_levels: bool,
+) -> tuple[Forward, Table]:
+    """The responses `names` bound to their table with more rows at its end, and those rows.
+
+    With steps `ahead`, the `source` can only give each other predictor one value.
+    """
+    scope = binding.scope
+    if ahead is not None:
+        fixed = {} if source is None else source
+        if not isinstance(fixed, Mapping) or any(np.ndim(cell) for cell in fixed.values()):
+            raise UsageError("steps ahead take one value for each predictor", fix="use --at, or put the times in --new")
+        steps = _rows_ahead(binding._lowering, frame, [lag for name in names for lag in scope.lags(name)], ahead)
+        for name in (name for name in fixed if frame.column(name) in steps):
+            raise UsageError(f"{name} is set by the steps ahead", fix="leave it out, or give the rows with --new")
+        source = {**steps, **fixed}
+    assert source is not None
+    new = _read(binding, frame, source, reading)
+    tables = [_appended(frame.table, new) if own is frame else _with_new_levels(own, new) for own in scope.frames]
+    forward = binding.forward(tables)
+    _refuse_unseen(forward, names, forward.scope.frames[scope.frames.index(frame)], new_levels=new_levels)
+    return forward, new
+
+
+def _read(binding: Binding, frame: Frame, source: TableSource, reading: Mapping[str, Any]) -> Table:
     """Rows that are read as the fitted ones were. In a mapping, a single value stands for every row."""
     for name in reading.keys() - {"encoding", "decimal", "sheet", "totals"}:
         raise UsageError(f"there is no option '{name}'", fix="see help(fit.predict)")
     options = replace(replace(frame.table.options, sheet=None, totals=None), **reading)
     if isinstance(source, Mapping):
         for name in source:
-            if not binding.lowering.scope.holders(str(name)):
-                fix = did_you_mean(
-                    str(name), binding.lowering.scope.headers, f"the columns are {', '.join(frame.table.header)}"
-                )
+            if not binding.scope.holders(str(name)):
+                fix = did_you_mean(str(name), binding.scope.headers, f"the columns are {', '.join(frame.table.header)}")
                 raise UsageError(f"the fit has no column '{name}'", fix=fix)
         size = max([1, *(len(cells) for cells in source.values() if np.ndim(cells))])
         source = {name: cells if np.ndim(cells) else [cells] * size for name, cells in source.items()}
@@ -41,9 +73,8 @@ def read_new(binding: Binding, frame: Frame, source: TableSource, reading: Mappi
     return read_table(source, binding.spec.mentioned | set(frame.table.header[:1]), options, uses_of(binding.spec))
 
 
-def rows_ahead(binding: Binding, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
+def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
     """The next times of each series, series by series."""
-    lowering = binding.lowering
     if not lags:
         raise UsageError("only a model with lag() can predict ahead", fix="give the rows with --new or --at")
     if not isinstance(steps, int | np.integer) or not 1 <= steps <= MOST_AHEAD:
@@ -54,23 +85,15 @@ def rows_ahead(binding: Binding, frame: Frame, lags: Sequence[tree.Call], steps:
     if not (column or by_row) or any((other.args[1], keys_of(other)) != (time, keys) for other in lags):
         raise UsageError("to predict ahead, every lag needs the same column of times", fix="give the rows with --new")
     times = text.known_values(lowering, time, frame)
-    series = lowering.levels.index(keys, frame.rows, lowering.levels.dim(keys)).values if keys else np.zeros(len(times))
+    series = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
     order = np.lexsort((times, series))
     last = order[np.append(np.diff(series[order]) != 0, True)]
     names = [frame.column(name) or name for key in keys for name in lowering.scope.columns_in(key)]
     rows: dict[str, Any] = {name: np.repeat([frame.table.cell(name, row) for row in last], steps) for name in names}
     if column:
-        later = times[last, None] + binding.frozen[step_name(lag)].values * np.arange(1, steps + 1)
+        later = times[last, None] + lowering.frozen[step_name(lag)].values * np.arange(1, steps + 1)
         rows[column] = np.array([float(f"{value:.15g}") for value in later.ravel()])
     return rows or {frame.column(next(names_in(lag.args[0])).text) or frame.table.header[0]: [None] * steps}
-
-
-def extended_tables(binding: Binding, frame: Frame, new: Table) -> list[Table]:
-    """The frame's table gains the rows, and each group-level table gains a row for each unseen level."""
-    return [
-        _appended(other.table, new) if other is frame else _with_new_levels(other, new) if other.by else other.table
-        for other in binding.lowering.scope.frames
-    ]
 
 
 def _appended(table: Table, new: Table) -> Table:
@@ -79,10 +102,11 @@ def _appended(table: Table, new: Table) -> Table:
 
 
 def _with_new_levels(frame: Frame, new: Table) -> Table:
-    both, size = _appended(frame.table, new), frame.table.size
+    """A group-level table gains a row for each unseen level."""
     columns = [frame.column(key.text) for key in frame.by]
-    if not all(columns):
+    if not columns or not all(columns):
         return frame.table
+    both, size = _appended(frame.table, new), frame.table.size
     codes = np.array([both.labels(column or "").codes for column in columns])
     _, first, level = np.unique(codes, axis=1, return_index=True, return_inverse=True)
     first, placed = first[level.ravel()], (codes >= 0).all(axis=0)
@@ -108,9 +132,10 @@ def _comparable(table: Table, column: str) -> Array | None:
         return np.where(codes < 0, np.nan, codes)
 
 
-def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], frame: Frame, *, new_levels: bool) -> None:
+def _refuse_unseen(forward: Forward, names: Sequence[str], frame: Frame, *, new_levels: bool) -> None:
     """A label that the fit never saw is more often a slip than a new group. Only a grouping can have a new level."""
-    fitted, scope = binding.lowering, forward.scope
+    fitted, scope = forward.fitted, forward.scope
+    assert fitted
     lines = [scope.observed[name] for name in names]
     lines += [line for name in sorted(scope.ancestors(lines)) if (line := scope.spec.stochastics.get(name))]
     groupings = [line.target.keys for line in lines if line.target.keys and not scope.is_row(line.target.keys[0].text)]
@@ -118,7 +143,7 @@ def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], fram
     grouped = {member for key in singles for member in forward.levels.members(key)}
     for line in lines:
         for columns in text.compared_columns(fitted, line.inputs):
-            _refuse_unknown_values(binding, forward, columns, grouped)
+            _refuse_unknown_values(fitted, forward, columns, grouped)
     for keys in dict.fromkeys([*((key,) for key in singles), *groupings]):
         known, dim = fitted.levels.dim(keys).labels, forward.levels.dim(keys)
         if dim.size == len(known):
@@ -140,10 +165,9 @@ def refuse_unseen(binding: Binding, forward: Forward, names: Sequence[str], fram
 
 
 def _refuse_unknown_values(
-    binding: Binding, forward: Forward, columns: Sequence[tree.Name], grouped: Collection[tree.Name]
+    fitted: Lowering, forward: Forward, columns: Sequence[tree.Name], grouped: Collection[tree.Name]
 ) -> None:
     """A compared value has no effect to draw afresh: it would only count as unequal, like any slip."""
-    fitted = binding.lowering
     known = names_among([own for name in columns for f in fitted.scope.frames if (own := fitted.labels(name, f))])
     for name, frame in product(columns, forward.scope.frames):
         labels = None if name in grouped else forward.labels(name, frame)

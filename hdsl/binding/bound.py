@@ -1,52 +1,75 @@
 """Bind a whole spec, reporting the problems of all its lines together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from hdsl.arrays import Bools
 from hdsl.binding import readback, text
-from hdsl.binding.aggregates import Frozen
+from hdsl.binding.base import Frozen, Replacement
+from hdsl.binding.forward import Forward
 from hdsl.binding.laws import require_present
-from hdsl.binding.lowering import Replacement
+from hdsl.binding.levels import Levels
 from hdsl.binding.observed import Counts, bind_observed
 from hdsl.binding.scope import Scope
 from hdsl.binding.sources import Tables
+from hdsl.binding.statistics import Statistics
 from hdsl.binding.unknowns import Unknowns
 from hdsl.errors import HdslError, SpecError, raise_together
-from hdsl.expr import Data, Dim, Expr, Index, Take, evaluate, take, transform, walk
+from hdsl.expr import Data, Dim, Expr, Index, Take, Var, evaluate, take, transform, walk
 from hdsl.ir import BoundModel, Factor, Program, Quantity, Response
 from hdsl.semantics import Spec, check_expression
-from hdsl.semantics.spec import names_in
-from hdsl.syntax import tree
+from hdsl.syntax import parse_question, tree
+from hdsl.syntax.unparse import spelled
+from hdsl.tables import Table
 
 MAX_PROBLEMS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A bound model, with what it takes to bind further expressions to the same data."""
+    """A bound model, and the ways to bind more to the same data: an expression, a statistic, a grouping or new rows."""
 
     spec: Spec
     tables: Tables
     constants: Mapping[str, float]
     model: BoundModel
-    lowering: Unknowns
+    scope: Scope  # what each name means
+    levels: Levels
+    frozen: Mapping[str, Frozen]
+    imputed: Mapping[str, tuple[Expr, Dim]]  # the missing cells of modelled predictors
+    _lowering: Unknowns
 
-    @property
-    def frozen(self) -> Mapping[str, Frozen]:
-        return self.lowering.frozen
+    def grain(self, node: tree.Node) -> Dim | None:
+        return self._lowering.grain(node)
 
     def expression(self, node: tree.Node) -> tuple[Expr, Dim | None]:
         """Any expression over the model's names, at its own grain."""
-        unknown_names = [error for name in names_in(node) for error in self.lowering.scope.check_known(name)]
-        raise_together([*check_expression(node, question=True), *unknown_names])
-        dim = self.lowering.grain(node)
-        expr = self.lowering.lower(node, dim)
-        require_present(self.lowering, node, expr, dim, None)
+        self.scope.require_known(node, check_expression(node, question=True))
+        dim = self.grain(node)
+        expr = self._lowering.lower(node, dim)
+        require_present(self._lowering, node, expr, dim, None)
         return expr, dim
+
+    def statistic(self, node: tree.Node, columns: Mapping[str, tuple[Var, Bools]]) -> tuple[Expr, Dim | None]:
+        """An expression in which each of these responses is a variable, of which only the marked elements count."""
+        lowering = Statistics(self._lowering, columns)
+        dim = lowering.grain(node)
+        return lowering.lower(node, dim), dim
+
+    def grouping(self, name: str) -> tree.Name:
+        """A grouping that a caller names, as a key for `levels`."""
+        key = parse_question(spelled(name))
+        assert isinstance(key, tree.Name)
+        self.scope.require_known(key)
+        return key
+
+    def forward(self, tables: Sequence[Table] | None = None) -> Forward:
+        """The spec bound again in order to draw its responses, to the fitted tables or to longer ones."""
+        return Forward(Scope(self.spec, tables or self.tables.kept, self.constants), self.frozen, self._lowering)
 
 
 def bind(
@@ -88,7 +111,7 @@ def bind(
     program = Program(tuple(lowering.declared), observations, tuple(lowering.factors), lowering.names)
     lines = tuple(readback.describe(lowering, tables, counts, [q for q in quantities if q.name not in counts]))
     model = BoundModel(_without_gaps(program), tuple(quantities), tuple(responses), tuple(lowering.predictions), lines)
-    return Binding(spec, tables, constants, model, lowering)
+    return Binding(spec, tables, constants, model, scope, lowering.levels, lowering.frozen, lowering.imputed, lowering)
 
 
 @contextmanager
