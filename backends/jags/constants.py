@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hdsl.codegen import fold_known
-from hdsl.expr import Apply, Data, Expr, Var, call, evaluate, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Index, Product, Var, call, evaluate, sum_by, take, transform, walk
 from hdsl.expr.build import rebuild
 from hdsl.ir import suffixed
 
@@ -21,11 +21,26 @@ UNFIXED = Var(suffixed("unfixed", ""), None, 0, 1)  # a dummy unknown: what depe
 def with_safe_constants(roots: Sequence[Expr], *, readable: bool) -> dict[Expr, Expr]:
     """Each node that the roots reach, with its known parts computed beforehand unless they are to be read."""
     folded = fold_known(roots) if readable else fold_known(roots, keep=())
+    folded = dict(zip(folded, transform(folded.values(), _entry_by_entry), strict=True))
     known = [node for node in walk(folded.values(), lambda node: node.vars) if not node.vars]
     exprs = _replaced(list(folded.values()), {node: _as_data(node) for node in known if not _is_ordinary(node)})
     applied = [node for node in walk(exprs) if isinstance(node, Apply) and node.vars]
     operands = list(dict.fromkeys(child for node in applied for child in node.children if not child.vars))
     return dict(zip(folded, _replaced(exprs, {node: _unfixed(node) for node in _confusable(operands)}), strict=True))
+
+
+def _entry_by_entry(node: Expr) -> Expr:
+    """JAGS has no sparse matrices, and would confuse rows of tiny numbers, so those products become sums by row."""
+    if not isinstance(node, Product):
+        return node
+    matrix = node.matrix
+    rows, columns = matrix.values.nonzero()
+    values = matrix.values[rows, columns] if len(rows) else np.empty(0)
+    if not matrix.is_sparse and (np.abs(values) > TINY).all():
+        return node
+    dim = Dim(f"{matrix.name}_entry", len(rows))
+    read = take(node.source, Index(f"{matrix.name}_column", columns, dim, matrix.into))
+    return sum_by(Data(matrix.name, values, dim) * read, Index(matrix.name, rows, dim, matrix.dim))
 
 
 def _replaced(roots: list[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:

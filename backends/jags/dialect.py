@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Index, Reduce, Take, Var, call
-from hdsl.expr.printer import COMPARE, UNARY, Code, Printer
+from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Index, Product, Reduce, Take, Var, call
+from hdsl.expr.printer import COMPARE, UNARY, Code, Named, Printer
 
 # JAGS keeps variables apart from functions and distributions, so only its keywords and our loop counters can clash.
 RESERVED = frozenset({"model", "data", "var", "in", "for", "T", "I", "deviance", "i", "j"})
@@ -64,7 +64,7 @@ class JagsPrinter(Printer):
     symbols: Mapping[str, str] = {"and": "&&", "or": "||"}
     functions: Mapping[str, str] = {"if_else": "ifelse", "inv_logit": "ilogit", "lgamma": "loggam", "atan": "arctan"}
 
-    def __init__(self, names: Mapping[Expr | Index, str], ranges: Mapping[Index, tuple[Expr, Expr]]) -> None:
+    def __init__(self, names: Mapping[Named, str], ranges: Mapping[Index, tuple[Expr, Expr]]) -> None:
         super().__init__(names)
         self.ranges = ranges  # for an index that is summed by, each position's first and last element
 
@@ -81,6 +81,9 @@ class JagsPrinter(Printer):
         if index.dim is None:
             return Code(f"{self.names[node.source]}[{index.values.item() % index.into.size + 1}]")
         return Code(f"{self.names[node.source]}[{self.names[index]}[{counter(index.dim)}]]")
+
+    def product(self, node: Product) -> Code:
+        return Code(f"inprod({self.names[node.matrix]}[{counter(node.matrix.dim)}, ], {self.names[node.source]}[])")
 
     def reduce(self, node: Reduce) -> Code:
         span = ":".join(map(self.text, self.ranges[node.index])) if node.index else ""

@@ -119,6 +119,7 @@ class _Writer:
         known = [*self.layout.data, *(end for ends in self.ranges.values() for end in ends)]
         data = {self.layout.size(dim): dim.count.values for dim in self.layout.dims if dim in self.sizes}
         data |= {self.names[node]: evaluate(node) for node in known}
+        data |= {self.names[matrix]: matrix.values for matrix in self.layout.matrices}
         indices = (index for index in self.layout.indices if index in self.gathers)
         return data | {self.names[index]: (index.values % index.into.size + 1).astype(float) for index in indices}
 

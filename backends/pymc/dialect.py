@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from hdsl.distributions import Law
-from hdsl.expr import Apply, Const, Data, Dim, Expr, Index, Reduce, Var, range_of, walk
+from hdsl.expr import Apply, Const, Data, Dim, Expr, Product, Reduce, Var, range_of, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
-from hdsl.expr.printer import ATOM, UNARY, Code, Printer
+from hdsl.expr.printer import ATOM, UNARY, Code, Named, Printer
 
 # Functions that the template defines, for the programs that call them.
 HELPERS = ("log_rising", "xlogy", "log_indicator", "log_normal_cdf", "inc_beta", "held", "sum_by", "min_by", "max_by")
@@ -51,7 +51,7 @@ class PythonPrinter(Printer):
     symbols = MappingProxyType({"pow": "**"})
     functions = MappingProxyType(_FUNCTIONS)
 
-    def __init__(self, names: Mapping[Expr | Index, str], dims: Mapping[Dim, str]) -> None:
+    def __init__(self, names: Mapping[Named, str], dims: Mapping[Dim, str]) -> None:
         super().__init__(names)
         self.dims = dims
         self.called: set[str] = set()
@@ -67,6 +67,14 @@ class PythonPrinter(Printer):
     def call(self, name: str, *args: Code) -> Code:
         self.called.add(name)
         return super().call(name, *args)
+
+    def product(self, node: Product) -> Code:
+        matrix, name, source = node.matrix, self.names[node.matrix], self.code(node.source)
+        shape = f"pt.stack([{self.length(matrix.dim).text}, {self.length(matrix.into).text}])"
+        if not matrix.is_sparse:  # the compiled log density takes all its data as vectors
+            return self.call("pt.dot", Code(f"{name}.reshape({shape})"), source)
+        sparse = f'pytensor.sparse.CSR({name}, {name}_columns, {name}_starts, {shape}.astype("int32"))'
+        return Code(f"pytensor.sparse.structured_dot({sparse}, {source.at_least(ATOM)}[:, None])[:, 0]")
 
     def reduce(self, node: Reduce) -> Code:
         if node.index is None:

@@ -117,6 +117,8 @@ class _Writer:
         self.data: dict[str, tuple[Dim | None, Array]] = {
             self.names[item]: (item.dim, np.asarray(item.values)) for item in known
         }
+        for matrix in layout.matrices:
+            self.data |= {self.names[matrix] + end: (None, part.ravel()) for end, part in matrix.arrays.items()}
         self.printer = PythonPrinter(self.names, self.dims)
 
     def data_line(self, name: str, dim: Dim | None, values: Array) -> str:

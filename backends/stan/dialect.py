@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Mapping
 
-from hdsl.expr import Apply, Const, Expr, Index, Reduce, Take
+from hdsl.expr import Apply, Const, Expr, Index, Product, Reduce, Take
 from hdsl.expr.functions import TESTS
 from hdsl.expr.incomplete import FORMULAE
-from hdsl.expr.printer import ATOM, COMPARE, OR, UNARY, Code, Printer
+from hdsl.expr.printer import ATOM, COMPARE, OR, UNARY, Code, Named, Printer
 
 LARGEST_INT = 2**31 - 1
 TERNARY = OR - 1
@@ -58,7 +58,7 @@ class StanPrinter(Printer):
 
     def __init__(
         self,
-        names: Mapping[Expr | Index, str],
+        names: Mapping[Named, str],
         ints: Collection[Expr],
         groupings: Mapping[Index, tuple[str, str]],
         element: bool = False,
@@ -80,6 +80,13 @@ class StanPrinter(Printer):
     def take(self, node: Take) -> Code:
         at = f"[{LOOP}]" if self.element and node.dim else ""
         return Code(f"{self._whole().code(node.source).at_least(ATOM)}[{self.names[node.index]}{at}]")
+
+    def product(self, node: Product) -> Code:
+        matrix, name, source = node.matrix, self.names[node.matrix], self._whole().code(node.source)
+        if not matrix.is_sparse:
+            return self.infix("mul", Code(name), source)
+        parts = (self.names[matrix.dim.count], self.names[matrix.into.count], name, f"{name}_columns", f"{name}_starts")
+        return self.call("csr_matrix_times_vector", *map(Code, parts), source)
 
     def reduce(self, node: Reduce) -> Code:
         whole, source = self._whole(), node.source

@@ -8,7 +8,7 @@ import numpy as np
 
 from hdsl.codegen import Layout
 from hdsl.errors import UnsupportedError
-from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Matrix, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.printer import SUM
 from hdsl.ir.domains import Domain, Ordered
 
@@ -78,7 +78,20 @@ class Variables:
             inputs.append((self._array(index.dim, "int"), order, np.argsort(index.values, kind="stable") + 1))
             firsts = np.cumsum([1, *index.counts.values]).astype(int)
             inputs.append((f"array[{self.size(index.into)} + 1] int", starts, firsts))
+        for matrix in self.layout.matrices:
+            inputs += self._matrix(matrix)
         return inputs + [self._input(node) for node in self.layout.data]
+
+    def _matrix(self, matrix: Matrix) -> list[tuple[str, str, Any]]:
+        name, rows, values = self.names[matrix], self.size(matrix.dim), matrix.values
+        if not matrix.is_sparse:
+            return [(f"matrix[{rows}, {self.size(matrix.into)}]", name, values)]
+        count = f"{name}_starts[{rows} + 1] - 1"
+        return [
+            (f"array[{rows} + 1] int", f"{name}_starts", values.indptr + 1),
+            (f"array[{count}] int", f"{name}_columns", values.indices + 1),
+            (f"vector[{count}]", name, values.data),
+        ]
 
     def _input(self, node: Data) -> tuple[str, str, Any]:
         values = evaluate(node).reshape(_shape(node.dim))

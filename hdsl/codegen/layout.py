@@ -5,8 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from hdsl.expr import Apply, Data, Dim, Expr, Index, Reduce, Take, Var, fold, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, fold, walk
 from hdsl.expr.build import rebuild
+from hdsl.expr.printer import Named
 from hdsl.ir import shown
 
 MAX_NAME = 40
@@ -33,15 +34,16 @@ class Names:
     def __init__(self, reserved: Iterable[str]) -> None:
         self._taken = set(reserved)
 
-    def new(self, wanted: str) -> str:
+    def new(self, wanted: str, endings: Collection[str] = ("",)) -> str:
+        """A name that is free with each of the endings."""
         letters = "".join(map(_ascii, unicodedata.normalize("NFKD", shown(wanted))))
         stem = re.sub("_+", "_", letters)[:MAX_NAME].strip("_")
         stem = stem if stem[:1].isalpha() else f"x{stem}"
         name, number = stem, 1
-        while name in self._taken:
+        while any(name + ending in self._taken for ending in endings):
             number += 1
             name = f"{stem}_{number}"
-        self._taken.add(name)
+        self._taken.update(name + ending for ending in endings)
         return name
 
 
@@ -57,8 +59,9 @@ def _ascii(character: str) -> str:
 class Layout:
     """Names for everything that `roots` reach.
 
-    An intermediate value gets a name if the spec gave it one, if it is indexed or summed by position, if it is used
-    twice and is more than one operation, or if `needs_name` says so. `steps` lists them, each after those it reads.
+    An intermediate value gets a name if the spec gave it one, if it is indexed, summed by position or a side of a
+    matrix product, if it is used twice and is more than one operation, or if `needs_name` says so. `steps` lists them,
+    each after those it reads.
     """
 
     def __init__(
@@ -73,12 +76,13 @@ class Layout:
         self.namer = Names(reserved)
         self.variables = [node for node in nodes if isinstance(node, Var)]
         self.indices = list(dict.fromkeys(n.index for n in nodes if isinstance(n, Take | Reduce) and n.index))
+        self.matrices = list(dict.fromkeys(node.matrix for node in nodes if isinstance(node, Product)))
         reached = [*(node.dim for node in nodes), *dims]
         self.dims = list(dict.fromkeys(dim for dim in reached if dim))
         counts = {dim.count for dim in self.dims}
         self.data = [node for node in nodes if isinstance(node, Data) and node not in counts]
         uses = Counter([*roots, *(child for node in nodes for child in node.children)])
-        gathered = {node.source for node in nodes if isinstance(node, Take)}
+        gathered = {node.source for node in nodes if isinstance(node, Take | Product)}
         self.steps = [
             node
             for node in nodes
@@ -86,19 +90,21 @@ class Layout:
             and (
                 node in hints
                 or node in gathered
+                or isinstance(node, Product)
                 or (isinstance(node, Reduce) and node.index)
                 or (uses[node] > 1 and node.vars and not _is_small(node))
                 or needs_name(node)
             )
         ]
         # The user's own names go first, so that they are the ones kept as written.
-        wanted: dict[Expr | Index, str] = {node: node.name for node in self.variables}
+        wanted: dict[Named, str] = {node: node.name for node in self.variables}
         wanted |= {node: hints[node] for node in self.steps if node in hints}
         wanted |= {node: node.name for node in self.data}
         wanted |= {index: index.name for index in self.indices}
         wanted |= {dim.count: dim.count.name for dim in self.dims}
         wanted |= {node: f"t{number}" for number, node in enumerate((n for n in self.steps if n not in hints), 1)}
         self.names = {item: self.namer.new(name) for item, name in wanted.items()}
+        self.names |= {matrix: self.namer.new(matrix.name, matrix.arrays) for matrix in self.matrices}
 
     def size(self, dim: Dim) -> str:
         """The name of the whole number that holds a dim's size. As `dim.count`, it may appear in expressions too."""

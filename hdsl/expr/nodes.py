@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hdsl.arrays import Floats, Ints
+from hdsl.arrays import Array, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,12 @@ class Matrix:
     @property
     def is_sparse(self) -> bool:
         return not isinstance(self.values, np.ndarray)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """As plain data, by the ending of each array's name. A sparse one goes in compressed rows, counted from 0."""
+        held = self.values
+        return {"": held.data, "_columns": held.indices, "_starts": held.indptr} if self.is_sparse else {"": held}
 
     @cached_property
     def transposed(self) -> Matrix:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Product, Reduce, Take, Var
+from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Matrix, Product, Reduce, Take, Var
+
+type Named = Expr | Index | Matrix
 
 OR, AND, NOT, COMPARE, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
 
@@ -41,7 +43,7 @@ class Printer:
     symbols: Mapping[str, str] = {}  # operators that the target spells differently
     functions: Mapping[str, str] = {}  # functions that the target names differently
 
-    def __init__(self, names: Mapping[Expr | Index, str] | None = None) -> None:
+    def __init__(self, names: Mapping[Named, str] | None = None) -> None:
         self.names = names or {}  # a node that has a name prints as that name
 
     def text(self, expr: Expr) -> str:
@@ -75,7 +77,7 @@ class Printer:
         return Code(f"{self.code(node.source).at_least(ATOM)}[{self.names.get(node.index, node.index.name)}]")
 
     def product(self, node: Product) -> Code:
-        return self.infix("mul", Code(node.matrix.name), self.code(node.source), "@")
+        return self.infix("mul", Code(self.names.get(node.matrix, node.matrix.name)), self.code(node.source), "@")
 
     def reduce(self, node: Reduce) -> Code:
         by = f", by={self.names.get(node.index, node.index.name)}" if node.index else ""

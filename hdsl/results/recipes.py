@@ -11,7 +11,7 @@ import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.distributions import FAMILIES, Law
-from hdsl.expr import Apply, Data, Dim, Expr, Index, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.ir import Unknown
 from hdsl.simulation import Draws, Redraw, Values
@@ -37,6 +37,8 @@ def describe(redraws: Sequence[Redraw], keep: Callable[[Array], int]) -> dict[st
             return ["unknown", node.name, dim(node.dim)]
         if isinstance(node, Apply):
             return ["apply", node.function, *(places[child] for child in node.children)]
+        if isinstance(node, Product):
+            return ["product", places[node.source], dim(node.dim), *map(keep, node.matrix.arrays.values())]
         assert isinstance(node, Take | Reduce)
         return [node.how if isinstance(node, Reduce) else "take", places[node.source], index(node.index)]
 
@@ -51,6 +53,18 @@ def describe(redraws: Sequence[Redraw], keep: Callable[[Array], int]) -> dict[st
         for redraw in redraws
     ]
     return {"laws": laws, "nodes": list(map(entry, nodes)), "dims": [dim.size for dim in dims]}
+
+
+def _matrix(arrays: Sequence[Array], dim: Dim, into: Dim | None) -> Matrix:
+    from scipy import sparse
+
+    if into is None:
+        raise ValueError("a stored matrix multiplies no vector")
+    if len(arrays) == 1:
+        return Matrix("stored", arrays[0].reshape(dim.size, into.size), dim, into)
+    values = sparse.csr_array(tuple(arrays), (dim.size, into.size))
+    values.check_format()  # SciPy's products trust the positions
+    return Matrix("stored", values, dim, into)
 
 
 def restore(
@@ -72,6 +86,8 @@ def restore(
             nodes.append(Apply(first, *(nodes[place] for place in rest)))
         elif kind == "take":
             nodes.append(Take(nodes[first], index(*rest[0])))
+        elif kind == "product":
+            nodes.append(Product(_matrix([*map(array, rest[1:])], dims[rest[0]], nodes[first].dim), nodes[first]))
         elif kind in ("sum", "min", "max"):
             nodes.append(Reduce(kind, nodes[first], rest[0] and index(*rest[0])))
         else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.errors import UsageError
-from hdsl.expr import Apply, Dim, Expr, Index, Reduce, Take, Var, evaluate
+from hdsl.expr import Apply, Dim, Expr, Index, Product, Reduce, Take, Var, evaluate
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.simulation.blocks import Block, Leaf, slices, spaced
 from hdsl.simulation.forward import Values, evaluate_over
@@ -89,6 +89,8 @@ class Reader:
             return self._all_of(node)[among].copy()
         if isinstance(node, Var) and node.name in self.draws.values and not self._every:
             found = self._flat(self.draws.values[node.name])[np.ix_(self.chosen[among], positions)]
+        elif isinstance(node, Product):
+            found = self._product(node, positions.clip(0), among)
         elif self._comes_in_parts(node):
             levels, back = np.unique(positions.clip(0), return_inverse=True)
             found = self._part_of(node, levels)[among].take(back, axis=1)
@@ -155,6 +157,8 @@ class Reader:
             return self.at(node.source, node.source.dim, np.atleast_1d(node.index.values))
         if not self._holds:
             require_room(self.count, size)
+        if isinstance(node, Product):
+            return self.whole(node, node.dim)
         if isinstance(node, Apply):
             parts = [self.whole(part, part.dim) if part.vars else evaluate(part) for part in node.children]
             with np.errstate(all="ignore"):
@@ -163,6 +167,12 @@ class Reader:
         for run in slices(size, self.count):
             found[:, run] = self._part_of(node, np.arange(run.start, run.stop))
         return found
+
+    def _product(self, node: Product, positions: Ints, among: slice) -> Floats:
+        """Some rows of a product, from only the elements that those rows read."""
+        rows = node.matrix.values[positions]
+        read = np.unique(rows.nonzero()[1])
+        return np.array(self.leaf(Leaf(node.source, read), among) @ rows[:, read].T, order="C")
 
     def _reduced(self, node: Reduce, levels: Ints) -> Floats:
         """An aggregate at some of its levels, from a run of their members at a time."""
