@@ -1,15 +1,19 @@
 """The share of a Normal response's variance that lies at each level of the model."""
 
+from collections.abc import Set
+from functools import partial
+
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.diagnostics import spread
 from hdsl.distributions.continuous import NORMAL
-from hdsl.expr import Var, substitute
-from hdsl.ir import Observation, Unknown, prefixed
+from hdsl.expr import Apply, Data, Expr, Reduce, as_expr, call, substitute, transform
+from hdsl.expr.linear import NotLinearError, linear_form, matrix_of
+from hdsl.ir import Observation, Unknown
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
-from hdsl.simulation import Block, Reader, slices
+from hdsl.simulation import Reader
 
 DRAWS = 4000
 MOST_VALUES = 50_000_000
@@ -35,30 +39,41 @@ def variance_shares(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, effec
 
 def _variances(draws: ModelDraws, rows: Observation, effects: list[Unknown], wanted: str | None) -> dict[str, Floats]:
     mean, sd = rows.law.args
-    opened: dict[str, Unknown] = {}
-    for effect in reversed(effects):  # each becomes its own mean plus its sd times a standard Normal
-        if effect.name in mean.vars:
+    in_means = set(mean.vars)
+    levels: dict[str, str] = {}
+    for effect in reversed(effects):  # each becomes its own mean, plus its sd times a standard Normal of the same name
+        if effect.name in mean.vars and effect.dim:
             if effect.law.family is not NORMAL or not effect.law.plain:
                 return {}
-            standard = Var(prefixed("standard", effect.name), effect.dim)
-            mean = substitute(mean, {effect.name: effect.law.args[0] + effect.law.args[1] * standard})
-            if effect.law.args[1].vars:  # with a known sd, it is a coefficient and not a source of variance
-                opened[standard.name] = effect
-    if not opened or (wanted and prefixed("standard", wanted) not in opened):
+            value, scale = effect.law.args
+            in_means |= value.vars if effect.name in in_means else set()
+            if scale.vars and effect.name in in_means:  # otherwise it is a coefficient or a scale, and adds no variance
+                value, levels[effect.name] = value + scale * effect.var, effect.dim.name
+            mean = substitute(mean, {effect.name: value})
+    if not levels or (wanted and wanted not in levels):
         return {}
-    block = Block([mean, sd], rows.dim)
-    reader = Reader(draws, max(400, min(DRAWS, MOST_VALUES // block.size)))
-    known = {unknown.name for unknown in draws.binding.model.program.unknowns}
-    zeros = {key: np.zeros((1, 1)) for key, leaf in block.leaves.items() if not leaf.node.vars <= known}
-    sources = {key: effect.dim.name for name, effect in opened.items() if effect.dim for key in block.reading(name)}
-    found = {level: np.zeros(reader.count) for level in (*sources.values(), "residual")}
-    for among in slices(reader.count, block.size):
-        inputs = reader.inputs(block, among, zeros)
-        base, residual = block.tape(inputs)
-        found["residual"][among] = np.mean(np.atleast_2d(residual) ** 2, axis=1)
-        for key, level in sources.items():
-            one, two = (block.tape(inputs | {key: np.full((1, 1), z)})[0] - base for z in (1.0, 2.0))
-            if not np.allclose(two, 2 * one, rtol=1e-6, atol=1e-12 * np.abs(base).max()):
-                return {}
-            found[level][among] += np.mean(one**2, axis=1)
-    return found
+    try:
+        form = linear_form(transform([mean], partial(_for_new_levels, levels.keys()))[0], levels.keys())
+    except NotLinearError:
+        return {}
+    size = rows.dim.size if rows.dim else 1
+    parts = dict.fromkeys(levels.values(), as_expr(0)) | {"residual": sd**2}
+    for atom, coefficient in form.items():
+        for name in atom.vars & levels.keys() if atom.dim else ():
+            squares = Data("squares", matrix_of(atom, np.ones(size)).power(2).sum(axis=1), rows.dim)
+            parts[levels[name]] += coefficient**2 * squares
+    reader = Reader(draws, max(400, min(DRAWS, MOST_VALUES // size)))
+    return {level: _averaged(reader, part) for level, part in parts.items()}
+
+
+def _for_new_levels(names: Set[str], node: Expr) -> Expr:
+    """An aggregate of the fitted levels is not new, and a choice between effects is a weighted sum of them."""
+    if isinstance(node, Apply) and node.function == "if_else" and node.vars & names:
+        condition, chosen, otherwise = node.children
+        return call("ne", condition, 0) * chosen + call("eq", condition, 0) * otherwise if condition.vars else node
+    return as_expr(0) if isinstance(node, Reduce) and node.vars & names else node
+
+
+def _averaged(reader: Reader, expr: Expr) -> Floats:
+    totals = [values.sum(axis=1) for _, values in reader.runs(expr, expr.dim)]
+    return np.asarray(np.sum(totals, axis=0) / (expr.dim.size if expr.dim else 1))
