@@ -10,7 +10,7 @@ import numpy as np
 
 from hdsl.codegen import fold_known
 from hdsl.expr import Apply, Data, Dim, Expr, Index, Product, Var, call, evaluate, sum_by, take, transform, walk
-from hdsl.expr.build import rebuild
+from hdsl.expr.build import map_known
 from hdsl.ir import suffixed
 
 TINY = 1e-7  # above this, merging two constants changes only the last digits that matter
@@ -44,9 +44,7 @@ def _entry_by_entry(node: Expr) -> Expr:
 
 
 def _replaced(roots: list[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:
-    done: dict[Expr, Expr] = {}
-    for node in walk(roots, lambda node: node.vars):
-        done[node] = rebuild(node, [done[child] for child in node.children]) if node.vars else changes.get(node, node)
+    done = map_known(roots, lambda node: changes.get(node, node))
     return [done[root] for root in roots]
 
 

@@ -16,6 +16,7 @@ from hdsl.expr import (
     Data,
     Dim,
     Expr,
+    Product,
     Reduce,
     Take,
     Var,
@@ -150,8 +151,8 @@ class _Shaker:
         marks = [self.marks[part] for part in node.children]
         if all(mark is ZERO for mark in marks):
             return ZERO
-        if isinstance(node, Take):
-            return take(marks[0], node.index)
+        if isinstance(node, Take | Product):
+            return rebuild(node, marks)
         if isinstance(node, Reduce):
             if node.how == "sum":
                 return sum_by(marks[0], node.index, node.source.dim)

@@ -11,7 +11,7 @@ from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
-from hdsl.expr import Apply, Data, Dim, Expr, Reduce, Take, Var, evaluate, range_of, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, evaluate, range_of, walk
 from hdsl.expr.build import rebuild
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
@@ -158,7 +158,7 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
             if not isinstance(node.source, Var):
                 reached[node.index.values[mask & ~bad]] = True
             pass_on(node.source, reached)
-        elif isinstance(node, Reduce):
+        elif isinstance(node, Reduce | Product):
             pass_on(node.source, np.ones(node.source.dim.size if node.source.dim else (), bool))
         elif isinstance(node, Apply) and node.function == "if_else" and not node.children[0].vars:
             chosen = evaluate(node.children[0]) != 0
@@ -210,7 +210,7 @@ def _surely_leaves(expr: Expr, domain: Constraint) -> bool:
 
 def _keeps_range_exact(node: Expr) -> bool:
     if not isinstance(node, Apply) or not node.vars:
-        return not (isinstance(node, Reduce) and node.vars)
+        return not (isinstance(node, Reduce | Product) and node.vars)
     parts = [child.vars for child in node.children if child.vars]
     if len(parts) == 1:
         return node.function not in ("if_else", "pow")

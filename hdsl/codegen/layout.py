@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, fold, walk
-from hdsl.expr.build import rebuild
+from hdsl.expr.build import map_known
 from hdsl.expr.printer import Named
 from hdsl.ir import shown
 
@@ -16,16 +16,14 @@ _READABLE = frozenset({"add", "sub", "mul", "div", "neg", "pow", "square", "sqrt
 
 def fold_known(roots: Sequence[Expr], keep: Collection[str] = _READABLE) -> dict[Expr, Expr]:
     """Each node, with the known parts that use functions outside `keep` computed into data."""
-    done: dict[Expr, Expr] = {}
-    for node in walk(roots, lambda node: node.vars):
-        if node.vars:
-            done[node] = rebuild(node, [done[child] for child in node.children])
-            continue
+
+    def folded(node: Expr) -> Expr:
         parts = walk([node])
         simple = all(not part.children or (isinstance(part, Apply) and part.function in keep) for part in parts)
         name = next((part.name for part in parts if isinstance(part, Data)), "constant")
-        done[node] = node if simple else fold(node, f"{name}_term")
-    return done
+        return node if simple else fold(node, f"{name}_term")
+
+    return map_known(roots, folded)
 
 
 class Names:

@@ -185,6 +185,14 @@ def transform(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> list[Exp
     return [done[root] for root in roots]
 
 
+def map_known(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr, Expr]:
+    """Each node down to the largest known parts, rebuilt with those parts passed through `change`."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(roots, lambda node: node.vars):
+        done[node] = rebuild(node, [done[child] for child in node.children]) if node.vars else change(node)
+    return done
+
+
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     """The expression with the named unknowns replaced."""
     done: dict[Expr, Expr] = {}

@@ -13,13 +13,15 @@ CHUNK = 2**16
 
 
 @dataclass(frozen=True)
-class Cells:
+class Partition:
+    """The elements of a dim, grouped into cells."""
+
     dim: Dim
     of: Index  # each element's cell
     first: Index  # an element of each cell
 
     @classmethod
-    def from_index(cls, index: Index) -> Cells:
+    def from_index(cls, index: Index) -> Partition:
         """A position that nothing points at gets the first element, as a harmless stand-in."""
         assert index.dim
         first = np.zeros(index.into.size, np.intp)
@@ -63,7 +65,7 @@ def _looks_continuous(values: Array) -> bool:
     return len(values) > 50 * SAMPLE and len(np.unique(values[:: len(values) // SAMPLE][:SAMPLE])) == SAMPLE
 
 
-def cells_of(exprs: Iterable[Expr], dim: Dim, name: str, at_most: float = 1.0) -> Cells | None:
+def cells_of(exprs: Iterable[Expr], dim: Dim, name: str, at_most: float = 1.0) -> Partition | None:
     """The cells, in an order that the order of rows does not affect. None unless they shrink the dim to `at_most`."""
     if (keys := keys_of(exprs)) is None:
         return None
@@ -76,5 +78,5 @@ def cells_of(exprs: Iterable[Expr], dim: Dim, name: str, at_most: float = 1.0) -
     if size > at_most * dim.size:
         return None
     if len(keys) == 1 and isinstance(keys[0], Index) and size == keys[0].into.size:
-        return Cells.from_index(keys[0])
-    return Cells.from_index(Index(f"{name}_cell", codes, dim, Dim(f"{name}_cell", size)))
+        return Partition.from_index(keys[0])
+    return Partition.from_index(Index(f"{name}_cell", codes, dim, Dim(f"{name}_cell", size)))

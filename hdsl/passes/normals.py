@@ -10,8 +10,9 @@ import numpy as np
 from hdsl.density.latent import is_plain_normal, latent_gaussian
 from hdsl.distributions.continuous import NORMAL
 from hdsl.expr import Data, Index, Reduce, sum_of, walk
-from hdsl.ir import Assign, Capabilities, Plan, Program, Unknown, shown, suffixed
+from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.elimination import CrossedError, Elimination
+from hdsl.passes.shifts import replaced
 
 
 def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
@@ -65,7 +66,7 @@ def _reasons(program: Program, gone: list[Unknown]) -> list[str]:
 
 
 def _as_scalars(program: Program, name: str) -> Plan:
-    position, effect = next((at, unknown) for at, unknown in enumerate(program.unknowns) if unknown.name == name)
+    effect = next(unknown for unknown in program.unknowns if unknown.name == name)
     dim = effect.dim
     assert dim
     scalars = [
@@ -75,5 +76,4 @@ def _as_scalars(program: Program, name: str) -> Plan:
         for level in range(dim.size)
     ]
     whole = sum_of(Data("is_level", np.arange(dim.size) == at, dim) * scalar.var for at, scalar in enumerate(scalars))
-    unknowns = (*program.unknowns[:position], *scalars, *program.unknowns[position + 1 :])
-    return Plan(replace(program, unknowns=unknowns).substitute({name: whole}), (Assign(effect.var, whole),))
+    return replaced(program, effect, scalars, whole)

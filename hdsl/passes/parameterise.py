@@ -27,10 +27,10 @@ from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.maths import exp, log, softplus, sqrt
 from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, sum_of, total
-from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed, total_name, unshifted
+from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, suffixed, total_name, unshifted
 from hdsl.passes.information import Information, measure
 from hdsl.passes.scales import soften_scales
-from hdsl.passes.shifts import is_shiftable, shifted, upstream
+from hdsl.passes.shifts import is_shiftable, replaced, shifted, upstream
 
 RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that it can stay centred
 POOR = 0.8  # and below which Gibbs samplers do better without conjugacy than with the funnel
@@ -161,7 +161,8 @@ class _Effect:
 
     def _non_centred(self) -> Plan:
         self.at[self.z.name] = (self.linked - evaluate(self.centre, self.at)) / self.typical
-        return self._replaced(self._standard_law(ONE), self.centre + self.spread * self.z, log(self.spread), ZERO)
+        standard, value = Unknown(self.z, self._standard_law(ONE)), self.centre + self.spread * self.z
+        return replaced(self.program, self.effect, [standard], value, log_jacobian=log(self.spread))
 
     def _between(self, partner: Unknown | None, free_mean: bool) -> Plan:
         dim, at, shape = self.effect.dim, self.at, self.effect.size if self.effect.dim else ()
@@ -185,18 +186,10 @@ class _Effect:
             density, log_jacobian = law.log_density(value, inside=True), log_jacobian + self.log_slope(linked)
         else:  # from the deviation itself, which keeps its digits however small the spread is
             value, density = linked, self._standard_law(self.spread).log_density(deviation, inside=True)
-        plan = self._replaced(Law(FLAT), value, log_jacobian, density + log_jacobian)
-        return plan.then(self._absorbed(plan.program, partner.name, mean)) if partner else plan
-
-    def _replaced(self, law: Law, value: Expr, log_jacobian: Expr, term: Expr) -> Plan:
-        effect, program = self.effect, self.program
-        unknowns = tuple(Unknown(self.z, law) if unknown is effect else unknown for unknown in program.unknowns)
-        factors = (*program.factors, Factor(self.name, term, effect.dim)) if term is not ZERO else program.factors
-        changed = Program(unknowns, program.observations, factors, {**program.names, effect.var: self.name})
-        jacobian = Factor(self.name, log_jacobian, effect.dim)
-        return Plan(
-            changed.substitute({effect.name: value}).in_order(), (Assign(effect.var, value),), log_jacobian=(jacobian,)
+        plan = replaced(
+            self.program, self.effect, [Unknown(self.z, Law(FLAT))], value, density + log_jacobian, log_jacobian
         )
+        return plan.then(self._absorbed(plan.program, partner.name, mean)) if partner else plan
 
     def _absorbed(self, program: Program, name: str, mean: Expr) -> Plan:
         """Sample the intercept plus the effects' mean in the intercept's place."""

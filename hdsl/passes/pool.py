@@ -10,14 +10,14 @@ from hdsl.distributions.maths import lgamma, log, log_choose, sqrt, xlogy
 from hdsl.expr import ONE, ZERO, Dim, Expr, fold, range_of, restrict, sum_by, sum_of, take, total
 from hdsl.expr.linear import factorise, summands
 from hdsl.ir import Capabilities, Factor, Observation, Plan, Program
-from hdsl.passes.cells import Cells, cells_of
+from hdsl.passes.cells import Partition, cells_of
 
 WORTHWHILE = 0.8  # pool only if this share of the elements, or fewer, remain
 LARGEST_COUNT = 2**31 - 1  # of the engines' whole numbers
 
 # The statements that replace the rows, and the known terms that they leave out.
 type Pooled = tuple[list[Observation | Factor], list[Factor]]
-type Finder = Callable[..., Cells | None]
+type Finder = Callable[..., Partition | None]
 
 
 def _binomial(rows: Observation, find: Finder) -> Pooled | None:
@@ -82,7 +82,7 @@ def _normal(rows: Observation, find: Finder) -> Pooled | None:
     return pooled, constants
 
 
-def _constants(rows: Observation, before: Expr, cells: Cells, after: Expr) -> list[Factor]:
+def _constants(rows: Observation, before: Expr, cells: Partition, after: Expr) -> list[Factor]:
     return [Factor(rows.name, before, rows.dim), Factor(rows.name, -after, cells.dim)]
 
 

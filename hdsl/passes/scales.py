@@ -5,8 +5,6 @@ and a cliff on the right, and no one step size suits both. With scale = -c log P
 a Normal tail in u, and a scale far above c is sampled as its square root.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import ndtri_exp
 
@@ -15,7 +13,8 @@ from hdsl.distributions import Law
 from hdsl.distributions.continuous import EXPONENTIAL, FLAT, HALF_CAUCHY, HALF_LOG_2PI, HALF_NORMAL, HALF_STUDENT_T
 from hdsl.distributions.maths import log
 from hdsl.expr import Data, Var, call, evaluate
-from hdsl.ir import Assign, Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.ir import Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.shifts import replaced
 
 ENOUGH_LEVELS = 8  # to tame a heavy-tailed prior, whose tail would suit the log scale better
 
@@ -36,16 +35,7 @@ def soften_scales(program: Program, names: frozenset[str], richness: Floats, at:
 
 
 def _softened(program: Program, scale: Unknown, floor: Data) -> Plan:
-    u, name = Var(suffixed(scale.name, "z")), shown(scale.name)
+    u = Var(suffixed(scale.name, "z"))
     log_tail = call("log_normal_cdf", -u)
     value, log_jacobian = -(floor * log_tail), log(floor) - 0.5 * u**2 - HALF_LOG_2PI - log_tail
-    changed = replace(
-        program,
-        unknowns=tuple(
-            Unknown(u, Law(FLAT)) if unknown.name == scale.name else unknown for unknown in program.unknowns
-        ),
-        factors=(*program.factors, Factor(name, scale.log_density() + log_jacobian, None)),
-        names={**program.names, scale.var: name},
-    )
-    jacobian = Factor(name, log_jacobian, None)
-    return Plan(changed.substitute({scale.name: value}), (Assign(scale.var, value),), log_jacobian=(jacobian,))
+    return replaced(program, scale, [Unknown(u, Law(FLAT))], value, scale.log_density() + log_jacobian, log_jacobian)

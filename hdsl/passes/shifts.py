@@ -1,11 +1,11 @@
 """Changes of variable that several rewrites share."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.expr import ZERO, Expr
-from hdsl.ir import Assign, Plan, Program, Unknown, shown, total_name
+from hdsl.ir import Assign, Factor, Plan, Program, Unknown, shown, total_name, unshifted
 
 
 def is_shiftable(unknown: Unknown) -> bool:
@@ -13,6 +13,24 @@ def is_shiftable(unknown: Unknown) -> bool:
     family = unknown.law.family
     has_location = family.location is not None or (family is FLAT and unknown.dim is None)
     return has_location and unknown.law.plain and not unknown.ordered
+
+
+def replaced(
+    program: Program, old: Unknown, new: Sequence[Unknown], value: Expr, term: Expr = ZERO, log_jacobian: Expr = ZERO
+) -> Plan:
+    """Sample new unknowns in the place of one, whose `value` they give.
+
+    `term` is whatever their laws leave out of the log density. Like `log_jacobian`, it is for each of the old elements.
+    """
+
+    def factors(part: Expr) -> tuple[Factor, ...]:
+        return () if part is ZERO else (Factor(shown(unshifted(old.name)), part, old.dim),)
+
+    unknowns = tuple(unknown for own in program.unknowns for unknown in (new if own is old else [own]))
+    names = {**program.names, old.var: shown(old.name)}
+    changed = Program(unknowns, program.observations, program.factors + factors(term), names)
+    recovery = (Assign(old.var, value),)
+    return Plan(changed.substitute({old.name: value}).in_order(), recovery, log_jacobian=factors(log_jacobian))
 
 
 def shifted(program: Program, unknown: Unknown, offset: Expr, name: str | None = None) -> Plan:
@@ -24,10 +42,7 @@ def shifted(program: Program, unknown: Unknown, offset: Expr, name: str | None =
     if (at := family.location) is not None:
         args[at] = ZERO if offset is -args[at] else args[at] + offset
     moved = Unknown.of(name or total_name(unknown.name), unknown.dim, Law(family, tuple(args)))
-    unknowns = tuple(moved if own is unknown else own for own in program.unknowns)
-    changed = replace(program, unknowns=unknowns, names={**program.names, unknown.var: shown(unknown.name)})
-    value = moved.var - offset
-    return Plan(changed.substitute({unknown.name: value}).in_order(), (Assign(unknown.var, value),))
+    return replaced(program, unknown, [moved], moved.var - offset)
 
 
 def upstream(program: Program, names: set[str]) -> set[str]:

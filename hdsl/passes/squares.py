@@ -11,7 +11,7 @@ import numpy as np
 from hdsl.arrays import Array
 from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, call, evaluate, fold, restrict, sum_by, sum_of, take, total
 from hdsl.expr.linear import Form, factorise
-from hdsl.passes.cells import Cells, cells_of, keys_of
+from hdsl.passes.cells import Partition, cells_of, keys_of
 
 ROUNDING = 1e-14  # a coefficient this small, relative to what it was, has cancelled
 
@@ -29,7 +29,7 @@ class Square:
         return sum_of(coefficient * atom for atom, coefficient in self.form.items() if atom is not without)
 
 
-def is_constant_within(exprs: list[Expr], cells: Cells, active: Array | slice) -> bool:
+def is_constant_within(exprs: list[Expr], cells: Partition, active: Array | slice) -> bool:
     keys = keys_of(exprs)
     if keys is None:
         return False
@@ -43,15 +43,15 @@ def active_rows(coefficient: Expr) -> Array | slice:
     return slice(None) if known.dim is None or (mask := evaluate(known) != 0).all() else mask
 
 
-def cells_for(index: Index, active: Array | slice) -> Cells:
+def cells_for(index: Index, active: Array | slice) -> Partition:
     """The cells of an index, each represented by one of its active elements."""
-    cells = Cells.from_index(index)
+    cells = Partition.from_index(index)
     if not isinstance(active, slice):
         cells.first.values[index.values[active]] = np.flatnonzero(active)
     return cells
 
 
-def split(square: Square, atom: Expr, cells: Cells | None) -> tuple[Square, Square | None]:
+def split(square: Square, atom: Expr, cells: Partition | None) -> tuple[Square, Square | None]:
     """Regress the other atoms' coefficients on this one's, within each cell or over all elements.
 
     sum w (c a + r)^2 = W (a + m)^2 + sum w (r - c m)^2, with W = sum w c^2 and m = sum w c r / W.
