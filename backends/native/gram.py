@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
+from scipy import sparse
 
 from hdsl.arrays import Floats, Sparse
 from hdsl.density.latent import Design, LatentGaussian
@@ -58,13 +59,15 @@ class Gram:
                 self.weights.append(left_weight * right_weight / scale**2)
                 corner[number] = left.columns @ right.columns.T
                 for u, block in left.blocks.items():
-                    transposed = block.T.tocsr()
-                    edges[u][number] = (transposed @ right.columns.T).T
+                    edges[u][number] = right.columns @ block
                     for v, other in right.blocks.items():
+                        # A linear model's blocks have one entry in each row, which is at that row's level.
+                        entries, sizes = block.data * other.data, (effects[u].size, effects[v].size)
                         if effects[u].dim is effects[v].dim:
-                            diagonals[u, v][number] = (transposed @ other).diagonal()
+                            diagonals[u, v][number] = np.bincount(block.indices, entries, sizes[0]).astype(float)
                         else:
-                            self.crossings[u, v][number] = (transposed @ other).sorted_indices()
+                            crossing = sparse.csr_array((entries, (block.indices, other.indices)), sizes)
+                            self.crossings[u, v][number] = crossing
         dims = dict.fromkeys(effect.dim for effect in effects)
         self.groupings = [[u for u, effect in enumerate(effects) if effect.dim is dim] for dim in dims] or [[]]
         self.corner = Pieces(corner, (self.width, self.width))

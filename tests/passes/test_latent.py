@@ -83,3 +83,22 @@ def test_a_normal_unknown_in_a_prior_sd_is_a_hyperparameter():
 @pytest.mark.parametrize("mean", ['a[g] + a["1"] + c[h] + b', "a[g] * exp(s * x) + c[h] + b", "a[g] + exp(c[h]) + b"])
 def test_models_that_cross_products_cannot_stand_in_for(mean):
     assert linear_model(program_of(f"y ~ Normal({mean}, 1)")) is None
+
+
+def fitted(mean):
+    rng, rows = np.random.default_rng(0), np.arange(60)
+    text = f"y ~ Normal({mean}, 1); a[g] ~ Normal(0, s); c[h] ~ Normal(0, s); s ~ LogNormal(-1, 0.1)"
+    return hdsl.parse(text).fit(
+        {"g": rows % 6, "h": rows % 5, "x": rows % 4, "y": rng.normal(size=60)}, seed=1, ess=100
+    )
+
+
+def test_variance_shares_square_each_rows_coefficient():
+    fit = fitted("if_else(x > 2 + s, 3 * a[g], x * c[h])")
+    expected = np.median(fit["s"]) * np.sqrt([9 / 4, (1 + 4) / 4])
+    np.testing.assert_allclose(fit.variance_shares().sd[["g", "h"]], expected, rtol=0.01)
+
+
+def test_a_product_of_effects_has_no_variance_shares():
+    with pytest.raises(hdsl.HdslError):
+        fitted("(1 + a[g]) * (1 + c[h])").variance_shares()
