@@ -44,7 +44,7 @@ class Design:
 def is_plain_normal(statement: Statement) -> bool:
     if isinstance(statement, Factor) or statement.law.family is not NORMAL or not statement.law.plain:
         return False
-    return not (statement.ordered if isinstance(statement, Unknown) else statement.censored)
+    return not (statement.joint if isinstance(statement, Unknown) else statement.censored)
 
 
 class LatentGaussian:

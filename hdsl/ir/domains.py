@@ -12,7 +12,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
 from hdsl.distributions.maths import exp, log, softplus
-from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, Tape, Var, call, sum_by, take
+from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, Matrix, Tape, Var, call, matmul, take
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,8 @@ class Ordered(Domain):
         return Data("is_later", np.arange(self.dim.size) > 0, self.dim)
 
     def constrain(self, free: Expr) -> tuple[Expr, Expr]:
-        dim, later, (sums, parts) = self.dim, self._is_later(), np.tril_indices(self.dim.size)
-        pairs, steps = Dim("pair", len(sums)), call("if_else", later, exp(later * free), free)
-        return sum_by(take(steps, Index("part", parts, pairs, dim)), Index("sum", sums, pairs, dim)), later * free
+        later, running_sum = self._is_later(), Matrix("running_sum", np.tri(self.dim.size), self.dim, self.dim)
+        return matmul(running_sum, call("if_else", later, exp(later * free), free)), later * free
 
     def unconstrain(self, value: Expr) -> Expr:
         before = Index("before", np.maximum(np.arange(self.dim.size) - 1, 0), self.dim, self.dim)

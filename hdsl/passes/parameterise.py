@@ -13,9 +13,7 @@ and the intercept is sampled with the mean added. Any w and e give the same post
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -25,9 +23,10 @@ from hdsl.density.latent import latent_gaussian, linear_model
 from hdsl.density.modes import rough_mode
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.distributions.maths import exp, log, softplus, sqrt
-from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, call, evaluate, sum_of, total
+from hdsl.distributions.maths import log, sqrt
+from hdsl.expr import ONE, ZERO, Data, Expr, Var, as_expr, evaluate, sum_of, total
 from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, suffixed, total_name, unshifted
+from hdsl.ir.domains import Bounded, Domain
 from hdsl.passes.information import Information, measure
 from hdsl.passes.scales import soften_scales
 from hdsl.passes.shifts import is_shiftable, replaced, shifted, upstream
@@ -36,18 +35,13 @@ RICH = 30.0  # w t^2 above which a level's own data outweigh its law so far that
 POOR = 0.8  # and below which Gibbs samplers do better without conjugacy than with the funnel
 HANDFUL = 10  # levels, up to which a sampler with no gradients can afford the form in between too
 
-# For each link: to it, back from it, and the log of the slope on the way back.
-_LINKS: dict[str, tuple[Callable[[Expr], Expr], Callable[[Expr], Expr], Callable[[Expr], Expr]]] = {
-    "identity": (lambda x: x, lambda u: u, lambda u: ZERO),
-    "log": (log, exp, lambda u: u),
-    "logit": (partial(call, "logit"), partial(call, "inv_logit"), lambda u: u - 2 * softplus(u)),
-}
+_LINKS = {"identity": Domain(), "log": Bounded(ZERO, None), "logit": Bounded(ZERO, ONE)}
 
 
 def _is_effect(unknown: Unknown, between: bool) -> bool:
     """Whether its spread is unknown too, which is what makes a funnel."""
     family, law = unknown.law.family, unknown.law
-    if family.standard is None or family.discrete or not law.plain or unknown.ordered:
+    if family.standard is None or family.discrete or not law.plain or unknown.joint:
         return False
     spread = family.standard(*law.args)[1]
     return bool(spread.vars) and (family.location is not None or (between and unknown.dim is not None))
@@ -104,12 +98,12 @@ class _Effect:
         assert family.standard
         self.program, self.effect, self.at = program, effect, at
         self.name = shown(unshifted(effect.name))
-        to_link, self.from_link, self.log_slope = _LINKS[family.link]
+        link = self.link = _LINKS[family.link]
         self.centre, self.spread = family.standard(*effect.law.args)
         self.z = Var(suffixed(effect.name, "z"), effect.dim)
-        self.linked = at[self.z.name] = np.clip(evaluate(to_link(effect.var), at), -1e300, 1e300)
+        self.linked = at[self.z.name] = np.clip(evaluate(link.unconstrain(effect.var), at), -1e300, 1e300)
         self.evidence: Information = measure(
-            program, effect, self.z, self.from_link(self.z), at, step, self._shiftable()
+            program, effect, self.z, link.constrain(self.z)[0], at, step, self._shiftable()
         )
         self.typical = np.broadcast_to(evaluate(self.spread, at), self.linked.shape)[0]
         self.richness = self.evidence.precision * self.typical**2
@@ -182,8 +176,8 @@ class _Effect:
             at[self.z.name] -= evaluate(total(sd * self.z, dim) / total(sd, dim), at)
         linked, law = self.centre + deviation, self.effect.law
         if law.family.location is None:
-            value = self.from_link(linked)
-            density, log_jacobian = law.log_density(value, inside=True), log_jacobian + self.log_slope(linked)
+            value, log_slope = self.link.constrain(linked)
+            density, log_jacobian = law.log_density(value, inside=True), log_jacobian + log_slope
         else:  # from the deviation itself, which keeps its digits however small the spread is
             value, density = linked, self._standard_law(self.spread).log_density(deviation, inside=True)
         plan = replaced(
