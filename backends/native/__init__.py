@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.codegen import Backend, Sampler, Settings
 from hdsl.density import Survey, survey
 from hdsl.density.latent import linear_model
-from hdsl.density.modes import FEW
+from hdsl.density.tuning import FEW
 from hdsl.ir import Capabilities, Program
 
 from .independence import Independence

@@ -7,12 +7,11 @@ import numpy as np
 
 from hdsl.codegen import Draws, Settings
 from hdsl.density import Survey
+from hdsl.density.tuning import ENSEMBLE_WALKERS, LINGERING
 
 from .walkers import State, Walkers
 
-WALKERS = 96
-WARMUP = 12  # sweeps
-LINGERING = 0.15  # the correlation between kept draws that thinning aims for
+PILOT = 12  # sweeps that settle the thinning
 MAX_THIN = 25
 
 
@@ -22,10 +21,10 @@ class Ensemble(Walkers):
     def __init__(self, found: Survey, settings: Settings) -> None:
         assert found.search
         self.density, self.moves = found.density, found.search.moves
-        super().__init__(settings, self.density.calls, self.density.cost, WALKERS)
+        super().__init__(settings, self.density.calls, self.density.cost, ENSEMBLE_WALKERS)
         chosen = self.rng.integers(len(self.moves.archive), size=self.count)
         self.points, self.heights, self.thin = self.moves.archive[chosen], found.search.heights[chosen], 1
-        path = np.array([self.advance()["points"] for _ in range(max(3, settings.warmup or WARMUP))])
+        path = np.array([self.advance()["points"] for _ in range(max(3, settings.warmup or PILOT))])
         # Above or below the median, since the tails may have no variance.
         sides = path > np.median(self.moves.archive, axis=0)
         correlation = np.clip(1 - 2 * (sides[1:] != sides[:-1]).mean(axis=(0, 1)).min(), LINGERING, 0.999)

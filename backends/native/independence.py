@@ -1,8 +1,8 @@
-"""The fast path for a few unknowns: independence Metropolis, with every proposal evaluated in one batch.
+"""The fast path for a few unknowns: independence Metropolis (Tierney, 1994), with all proposals in one batch.
 
-The proposal starts at the modes, adapts to importance weights, and is then frozen. Such a sampler can miss mass
-and still look perfect, so it must earn its use: weights with a heavy tail, or a long run of rejections, send the
-model to the general sampler instead.
+The proposal starts at the modes, adapts to importance weights (Cappé and others, 2008), and is then frozen. Such a
+sampler can miss mass and still look perfect, so it must earn its use: weights with a heavy tail (Vehtari and others,
+2024), or a long run of rejections, send the model to the general sampler instead.
 """
 
 import math
@@ -15,17 +15,14 @@ from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.density import Survey
 from hdsl.density.hazards import stands_for
 from hdsl.density.mixture import Mixture, root_of
-from hdsl.density.modes import FEW
+from hdsl.density.tuning import FEW, GOOD, HEAVY_TAIL, LONGEST_STAY, POOR
 from hdsl.diagnostics import pareto_shape
 from hdsl.distributions import Law
 from hdsl.ir import Program
 
 ROUNDS = 12
-GOOD, POOR = 0.7, 0.15  # effective sample size of the weights, per proposal
 MAX_COMPONENTS = 8
 MODEST_SHARE = 0.006  # of the total weight; if no point has more, the weights count as bounded
-HEAVY_TAIL = 0.5  # the Pareto shape from which the weights have no variance
-LONGEST_STAY = 150
 BURN_IN = 25
 
 

@@ -1,4 +1,7 @@
-"""Many walkers in step, so that one NumPy call serves them all. A reported chain is several laid end to end."""
+"""Many walkers in step, so that one NumPy call serves them all. A reported chain is several laid end to end.
+
+This is the regime of many short chains (Margossian and others, 2024), so the verdict also compares the walkers.
+"""
 
 import math
 from abc import abstractmethod
@@ -7,9 +10,7 @@ import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.codegen import Sampler, Settings
-
-MAX_WALKERS = 32
-CALL_COST = 1000  # a NumPy call takes about as long as computing this many elements
+from hdsl.density.tuning import CALL_COST, MAX_WALKERS
 
 type State = dict[str, Array]  # arrays with one row for each walker
 

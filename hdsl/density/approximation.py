@@ -1,5 +1,6 @@
 """A quick, rough picture of a posterior: independent Normals on unconstrained space, fitted variationally.
 
+This is mean-field ADVI at fixed noise (Giordano, Ingram and Broderick, 2024), by L-BFGS (Liu and Nocedal, 1989).
 It gives starting points and scales, and tells the rewrites how much data each effect has. It is never an answer.
 A mode would not do, since a hierarchical model's density is highest where a group scale is 0.
 """
@@ -11,13 +12,13 @@ from itertools import product
 import numpy as np
 
 from hdsl.arrays import Bools, Floats
+from hdsl.density.tuning import SETTLED
 from hdsl.density.unconstrained import Density
 from hdsl.errors import SpecError
 
 MAX_STEPS = 300
 MEMORY = 8
 WILD = 10  # times the misfit at the starting point itself
-SETTLED = 0.05  # a gain in the bound, over five steps, that is not worth more steps
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
+from hdsl.density.tuning import DEGREES, WIDE_SHARE, WIDENING
 
-DEGREES = 6.0
-WIDE_SHARE = 0.12  # of the draws come from a copy of the mixture that is several times as wide
-WIDENING = 3.5
 LEAST_SHARE = 0.02  # so that a component that no point has reached is still tried
 FAR = 1e5  # sds; a point that is further off pulls no harder
 

@@ -9,17 +9,10 @@ from hdsl.density.approximation import approximate, feasible_points
 from hdsl.density.hazards import Hazards
 from hdsl.density.newton import ASTRAY, climb, straighten
 from hdsl.density.tempering import Moves
+from hdsl.density.tuning import DENSE, FEW, NEGLIGIBLE, PINNED, PLATEAU, STARTS, VALLEY
 from hdsl.density.unconstrained import Density
 from hdsl.expr import evaluate
 from hdsl.ir import Program
-
-FEW = 8  # up to this many unknowns, the whole curvature is measured
-STARTS = 16
-PINNED = 0.02  # and where the typical sd is below this, if that takes no more than
-DENSE = 3e7  # array elements
-NEGLIGIBLE = 9.0  # a mode with this much less log mass than the best is dropped
-PLATEAU = 30.0  # times as wide as a peak, and as far from it
-VALLEY = 2.0  # how far the log density must dip between two modes for them to be separate
 
 
 @dataclass(frozen=True)

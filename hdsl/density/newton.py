@@ -1,5 +1,6 @@
 """Climb from many starts at once with Newton's method, on a real Hessian from finite differences.
 
+Negative curvature is taken by its size, so that saddles repel (Nocedal and Wright, 2006, section 3.4).
 An optimiser's running estimate of the Hessian can be wrong by orders of magnitude, so it is no basis for a proposal.
 """
 
@@ -8,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from hdsl.arrays import Bools, Floats, Ints
+from hdsl.density.tuning import RIDGE
 
 MAX_ROUNDS = 60  # half as many once a summit is known
 CURVE = 1e-3  # each difference step is sized to bend the log density by about this much
 LENGTHS = np.array([8, 3, 1.6, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
 SUMMIT = 1e-2  # a predicted gain below this is the top
 SAME_HILL = 1.0  # squared distance, in sds, within which two climbers are one
-RIDGE = 1e-3  # a curvature this far below that along the axes is more than warm-up can learn
 RIDGE_PASSES = 40
 ASTRAY = 10.0  # sds from the top
 

@@ -14,16 +14,15 @@ from hdsl.arrays import Floats
 from hdsl.density.lines import Histograms, around
 from hdsl.density.mixture import Mixture, root_of
 from hdsl.density.newton import climb
+from hdsl.density.tuning import KEPT, UNCOVERED
 
 type LogDensity = Callable[[Floats], Floats]
 type Summits = list[tuple[Floats, Floats, float]]  # each with its covariance and its height
 
 MAX_STAGES = 60
-KEPT = 0.5  # the effective share of the particles that each rise in temperature leaves
 MOVES = 4  # after each rise
 MAX_ROUNDS = 14  # of fitting the mixture
 MAX_COMPONENTS = 24
-UNCOVERED = 3.0  # a particle whose log weight is this far above the usual would stay put for some 20 proposals
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density import Density
-from hdsl.density.exploration import SCANNED, each_element
 from hdsl.density.hazards import Hazards, written_name
 from hdsl.density.normal_block import is_plain_normal
+from hdsl.density.scans import each_element
+from hdsl.density.tuning import SCANNED
 from hdsl.ir import Factor, Program, Unknown
 from hdsl.results.posterior import ModelDraws
 from hdsl.simulation import Draws, Reader, run_forward, spaced

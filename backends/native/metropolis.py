@@ -1,24 +1,25 @@
-"""Metropolis moves between the general sampler's trajectories, to where no gradient leads.
+"""Metropolis-within-Gibbs moves between Hamiltonian trajectories (Neal, 2011, section 5.1), where no gradient leads.
 
-The searched unknowns move together, with the moves of the search. The levels of an effect move each on its own, with
-proposals from a scan of its line.
+The searched unknowns move together, with the proposals of the search. The levels of an effect move each on its own,
+with proposals from a scan of its line. Whole numbers take random steps.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.density import Survey
-from hdsl.density.exploration import NEAR, STRAY, each_element
+from hdsl.density import Density, Survey
 from hdsl.density.hazards import stands_for
 from hdsl.density.lines import Histograms
-from hdsl.density.modes import VALLEY
+from hdsl.density.local import local_log_density
+from hdsl.density.scans import each_element
+from hdsl.density.tuning import LOPSIDED, NEAR, STRAY, VALLEY
+from hdsl.expr import Tape, call
 from hdsl.ir import Unknown
 
-LOPSIDED = 6.0  # one side of a line is this many times as long as the other: a plateau that ends in a cliff
-SWEEPS = 2
+SWEEPS = 2  # after each trajectory
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Levels:
     scale: Floats
 
 
-class Hops:
+class ModeJumps:
     def __init__(self, found: Survey, caution: int) -> None:
         """An unknown with steps is left to these moves alone. After divergences, so is one with a wall or a cliff."""
         self.density, hazards, best = found.density, found.hazards, found.modes[0]
@@ -98,3 +99,43 @@ def _each_level(levels: _Levels, points: Floats, rng: np.random.Generator) -> Fl
         accepted = new + log_ratio + rng.standard_exponential(values.shape) > heights
         values, heights = np.where(accepted, proposed, values), np.where(accepted, new, heights)
     return values
+
+
+class DiscreteSteps:
+    """Updates one unknown: all elements at once where they do not interact, and otherwise one by one."""
+
+    def __init__(self, density: Density, unknown: Unknown, start: Floats) -> None:
+        self.density, self.unknown, program = density, unknown, density.program
+        # Where it bounds a continuous unknown, moving it moves that one too, so only the whole density will do.
+        bounds_another = any(unknown.name in value.vars for value in density.values.values())
+        local = None if bounds_another else local_log_density(program, unknown)
+        self.local = Tape([local]) if local else None
+        low, high = unknown.law.ends()
+        above = call("ge", unknown.var, 0 if unknown.law.zero_inflated else low or 0)
+        self.allowed = Tape([call("and", above, call("le", unknown.var, high)) if high else above])
+        self.reach = np.log(2 + np.sqrt(np.abs(start).mean(axis=0))) if unknown.var.high > 1 else np.zeros(unknown.size)
+
+    def update(self, points: Floats, held: Mapping[str, Floats], rng: np.random.Generator) -> Floats:
+        name, current = self.unknown.name, held[self.unknown.name]
+        values = self.density.constrain(points, held)
+
+        def height(candidate: Floats) -> Floats:
+            state = values | {name: candidate}
+            found = (
+                self.local(state)[0]
+                if self.local
+                else self.density.log_density(points, {**held, name: candidate})[:, None]
+            )
+            allowed = self.allowed(state)[0]
+            return np.where(
+                (allowed if self.local else allowed.all(axis=1, keepdims=True)) * np.isfinite(found), found, -np.inf
+            )
+
+        now = height(current)
+        for moving in [np.ones(self.unknown.size)] * (SWEEPS + 1) if self.local else np.eye(self.unknown.size):
+            steps = np.floor(np.exp(self.reach * rng.random(current.shape))) * rng.choice([-1, 1], current.shape)
+            candidate = current + moving * steps
+            then = height(candidate)
+            accepted = then + rng.standard_exponential(then.shape) > now
+            current, now = np.where(accepted, candidate, current), np.where(accepted, then, now)
+        return current

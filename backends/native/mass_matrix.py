@@ -1,8 +1,7 @@
-"""A linear map under which the posterior looks standard Normal: a scale for each unknown, and a few directions.
+"""The mass matrix, as a map under which the posterior looks standard Normal: a diagonal plus a few directions.
 
-It is learnt from draws and gradients together. For a Normal posterior the geometric mean of the draws' covariance
-and the inverse of the gradients' is the true covariance, even from few draws that have not mixed. nutpie adapts
-in the same way.
+It is learnt from draws and gradients together, as in nutpie. For a Normal posterior the geometric mean of the draws'
+covariance and the inverse of the gradients' is the true covariance, even from few draws that have not mixed.
 """
 
 from dataclasses import dataclass, replace
@@ -17,21 +16,21 @@ STANDS_OUT = 2.0  # a direction is kept if its variance is off by this factor
 
 
 @dataclass(frozen=True)
-class Metric:
+class MassMatrix:
     scale: Floats
     directions: Floats  # (size, rank), orthonormal
     stretches: Floats  # for each direction, its sd less 1
     base: tuple[Floats, Floats] | None = None  # a fixed map that comes first, and its inverse
 
     @classmethod
-    def diagonal(cls, scale: Floats) -> Metric:
+    def diagonal(cls, scale: Floats) -> MassMatrix:
         return cls(scale, np.empty((len(scale), 0)), np.empty(0))
 
     def _mixed(self, rows: Floats, stretches: Floats) -> Floats:
         return rows + ((rows @ self.directions) * stretches) @ self.directions.T if len(stretches) else rows
 
     @classmethod
-    def dense(cls, covariance: Floats) -> Metric:
+    def dense(cls, covariance: Floats) -> MassMatrix:
         """For ridges that are too thin to learn. What is learnt later only adjusts this."""
         root = root_of(covariance)
         return replace(cls.diagonal(np.ones(len(root))), base=(root, np.linalg.inv(root)))
@@ -47,7 +46,7 @@ class Metric:
         points = points @ self.base[1].T if self.base else points
         return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
 
-    def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> Metric:
+    def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> MassMatrix:
         """`singles` are the coordinates of scalars and small factors, whose correlations matter most."""
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
         if self.base:
@@ -69,7 +68,7 @@ class Metric:
         root, inverse_root = _power(stiffness, 0.5), _power(stiffness, -0.5)
         variances, axes = np.linalg.eigh(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)
         kept = (variances > 0) & ((variances >= threshold) | (variances <= 1 / threshold))
-        return Metric(scale, basis @ axes[:, kept], np.sqrt(variances[kept]) - 1, self.base)
+        return MassMatrix(scale, basis @ axes[:, kept], np.sqrt(variances[kept]) - 1, self.base)
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
