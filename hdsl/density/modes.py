@@ -89,7 +89,7 @@ def _starts(density: Density, rng: np.random.Generator) -> Floats:
     wide = near.copy()
     for unknown in density.unknowns:
         law, part = unknown.law, density.slices[unknown.name]
-        if law.family.standard and law.plain and not (law.vars or law.family.discrete or unknown.ordered):
+        if law.family.standard and law.plain and not (law.vars or law.family.discrete or unknown.joint):
             centre, spread = map(evaluate, law.family.standard(*law.args))
             # Mirrored pairs, so that both signs are always tried.
             sizes = np.abs(rng.standard_normal(wide[:, part].shape))

@@ -57,7 +57,7 @@ def _along(density: Density, names: Sequence[str], anchor: Floats, knots: Floats
     priors = np.full(lines.knots.shape, -np.inf)
     proper = np.isin(positions, density.positions(u.name for u in density.unknowns if u.law.family is not FLAT))
     # Priors that read no other unknown do not interact, so one batch serves them all.
-    alone = np.isin(positions, density.positions(u.name for u in density.unknowns if not (u.vars or u.ordered)))
+    alone = np.isin(positions, density.positions(u.name for u in density.unknowns if not (u.vars or u.joint)))
     for batch in (proper & alone, *axes[proper & ~alone]):
         if batch.any():
             points = np.repeat(anchor[None], len(priors), axis=0)

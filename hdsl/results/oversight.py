@@ -13,7 +13,7 @@ from hdsl.density import Survey
 from hdsl.density.exploration import examine, explore
 from hdsl.density.hazards import hazards_of, stands_for, written_name
 from hdsl.density.modes import scattered
-from hdsl.density.normal_block import linear_model
+from hdsl.density.latent import linear_model
 from hdsl.density.scans import beyond_arithmetic
 from hdsl.density.tuning import FEW, SEARCHED
 from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown

@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.density import Density
 from hdsl.density.hazards import Hazards, written_name
-from hdsl.density.normal_block import is_plain_normal
+from hdsl.density.latent import is_plain_normal
 from hdsl.density.scans import each_element
 from hdsl.density.tuning import SCANNED
 from hdsl.ir import Factor, Program, Unknown
