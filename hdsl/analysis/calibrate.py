@@ -6,12 +6,12 @@ others 2023). Whether a fit converges depends only on its data, so leaving out t
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from hdsl.analysis.refits import FitFunction, Recipe, Runner
+from hdsl.analysis.refits import FitFunction, Outcome, Recipe, Runner
 from hdsl.analysis.responses import log_likelihoods
 from hdsl.analysis.simulate import simulate
 from hdsl.arrays import Floats
@@ -31,23 +31,8 @@ LEVELS = 3  # followed for each effect
 COVERAGE = 0.9
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """table: `name`, `mean_rank` (ideally 0.5), `coverage` of the 90% interval, `p_value` and `finding`.
-
-    ranks: shaped (simulation, name), each uniform on (0, 1) if the sampler is right.
-    """
-
-    verdict: str  # calibrated, miscalibrated or inconclusive
-    table: Grid
-    ranks: Floats
-    simulations: int
-    notes: tuple[str, ...]
-
-
-def calibrate(
-    recipe: Recipe, options: Options, fit: FitFunction, run: Runner, simulations: int = SIMULATIONS
-) -> Calibration:
+def calibrate(recipe: Recipe, options: Options, fit: FitFunction, run: Runner, simulations: int, by: str) -> Outcome:
+    """`by` names the sampler. The details are the ranks, which are uniform on (0, 1) if it is right."""
     if not isinstance(simulations, int | np.integer) or not 1 <= simulations <= 10**6:
         raise UsageError(
             f"there cannot be {simulations!r} simulations", fix=f"give a whole number, such as {SIMULATIONS}"
@@ -66,13 +51,15 @@ def calibrate(
     names = list(found[0]) if found else []
     ranks = np.array([[outcome[name] for name in names] for outcome in found]).reshape(len(found), len(names))
     table = uniformity(names, ranks)
-    if any(table.columns["finding"]):
-        verdict = "miscalibrated"
-    elif len(found) < FEWEST or len(found) < (1 - MOST_LOST) * simulations:
+    findings = zip(names, table.columns["finding"], strict=True)
+    faults = [f"the posterior of {name} is {finding}" for name, finding in findings if finding]
+    verdict = "miscalibrated" if faults else "calibrated"
+    if not faults and len(found) < max(FEWEST, (1 - MOST_LOST) * simulations):
         verdict = "inconclusive"
-    else:
-        verdict = "calibrated"
-    return Calibration(verdict, table, ranks, len(found), tuple(notes))
+        faults = [f"a verdict needs {FEWEST} trusted fits, and {1 - MOST_LOST:.0%} of those that were tried"]
+    headline = f"{verdict.capitalize()}: {len(found)} fits by {by}, seed {options.seed}."
+    details = Grid(dict(zip(names, ranks.T, strict=True)), keyed=False)
+    return Outcome(table, details, (headline, *notes), tuple(faults), verdict)
 
 
 def uniformity(names: list[str], ranks: Floats) -> Grid:

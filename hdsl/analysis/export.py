@@ -12,8 +12,8 @@ from hdsl.expr import Dim, evaluate
 from hdsl.results import ModelDraws
 from hdsl.results.labelled import is_count, typed
 from hdsl.simulation import Reader
+from hdsl.simulation.reader import MOST_VALUES
 
-MOST_VALUES = 250_000_000
 PRIOR_DRAWS = 1000
 
 type Group = list[tuple[str, Dim | None, Array]]

@@ -21,10 +21,9 @@ from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.semantics.links import IDENTITY, NAMED_LINKS
 from hdsl.simulation import Block, Reader, slices
 from hdsl.simulation.means import mean_of, mean_of_exp
+from hdsl.simulation.reader import MOST_VALUES
 from hdsl.syntax import unparse
 from hdsl.tables import TableSource, positions_among
-
-MOST_VALUES = 250_000_000
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from hdsl.binding import Binding, Frozen, Tables, bind
 from hdsl.errors import HdslError, Source
-from hdsl.results import Options, Posterior
+from hdsl.results import Grid, Options, Posterior
 from hdsl.semantics import Spec, check_spec
 from hdsl.syntax import parse_spec
 
@@ -41,3 +41,14 @@ class Recipe:
 
     def bind(self) -> Binding:
         return bind(self.spec(), self.tables, self.constants, self.frozen)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What such a question found."""
+
+    grid: Grid
+    detail_grid: Grid
+    notes: tuple[str, ...]
+    doubts: tuple[str, ...]
+    verdict: str | None = None

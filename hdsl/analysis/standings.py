@@ -1,26 +1,16 @@
 """Models set in order by cross-validation, once it is clear that they were fitted to the same rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from hdsl.analysis.loo import Score, ScoredRows
+from hdsl.analysis.refits import Outcome
 from hdsl.analysis.responses import scored
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.errors import DataError, HdslError, UsageError
 from hdsl.results import Grid
-
-
-@dataclass(frozen=True, eq=False)
-class Standings:
-    """table: best first, `model`, `elpd`, `se`, `p_loo`, `elpd_diff`, `se_diff`, `worst_k` and `refits`."""
-
-    table: Grid
-    pointwise: Grid
-    notes: tuple[str, ...]
-    doubts: tuple[str, ...]
 
 
 def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> None:
@@ -63,7 +53,8 @@ def _standard_error(pointwise: Floats) -> float:
     return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
 
 
-def standings(scores: Mapping[str, Score]) -> Standings:
+def standings(scores: Mapping[str, Score]) -> Outcome:
+    """The table is best first; the details have each model's score for each held-out row or group."""
     names = sorted(scores, key=lambda name: -np.nan_to_num(scores[name].elpd.sum(), nan=-np.inf))
     ordered = [scores[name] for name in names]
     with np.errstate(invalid="ignore"):
@@ -98,4 +89,4 @@ def standings(scores: Mapping[str, Score]) -> Standings:
         notes.append(f"{names[0]} is not clearly better than {', '.join(close)}")
     doubts = tuple(f"{name}: {doubt}" for name in names for doubt in scores[name].doubts)
     table = Grid({"model": names, **{key: np.array(cells) for key, cells in columns.items()}})
-    return Standings(table, Grid.stacked(pointwise), tuple(notes), doubts)
+    return Outcome(table, Grid.stacked(pointwise), tuple(notes), doubts)

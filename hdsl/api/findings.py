@@ -4,20 +4,14 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from hdsl.analysis.refits import Outcome
 from hdsl.errors import printable
 from hdsl.reporting.formats import as_text
-from hdsl.results import Grid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings:
+class Findings(Outcome):
     """`table` and `details` are pandas frames. Each of the `doubts` is a reason not to rely on the result."""
-
-    grid: Grid
-    detail_grid: Grid
-    notes: tuple[str, ...]
-    doubts: tuple[str, ...]
-    verdict: str | None = None
 
     @property
     def table(self) -> Any:

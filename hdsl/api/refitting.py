@@ -17,7 +17,7 @@ from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress, no_progress
 from hdsl.errors import HdslError
 from hdsl.reporting.progress import progress_bar
-from hdsl.results import Grid, Options, Posterior
+from hdsl.results import Options, Posterior
 from hdsl.results.indexes import index_at, joined
 
 
@@ -57,9 +57,9 @@ def cross_validate(
                 score = loo.by_row(posterior, response, fit, jobs, loo.REFITS if refits is None else refits)
             scores[name] = replace(score, doubts=(*posterior.verdict.doubts, *score.doubts))
     found = standings(scores)
-    ranked = [bindings[name] for name in found.table.columns["model"]]
+    ranked = [bindings[name] for name in found.grid.columns["model"]]
     index = None if groups else joined([index_at(b, loo.ScoredRows.of(b, response).places()) for b in ranked])
-    return Findings(found.table, replace(found.pointwise, index=index), found.notes, found.doubts)
+    return Findings(found.grid, replace(found.detail_grid, index=index), found.notes, found.doubts)
 
 
 def calibrate(
@@ -71,19 +71,8 @@ def calibrate(
     executor: Executor | None,
     progress: bool | Progress,
 ) -> Findings:
-    engine, name = find_backend(backend).engine(), find_backend(backend).name
+    chosen, count = find_backend(backend), sbc.SIMULATIONS if simulations is None else simulations
+    by = f"{chosen.name} on {chosen.engine()}"
     with progress_bar(progress) as report:
-        jobs, count = Jobs(workers, executor, report, "simulating and fitting"), simulations
-        found = sbc.calibrate(
-            recipe, options, partial(_fit, backend), jobs, sbc.SIMULATIONS if count is None else count
-        )
-    names, findings = found.table.columns["name"], found.table.columns["finding"]
-    faults = [
-        f"the posterior of {quantity} is {fault}" for quantity, fault in zip(names, findings, strict=True) if fault
-    ]
-    headline = f"{found.verdict.capitalize()}: {found.simulations} fits by {name} on {engine}, seed {options.seed}."
-    notes, doubts = (headline, *found.notes), tuple(faults)
-    if found.verdict == "inconclusive":
-        doubts = (f"a verdict needs {sbc.FEWEST} trusted fits, and {1 - sbc.MOST_LOST:.0%} of those that were tried",)
-    ranks = Grid(dict(zip(names, found.ranks.T, strict=True)), keyed=False)
-    return Findings(found.table, ranks, notes, doubts, found.verdict)
+        jobs = Jobs(workers, executor, report, "simulating and fitting")
+        return Findings(**vars(sbc.calibrate(recipe, options, partial(_fit, backend), jobs, count, by)))

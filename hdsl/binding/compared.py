@@ -4,12 +4,13 @@ So a cell that is no answer at all, or is the wanted answer misspelled, would co
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from hdsl.arrays import Ints
 from hdsl.errors import DataError
-from hdsl.tables import Labels, Table, names_among, recode
+from hdsl.tables import Labels, Table
 from hdsl.tables.likeness import alike_error, look_alike, near_spelling, spelling_classes
 
 _NO_ANSWER = re.compile(r"(?i)[-–—?.*]+|[(<\[]?(?:missing|blank|null|n[./]a\.?)[)>\]]?")
@@ -44,12 +45,10 @@ def check_spelled_apart(table: Table, column: str, labels: Labels, label: str, q
             raise alike_error(*pair, f"in column '{column}'", table.place(_first_row(labels, pair[1])))
 
 
-def check_sides(table: Table, columns: tuple[str, str], left: Labels, right: Labels) -> None:
-    """Refuse a row in which two compared columns differ only in spelling."""
+def check_sides(table: Table, columns: tuple[str, str], names: Sequence[str], mine: Ints, theirs: Ints) -> None:
+    """Refuse a row in which two compared columns, as codes into `names`, differ only in spelling."""
     if table.options.exact or table.options.legacy:
         return
-    names = names_among([left, right])
-    mine, theirs = recode(left, names), recode(right, names)
     for classes in spelling_classes(names):
         if len(set(classes)) < len(names):
             own = np.array(classes)

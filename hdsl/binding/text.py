@@ -83,8 +83,8 @@ def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | No
     choices = [found for branch in branches if (found := lowering.labels(branch, frame))]
     if len(choices) < len(branches):
         return None
-    names, (first, second) = _aligned(choices)
-    codes = np.where(np.isnan(chosen), -1, np.where(chosen, first, second))
+    names = names_among(choices)
+    codes = np.where(np.isnan(chosen), -1, np.where(chosen, *(recode(choice, names) for choice in choices)))
     occurring = tuple(names[code] for code in np.unique(codes[codes >= 0]))
     return Labels(recode(Labels(codes, names), occurring), occurring)
 
@@ -111,11 +111,6 @@ def require_defined(lowering: BaseLowering, node: tree.Node, values: Floats, dim
         cause = f"{unparse(node)} is not a number here, though none of its cells is missing"
         fix = "look for a log or root of a negative number, or 0/0; correct the cell, or leave the row out with 'where'"
         raise DataError(cause, frame.table.place(int(undefined.argmax())), fix)
-
-
-def _aligned(parts: list[Labels]) -> tuple[tuple[str, ...], list[np.ndarray]]:
-    names = names_among(parts)
-    return names, [recode(part, names) for part in parts]
 
 
 def _sides(node: tree.Operation) -> list[tree.Node]:
@@ -189,7 +184,8 @@ def matches(lowering: BaseLowering, node: tree.Operation, frame: Frame) -> Float
         elif (found := labels(lowering, other, frame)) is None:
             return None
         else:
-            compared.check_sides(table, (name, other.span.text), subject, found)
-            _, (mine, theirs) = _aligned([subject, found])
+            names = names_among([subject, found])
+            mine, theirs = recode(subject, names), recode(found, names)
+            compared.check_sides(table, (name, other.span.text), names, mine, theirs)
             same, absent = same | (mine == theirs), absent | (theirs < 0)
     return np.where(absent, np.nan, same != (node.operator == "ne"))

@@ -5,7 +5,6 @@ Figures are built without pyplot, so they open no window, join no registry and l
 
 import io
 import textwrap
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from functools import cache
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from hdsl.errors import printable
+from hdsl.reporting.formats import columns_wide
 
 # Okabe and Ito's colours, which the common kinds of colour blindness keep apart. Shapes and dashes differ too.
 BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00"
@@ -32,10 +32,6 @@ class Picture(Figure):
 
     def _repr_svg_(self) -> str:
         return rendered(self, "svg").decode()
-
-
-def columns_wide(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
 def fitted_label(text: str, width: int, lines: int = 2) -> str:

@@ -64,7 +64,7 @@ def text_columns(grid: Grid) -> dict[str, list[str]]:
     }
 
 
-def _width(text: str) -> int:
+def columns_wide(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
@@ -74,8 +74,8 @@ def as_text(grid: Grid, titles: Mapping[str, str] | None = None) -> str:
     padded = []
     for name, cells in text_columns(grid).items():
         cells = [printable((titles or {}).get(name, name)), *cells]
-        width, is_text = max(map(_width, cells)), len(grid) and isinstance(grid.columns[name][0], str)
-        padded.append([cell + " " * (width - _width(cell)) if is_text else cell.rjust(width) for cell in cells])
+        width, is_text = max(map(columns_wide, cells)), len(grid) and isinstance(grid.columns[name][0], str)
+        padded.append([cell + " " * (width - columns_wide(cell)) if is_text else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 

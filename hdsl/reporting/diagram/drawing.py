@@ -5,9 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch, Rectangle
 
 from hdsl.arrays import Floats, Ints
-from hdsl.reporting.canvas import BLUE, GREY, INK, Picture, columns_wide, finished, fitted_label
+from hdsl.reporting.canvas import BLUE, GREY, INK, Picture, finished, fitted_label
 from hdsl.reporting.diagram.layout import intruders, place
 from hdsl.reporting.diagram.structure import Diagram, Node, Plate
+from hdsl.reporting.formats import columns_wide
 
 LETTER, LINE, MARGIN = 6.1, 12.5, 8.0
 PAD, BAND = 6.0, 15.0  # between the borders of two plates: at the sides and top, and at the foot, where the label is

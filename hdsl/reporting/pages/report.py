@@ -28,6 +28,7 @@ from hdsl.reporting.plots.shrinkage import shrinkage_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.summary import check_interval, summarise
 from hdsl.syntax.unparse import spelled
+from hdsl.tables import positions_among
 
 ROWS = 5000  # in one table
 PLOTTED_EFFECTS = 4
@@ -130,8 +131,7 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
     if 1 < len(labels) <= ROWS:
         with suppress(HdslError):  # a derived value may be undefined in some draws, and then has no rank
             ranking = rank(draws, spelled(effect.name), interval)
-            places = {label: at for at, label in enumerate(ranking.labels)}
-            ranks = ranking.table.rows([places[label] for label in labels]).columns
+            ranks = ranking.table.rows(positions_among(labels, ranking.labels)).columns
             columns |= {name: np.round(ranks[name], 3) for name in ("rank", "p_lowest", "p_highest")}
             figures += [levels.ranks_figure(ranking)] if plotted else []
             notes.append("Rank is the median rank, where 1 is the smallest.")
