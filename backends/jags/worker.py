@@ -8,7 +8,10 @@ import time
 from collections.abc import Generator
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from itertools import product
 from typing import Any
+
+import numpy as np
 
 REPORT_EVERY = 0.2  # seconds
 
@@ -30,36 +33,43 @@ def version() -> str:
 
 
 class Chains:
+    """Each is a model of its own. JAGS works out a model's fixed coefficients at its first chain's start, so a chain's
+    rounding would otherwise depend on which others share its process.
+    """
+
     def __init__(self, text: str, data: dict[str, Any], inits: list[dict[str, Any]], samplers_off: list[str]) -> None:
         for module in ("basemod", "bugs", "glm"):  # the last one loaded is asked first
             ENGINE.modules.load_module(module)
         for factory in samplers_off:
             ENGINE.console.Console.setFactoryActive(factory, ENGINE.console.SAMPLER_FACTORY, False)
-        self.model = ENGINE.model.Model(text, data, inits, chains=len(inits), adapt=0, progress_bar=False)
-        self.console = self.model.console
+        self.models = [ENGINE.model.Model(text, data, init, chains=1, adapt=0, progress_bar=False) for init in inits]
+        self.consoles = [model.console for model in self.models]
 
     def samplers(self) -> list[str]:
         """The kinds of sampler that JAGS chose."""
-        return sorted({sampler[0] for sampler in self.model.samplers})
+        return sorted({sampler[0] for sampler in self.models[0].samplers})
 
     def warm_up(self, iterations: int) -> Generator[float]:
         yield from self._advance(iterations)
-        self.console.adaptOff()
+        for console in self.consoles:
+            console.adaptOff()
 
     def sample(self, count: int, thin: int, nodes: list[str]) -> Generator[float, None, list[Any]]:
         """Each node's draws, shaped (chain, draw, size)."""
-        self.console.setMonitors(nodes, thin, "trace")
+        for console in self.consoles:
+            console.setMonitors(nodes, thin, "trace")
         yield from self._advance(count * thin)
-        found = self.console.dumpMonitors("trace", False)
-        for node in nodes:
-            self.console.clearMonitor(node, "trace")
-        return [found[node].T.copy() for node in nodes]
+        found = [console.dumpMonitors("trace", False) for console in self.consoles]
+        for console, node in product(self.consoles, nodes):
+            console.clearMonitor(node, "trace")
+        return [np.concatenate([chain[node].T for chain in found]) for node in nodes]
 
     def _advance(self, iterations: int) -> Generator[float]:
         done, step = 0, 1
         while done < iterations:
             began, step = time.monotonic(), min(step, iterations - done)
-            self.console.update(step)
+            for console in self.consoles:
+                console.update(step)
             done += step
             if time.monotonic() - began < REPORT_EVERY / 2:
                 step *= 2

@@ -136,7 +136,9 @@ def test_a_failure_is_told_in_the_specs_names(capfd):
 
 def test_draws_are_the_same_on_one_core_and_on_two():
     options = {"backend": "jags", "chains": 3, "draws": 100}
-    assert_cores_change_nothing(*((CROSSED, TABLE, options | {"rewrite": rewrite}) for rewrite in (True, False)))
+    sloped = "y ~ Normal(a + b * x, s); a ~ Normal(b, 3); b ~ Normal(0, 3); 1/s^2 ~ Gamma(2, 2)"  # conjugate updates
+    fits = [(text, TABLE | {"x": np.sqrt(np.arange(6))}) for text in (CROSSED, sloped)]
+    assert_cores_change_nothing(*((*fit, options | {"rewrite": rewrite}) for fit in fits for rewrite in (True, False)))
 
 
 def test_a_stopped_run_leaves_no_process():
