@@ -44,7 +44,7 @@ def _general(found: Survey, settings: Settings) -> Sampler:
 
 
 def _in_groups(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:
-    from .teams import ChainGroups
+    from .groups import ChainGroups
 
     return ChainGroups(start, settings) if settings.chains > 1 and program.elements >= LARGE else start(settings)
 

@@ -1,26 +1,28 @@
 import math
-import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.processes import is_running, soon
 
 from hdsl import EngineError
 from hdsl.api.runner import Jobs
 
 TASKS = """
-import os, pathlib, time
+import os, pathlib
+from hdsl.workers import Worker
 
 def fragile(number):
     print("an engine's chatter", flush=True)
     return os._exit(9) if number == 1 else number
 
 def endless(folder):
-    pathlib.Path(folder, f"{os.getpid()}.pid").touch()
-    time.sleep(600)
+    engine = Worker("sleeping", "time")
+    for pid in (os.getpid(), engine.pid):
+        pathlib.Path(folder, f"{pid}.pid").touch()
+    engine.call("sleep", 600)
 """
 
 
@@ -41,16 +43,13 @@ def test_a_script_needs_no_guard_and_survives_a_dead_worker(tmp_path):
     assert subprocess.run(script(tmp_path, body), capture_output=True, text=True).stdout == "[5, 1, 6, 7]\n"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it sends a POSIX signal")
-def test_an_interrupt_leaves_no_process(tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_script_leaves_no_worker_and_no_worker_of_a_worker(how, tmp_path):
     body = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     body += f"Jobs(workers=2)(tasks.endless, [{str(tmp_path)!r}] * 9)"
     with subprocess.Popen(script(tmp_path, body), stderr=subprocess.DEVNULL) as parent:
-        while len(list(tmp_path.glob("*.pid"))) < 2 and parent.poll() is None:
-            time.sleep(0.05)
-        parent.send_signal(signal.SIGINT)
-    workers = [int(path.stem) for path in tmp_path.glob("*.pid")]
-    assert len(workers) == 2
-    for worker in workers:
-        with pytest.raises(ProcessLookupError):
-            os.kill(worker, 0)
+        soon(lambda: len(list(tmp_path.glob("*.pid"))) == 4)
+        workers = [int(path.stem) for path in tmp_path.glob("*.pid")]
+        assert all(map(is_running, workers))
+        parent.send_signal(how)
+    soon(lambda: not any(map(is_running, workers)))

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import hdsl
 from hdsl import threads
 from hdsl.api.runner import Jobs
-from hdsl.backends.native import BACKEND, teams
+from hdsl.backends.native import BACKEND, groups
 from hdsl.codegen import Settings
 from hdsl.workers import Worker, results
 
@@ -121,7 +121,7 @@ def test_blas_gets_its_threads_back_when_the_last_fit_ends():
 def test_groups_of_chains_keep_their_walkers_length(chains, monkeypatch):
     text, table = crossed(HAMILTONIAN, 1500, 80)
     program, drawn = hdsl.parse(text).bind(table).model.program, []
-    monkeypatch.setattr(teams, "can_fork", lambda: False)
+    monkeypatch.setattr(groups, "can_fork", lambda: False)
     for _ in range(2):
         with closing(BACKEND.start(program, Settings(chains, 1, warmup=10))) as sampler:
             drawn.append(sampler.draw(24))

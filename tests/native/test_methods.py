@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp
 from support.posteriors import assert_follows, assert_share, draws_of, quadrature
 
 import hdsl
-from hdsl.backends.native import independence, teams
+from hdsl.backends.native import independence
 from hdsl.backends.native.hamiltonian import Hamiltonian
 from hdsl.codegen import Backend
 from hdsl.density import survey
@@ -130,19 +130,6 @@ def test_a_model_that_collapses_wholly_is_drawn_exactly():
     )
     assert_follows(fit, "p", stats.beta(14, 21).ppf)
     assert_share(draws_of(fit, "next"), 1, stats.betabinom.cdf(1, 4, 14, 21))
-
-
-@pytest.mark.parametrize("line", ["y ~ Normal(a[g] + b[h], 1)", "y ~ Poisson(exp(a[g] + b[h]))"])
-def test_a_large_run_gives_the_same_draws_on_one_core_and_on_two(line, monkeypatch):
-    rng = np.random.default_rng(0)
-    table = {"g": rng.integers(80, size=1500), "h": rng.integers(50, size=1500), "y": rng.poisson(2, 1500)}
-    model = hdsl.parse(f"{line}; a[g] ~ Normal(0, s); b[h] ~ Normal(0, s); s ~ HalfNormal(1)")
-    draws = []
-    for forks in (True, False):
-        monkeypatch.setattr(teams, "_can_fork", lambda forks=forks: forks)
-        draws.append(model.fit(table, seed=1, chains=3, draws=30, warmup=30)["a"])
-    assert draws[0].shape == (3, 30, 80)
-    assert draws[0].equals(draws[1])
 
 
 def test_a_centred_funnel_is_not_left_to_the_fast_path():

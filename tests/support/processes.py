@@ -70,7 +70,13 @@ def assert_cores_change_nothing(*fits):
     assert printed[0] == printed[1]
 
 
-def _soon(condition):
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def soon(condition):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
@@ -84,11 +90,11 @@ def assert_stops_cleanly(text, table, *, during, processes, **options):
         def begin():
             print(file=script.stdin, flush=True)
             assert next(line for line in script.stdout if line.startswith((during, "stopped"))).startswith(during)
-            _soon(lambda: len(offspring()) >= processes)
+            soon(lambda: len(offspring()) >= processes)
 
         def outcome():
             told = next(line for line in script.stdout if line.startswith("stopped"))
-            _soon(lambda: not offspring())
+            soon(lambda: not offspring())
             return told
 
         begin()
@@ -100,7 +106,7 @@ def assert_stops_cleanly(text, table, *, during, processes, **options):
             assert "was killed" in (told := outcome()) and "EngineError" in told and "memory" in told
             begin()
             script.kill()
-            _soon(lambda: not offspring())
+            soon(lambda: not offspring())
 
 
 def _leads(pid):

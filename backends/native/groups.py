@@ -17,11 +17,6 @@ from hdsl.threads import shares
 from hdsl.workers import Worker, can_fork, results
 
 
-def _can_fork() -> bool:
-    """A fresh interpreter would start too slowly. A process that was told to use one thread keeps to one core."""
-    return os.environ.get("OMP_NUM_THREADS") != "1" and can_fork()
-
-
 class ChainGroups(Sampler):
     def __init__(self, start: Callable[[Settings], Sampler], settings: Settings) -> None:
         # Each group adds a warm-up and NumPy calls of its own, so there are fewer groups than chains.
@@ -31,7 +26,8 @@ class ChainGroups(Sampler):
         seeds = np.random.default_rng(settings.seed).integers(2**31, size=count).tolist()
         groups = [replace(alike, seed=seed) for seed in seeds]
         groups[0] = replace(groups[0], progress=settings.progress)
-        parts = shares(count) if _can_fork() else [range(count)]
+        # A fresh interpreter would start too slowly. A process that was told to use one thread keeps to one core.
+        parts = shares(count) if os.environ.get("OMP_NUM_THREADS") != "1" and can_fork() else [range(count)]
         self.own, *others = (_Share(start, groups[part.start : part.stop]) for part in parts)
         with ExitStack() as resources:
             self.workers = [resources.enter_context(closing(Worker("sampling", share))) for share in others]
