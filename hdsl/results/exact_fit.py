@@ -18,16 +18,19 @@ STRIDE, STRIDES = 3.0, 30  # on a log scale
 LEVEL = 0.3  # the least fall in one stride that leaves a tail finite
 
 
-def exact_fits(program: Program, draws: Draws) -> tuple[str, ...]:
-    """A doubt for each such line. Its posterior is improper, though every prior may be proper."""
-    reader = Reader(draws, DRAWS)
-    return tuple(
+def exact_fits(program: Program, draws: Draws | None = None) -> list[str]:
+    """A doubt for each such line: by its draws, or before there are any, by its equal values.
+
+    Its posterior is improper, though every prior may be proper.
+    """
+    reader = draws and Reader(draws, DRAWS)
+    return [
         f"the model fits some or all of {shown(line.name)} exactly, so its spread falls to 0 and the posterior is "
         "improper; look for constant or copied values, or give its scale or shape a LogNormal prior"
         for line in program.observations
         if (spread := spread_of(line.law))
-        and (_has_vanished(line, spread, reader) or (not line.censored and _gains_from_ties(program, line, spread)))
-    )
+        and (_has_vanished(line, spread, reader) if reader else _gains_from_ties(program, line, spread))
+    ]
 
 
 def _least(line: Observation, spread: Expr) -> Floats:
@@ -49,7 +52,7 @@ def _gains_from_ties(program: Program, line: Observation, spread: Expr) -> bool:
     values, nodes = np.ravel(evaluate(line.value)), walk([spread], lambda node: node.vars)
     by_level = next((n for n in nodes if isinstance(n, Take) and n.vars and n.dim and n.dim is line.dim), None)
     owners = by_level.index.values if by_level else np.zeros(len(values), np.intp)
-    if len(owners) != len(values):
+    if line.censored or len(owners) != len(values):
         return False
     counts, sample = np.bincount(owners), np.zeros(owners.max() + 1)
     sample[owners] = values

@@ -5,6 +5,7 @@ The search is of the model's best-behaved form, and is compared in the spec's ow
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from hdsl.arrays import Floats
 from hdsl.density import Survey
 from hdsl.density.exploration import examine, explore
 from hdsl.density.hazards import hazards_of, stands_for, written_name
-from hdsl.density.modes import scattered
 from hdsl.density.latent import linear_model
+from hdsl.density.modes import scattered
 from hdsl.density.scans import beyond_arithmetic
 from hdsl.density.tuning import FEW, SEARCHED
 from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown
 from hdsl.passes import rewrite
+from hdsl.results.exact_fit import exact_fits
 from hdsl.results.posterior import ModelDraws
 from hdsl.results.probes import has_strained_priors, missed_near_draws
 from hdsl.results.verdict import Verdict, element_name
@@ -47,19 +49,24 @@ class Oversight:
         if self.found and self.found.explored and program.size:
             explore(program, self.hazards)
 
+    @cached_property
     def foregone(self) -> list[str]:
         """Doubts that no number of draws can remove."""
         with np.errstate(all="ignore"):
             names = dict.fromkeys(map(written_name, beyond_arithmetic(self.found))) if self.found else ()
-        return [f"some of {name}'s posterior is too extreme to compute; give it a less vague prior" for name in names]
+        extreme = [f"some of {name}'s posterior is too extreme to compute; give it a tighter prior" for name in names]
+        return exact_fits(self.model.program) or extreme
 
     def reviewed(self, verdict: Verdict, draws: ModelDraws, rng: np.random.Generator) -> Verdict:
+        if self.foregone:  # any other doubt follows from these
+            return replace(verdict, doubts=tuple(self.foregone))
         if self.put_off and has_strained_priors(self.model.program, draws, rng):
             self.best = rewrite(self.model.program, Capabilities(discrete_unknowns=True))
             self.found = explore(self.best.program, self.hazards)
+            del self.foregone
         if not (found := self.found):
             return verdict
-        doubts, notes = self.foregone(), list[str]()
+        doubts, notes = list(self.foregone), list[str]()
         with np.errstate(all="ignore"):
             if found.particles is not None:
                 doubts += self._differences(self._written(found, found.particles, rng), draws, verdict.least_ess)

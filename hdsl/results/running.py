@@ -12,7 +12,7 @@ from hdsl.binding import Binding
 from hdsl.codegen import Backend, Draws, Sampler, Settings
 from hdsl.codegen.protocol import Progress
 from hdsl.diagnostics import mixing
-from hdsl.errors import UsageError
+from hdsl.errors import EngineError, SpecError, UsageError
 from hdsl.ir import Plan, Unknown
 from hdsl.results.exact_fit import exact_fits
 from hdsl.results.options import Options
@@ -65,9 +65,15 @@ def sample(
         settings = Settings(options.chains, seed, options.warmup, options.required_ess, caution, progress)
         oversight.prepare(plan.program, retry=caution > 0)
         progress("preparing", None)
-        with closing(backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()) as sampler:
-            if outcome := _until_enough(binding, plan, sampler, options, settings, width, bool(oversight.foregone())):
-                break
+        try:
+            sampler = backend.start(plan.program, settings) if plan.program.unknowns else _NothingToSample()
+            with closing(sampler):
+                if outcome := _until_enough(binding, plan, sampler, options, settings, width, bool(oversight.foregone)):
+                    break
+        except EngineError as error:
+            if oversight.foregone:  # which is why the engine failed
+                raise SpecError(oversight.foregone[0]) from error
+            raise
     assert outcome
     raw, draws, verdict = outcome
     verdict = oversight.reviewed(verdict, draws, options.rng(8))
@@ -95,7 +101,7 @@ def _until_enough(
         if not count < wanted < 3 * count:
             walkers = between_walkers(raw)
             draws, verdict = _recovered(binding, plan, raw, options, count, walkers)
-            improper = exact_fits(binding.model.program, draws)
+            improper = tuple(exact_fits(binding.model.program, draws))
             wanted = _more(count, verdict.least_ess, verdict.worst_r_hat, options.required_ess)
             wanted = max(wanted, 3 * count) if walkers[0] >= WALKER_LIMIT else wanted
             # Walkers that mix draw together as their paths lengthen, and the ESS grows with the count.
