@@ -54,6 +54,9 @@ def hazards_of(program: Program) -> Hazards:
             rugged |= line.vars
         if isinstance(line, Observation):
             rugged |= {name for arg in law.exprs if not _is_linked_predictor(arg) for name in arg.vars}
+            # A squared error is concave in the mean itself, and not through any link.
+            if law.family.location is not None and len((mean := law.args[-2]).vars) > 1 and not _is_linear(mean):
+                rugged |= mean.vars
         for node in walk(law.exprs, lambda node: node.vars):
             if node.vars and isinstance(node, Apply) and node.function in (*TESTS, "floor"):
                 stepwise |= node.vars

@@ -33,6 +33,7 @@ from hdsl.simulation.redraw import can_defer
 MAX_VALUES = 500_000_000  # of all draws of all unknowns: 4 GB
 MAX_CAUTION = 2
 MANY = 300  # values to judge
+STUCK = 25  # an ESS that chains which barely move give, however long they are
 HOPELESS = 20  # stop early if the ESS would take this many times the budget, or divergences are this far over theirs
 
 
@@ -106,8 +107,9 @@ def _until_enough(
             wanted = max(wanted, 3 * count) if walkers[0] >= WALKER_LIMIT else wanted
             # Walkers that mix draw together as their paths lengthen, and the ESS grows with the count.
             apart, growth = walkers[0] ** 2 - 1, count / earlier[0]
-            stuck = (growth >= 3 and walkers[0] >= WALKER_LIMIT and apart > 0.7 * earlier[2]) or (
-                growth >= 6 and verdict.least_ess < 2 * earlier[1] and wanted > budget / 2
+            stuck = growth >= 3 and (
+                (walkers[0] >= WALKER_LIMIT and apart > 0.7 * earlier[2])
+                or verdict.least_ess < min(STUCK, 2 * earlier[1])
             )
             too_slow = stuck or (wanted > HOPELESS * budget and count > budget / 10)
             earlier = count, verdict.least_ess, apart

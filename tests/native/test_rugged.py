@@ -56,6 +56,7 @@ def replayed(text, table, make, **options):
         ("y ~ Gamma(s, s / exp(a + b * x + u[g]))", set()),
         ("y ~ Normal(a + b * x + u[g], s * sqrt(n))", set()),
         ("y ~ StudentT(4, a + b * x + u[g], s)", {"a", "b", "u"}),
+        ("y ~ Normal(exp(a + b * x + u[g]), s)", {"a", "b", "u"}),
         ("y ~ Normal(a^2 + b * x + u[g], s)", {"a", "b", "u"}),
         ("y ~ Normal(a * exp(-b * x) + u[g], s)", {"a", "b", "u"}),
         ("y ~ Normal(a + (x > b) + u[g], s)", {"a", "b", "u"}),
@@ -139,7 +140,7 @@ def test_a_crossed_normal_model_with_two_modes_is_not_trusted_in_one():
         heights = [stats.multivariate_normal.logpdf(y, cov=rest + np.exp(2 * u) * (h[:, None] == h)) for u in grid]
         share = share_below(grid, heights + stats.halfcauchy.logpdf(np.exp(grid), scale=2) + grid, 1.6)
         assert 0.02 < share < 0.98
-        assert not fit.converged or abs(np.mean(fit["t"] <= np.exp(1.6)) - share) < 0.07
+        assert "separate modes" in str(fit.verdict.doubts)
 
 
 def test_a_narrow_step_beside_group_effects():
@@ -179,11 +180,11 @@ def test_a_plateau_gets_its_share():
 def test_a_plateau_beside_effects_that_do_not_collapse():
     y = np.array([2, 11, 5, 1, 9, 14, 4, 6, 3, 10, 7, 2, 12, 5])
     text = "y ~ Poisson(exp(1.8 + a[row])); a[row] ~ Normal(0, t); log(t) ~ Normal(-40, 40)"
-    fit, grid = hdsl.parse(text).fit({"y": y}, seed=1), np.linspace(-260, 1, 5000)
+    fit, grid = trusted(text, {"y": y}), np.linspace(-260, 1, 5000)
     each = stats.poisson.pmf(y[:, None, None], np.exp(1.8 + np.exp(grid)[:, None] * NODES)) @ WEIGHTS
     share = share_below(grid, np.log(each).sum(axis=0) + stats.norm.logpdf(grid, -40, 40), -4)
     assert 0.05 < share < 0.95
-    assert not fit.converged or abs(np.mean(fit["t"] < np.exp(-4)) - share) < 0.07
+    assert_share(draws_of(fit, "t"), np.exp(-4), share)
 
 
 def test_chains_that_agree_on_part_of_the_posterior_are_doubted():
