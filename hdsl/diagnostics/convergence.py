@@ -1,17 +1,22 @@
 """Rank-normalised split R-hat and effective sample sizes (Vehtari, Gelman, Simpson, Carpenter and Bürkner 2021)."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from scipy.special import ndtri
 
-from ..arrays import Floats
-from .chains import Chains
+from ..arrays import Array, Bools, Floats, Ints
 from .columns import per_column
-from .ranks import rank_normalise
 
 FEWEST_DRAWS = 4
 TAIL_SHARES = (0.05, 0.95)
 HUGE = np.finfo(np.float64).max / 4  # stands in for infinity, so that distances from the median stay defined
+# Most series are settled by their first few lags, which cost far less than a Fourier transform.
+DIRECT_LAGS = (12, 64)
 
 
 @dataclass(frozen=True)
@@ -91,3 +96,130 @@ def _ess_of_mean(block: Floats) -> list[Floats]:
     scale = np.abs(halves).max(axis=(1, 2), keepdims=True)
     halves /= np.where(scale > 0, scale, 1)
     return [np.where(finite, Chains.centre(halves.astype(np.float32)).ess(), np.nan)]
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Series shaped (series, chain, draw), each chain centred, with each series' two estimates of its variance."""
+
+    centred: Array
+    within: Floats
+    overall: Floats
+
+    @classmethod
+    def centre(cls, series: Array) -> Self:
+        """Centre float32 `series` in place."""
+        _, chains, length = series.shape
+        means = np.einsum("scd->sc", series) / length
+        series -= means[:, :, None]
+        within = np.vecdot(series, series).sum(axis=1, dtype=np.float64) / (chains * (length - 1))
+        return cls(series, within, within * (length - 1) / length + means.var(axis=1, ddof=1, dtype=np.float64))
+
+    def r_hat(self) -> Floats:
+        return np.sqrt(self.overall / self.within)
+
+    def ess(self) -> Floats:
+        """A constant series counts every draw."""
+        count, chains, length = self.centred.shape
+        size = chains * length
+        usable = 2 * max(1, (length - 1) // 2)
+        times = np.ones(count)
+        active = np.flatnonzero(self.overall != 0)
+        for lags in (*(lags for lags in DIRECT_LAGS if lags < usable), usable):
+            if not active.size:
+                break
+            covariances = _lagged_products(self.centred[active], lags) / size
+            correlations = 1 - (self.within[active, None] - covariances) / self.overall[active, None]
+            time, settled = _autocorrelation_time(correlations)
+            times[active] = np.maximum(time, 1 / math.log10(size))
+            active = active[~settled]
+        return np.asarray(size / times)
+
+
+def _lagged_products(centred: Array, lags: int) -> Array:
+    """Sum x[t] * x[t + lag] over every chain, for each series and each lag below `lags`."""
+    count, chains, length = centred.shape
+    if lags > DIRECT_LAGS[-1]:
+        padded_length = _fast_length(length + lags)
+        spectrum = np.fft.rfft(centred, padded_length)
+        power = (spectrum.real**2 + spectrum.imag**2).sum(axis=1, dtype=np.float64)
+        return np.fft.irfft(power, padded_length)[:, :lags]
+    # With zeros between the chains, one long dot product covers them all.
+    padded = np.zeros((count, chains, length + lags), np.float32)
+    padded[:, :, :length] = centred
+    row_step, _, step = padded.strides
+    shifted = as_strided(padded, (count, lags, chains * (length + lags) - lags), (row_step, step, step))
+    return np.asarray(np.vecdot(shifted[:, :1], shifted), np.float64)
+
+
+def _fast_length(least: int) -> int:
+    return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5))
+
+
+def _autocorrelation_time(correlations: Floats) -> tuple[Floats, Bools]:
+    """Geyer's initial monotone sequence estimate, and whether the sequence ended within these lags."""
+    correlations[:, 0] = 1
+    pairs = correlations[:, ::2] + correlations[:, 1::2]
+    ended = ~(pairs > 0)
+    settled = ended.any(axis=1)
+    last = np.where(settled, ended.argmax(axis=1), pairs.shape[1] - 1)
+    total = np.minimum.accumulate(pairs, axis=1).sum(axis=1, where=np.arange(pairs.shape[1]) < last[:, None])
+    # Half of the last pair steadies the estimate for antithetic chains.
+    rows = np.arange(len(pairs))
+    even = correlations[rows, 2 * last]
+    return 2 * total - 1 + np.where(pairs[rows, last] >= 0, even, np.maximum(even, 0)), settled
+
+
+def rank_normalise(rows: Floats) -> tuple[Array, Floats]:
+    """Return the float32 Normal scores of each row's ranks, where ties share their average, and the sorted rows."""
+    order, ordered = _sort(rows)
+    table = _scores_by_half_rank(rows.shape[1])
+    scores = np.empty(rows.size, np.float32)
+    scores[order] = table[::2].copy()
+
+    equals_next = np.zeros(rows.shape, bool)
+    np.equal(ordered[:, :-1], ordered[:, 1:], out=equals_next[:, :-1])
+    tied = np.flatnonzero(equals_next)
+    if tied.size:
+        starts = np.flatnonzero(np.diff(tied, prepend=-2) > 1)
+        repeats = np.diff(starts, append=tied.size)
+        first = tied[starts]
+        shared = table[2 * (first % rows.shape[1]) + repeats]
+        scores[order.take(tied)] = shared.repeat(repeats)
+        scores[order.take(first + repeats)] = shared
+    return scores.reshape(rows.shape), ordered
+
+
+def _sort(rows: Floats) -> tuple[Ints, Floats]:
+    """Return the flat positions that sort each row, and the sorted rows.
+
+    Sorting integers that carry their position in their lowest bits is several times faster than an argsort.
+    """
+    count, size = rows.shape
+    position_bits = (1 << size.bit_length()) - 1
+    row_starts = np.arange(count)[:, None] * size
+    bits = rows.view(np.int64)
+    order = bits >> 63
+    order &= np.iinfo(np.int64).max
+    order ^= bits  # negative floats now order as integers too
+    order &= ~position_bits
+    order |= np.arange(size)
+    order.sort()
+    order &= position_bits
+    order += row_starts
+    ordered = rows.take(order, mode="wrap")
+
+    # Values that differ only in the bits given up may have come out in the wrong order.
+    wrong = np.flatnonzero((ordered[:, 1:] < ordered[:, :-1]).any(axis=1))
+    if wrong.size:
+        repair = ordered[wrong].argsort(kind="stable")  # quick on rows that are nearly sorted
+        order[wrong] = order.take(repair + row_starts[wrong])
+        ordered[wrong] = rows.take(order[wrong])
+    return order, ordered
+
+
+@lru_cache(maxsize=2)
+def _scores_by_half_rank(size: int) -> Array:
+    """Blom's scores for the ranks 1, 1.5, 2, ..., size."""
+    ranks = np.arange(2, 2 * size + 1) / 2
+    return np.asarray(ndtri((ranks - 3 / 8) / (size + 1 / 4)), np.float32)

@@ -90,10 +90,13 @@ _INTERNING = Lock()
 _NO_VARS: frozenset[str] = frozenset()
 
 
-def _call(function: str, *args: Expr | float) -> Expr:
-    from hdsl.expr.build import call
+def _operator(function: str, *, reflected: bool = False) -> Callable[..., Expr]:
+    def method(*args: Expr | float) -> Expr:
+        from hdsl.expr.build import call
 
-    return call(function, *args)
+        return call(function, *(args[::-1] if reflected else args))
+
+    return method
 
 
 class Expr:
@@ -129,35 +132,11 @@ class Expr:
 
         return Printer().text(self)
 
-    def __add__(self, other: Expr | float) -> Expr:
-        return _call("add", self, other)
-
-    def __radd__(self, other: float) -> Expr:
-        return _call("add", other, self)
-
-    def __sub__(self, other: Expr | float) -> Expr:
-        return _call("sub", self, other)
-
-    def __rsub__(self, other: float) -> Expr:
-        return _call("sub", other, self)
-
-    def __mul__(self, other: Expr | float) -> Expr:
-        return _call("mul", self, other)
-
-    def __rmul__(self, other: float) -> Expr:
-        return _call("mul", other, self)
-
-    def __truediv__(self, other: Expr | float) -> Expr:
-        return _call("div", self, other)
-
-    def __rtruediv__(self, other: float) -> Expr:
-        return _call("div", other, self)
-
-    def __pow__(self, other: Expr | float) -> Expr:
-        return _call("pow", self, other)
-
-    def __neg__(self) -> Expr:
-        return _call("neg", self)
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __pow__, __neg__ = _operator("pow"), _operator("neg")
 
 
 class Const(Expr):

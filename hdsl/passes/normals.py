@@ -1,18 +1,24 @@
-"""Integrate out Normal effects and coefficients together, to be redrawn exactly afterwards.
+"""Integrate out Normal effects and coefficients together, finest grouping first, to be redrawn exactly afterwards.
 
-Nested groupings are integrated out level by level. A small effect that does not nest becomes scalar coefficients.
+For each in turn, `squares` gathers every term that holds it into one, W (a + m)^2. That is its conditional law,
+Normal(-m, 1 / sqrt(W)), and integrating it out leaves -log(W) / 2. This works while the groupings nest. A small effect
+that does not nest becomes scalar coefficients.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from hdsl.density.latent import is_plain_normal, latent_gaussian
-from hdsl.distributions.continuous import NORMAL
-from hdsl.expr import Data, Index, Reduce, sum_of, walk
-from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, suffixed
-from hdsl.passes.elimination import CrossedError, Elimination
+from hdsl.arrays import Bools
+from hdsl.density.latent import LatentGaussian, is_plain_normal, latent_gaussian
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import HALF_LOG_2PI, NORMAL
+from hdsl.distributions.maths import log, sqrt
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Reduce, Take, Var, fold, restrict, sum_of, take, walk
+from hdsl.expr.linear import Form, factorise, variable_of
+from hdsl.ir import Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.shifts import replaced
+from hdsl.passes.squares import Square, active_rows, cells_for, compress, is_constant_within, merge, split
 
 
 def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
@@ -77,3 +83,104 @@ def _as_scalars(program: Program, name: str) -> Plan:
     ]
     whole = sum_of(Data("is_level", np.arange(dim.size) == at, dim) * scalar.var for at, scalar in enumerate(scalars))
     return replaced(program, effect, scalars, whole)
+
+
+class CrossedError(Exception):
+    """This effect does not nest with the ones integrated out before it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Elimination:
+    def __init__(self, program: Program, latent: LatentGaussian, fixed_shape: bool) -> None:
+        self.rest, self.fixed_shape = replace(latent.others(), names=program.names), fixed_shape
+        self.order = sorted(latent.unknowns, key=lambda unknown: (unknown.dim is not None, unknown.size))[::-1]
+        self.pending = set(latent.names)
+        self.factors: list[Factor] = []
+        self.priors: dict[str, Square] = {}
+        self.squares: list[Square] = []
+        self.indices: dict[tuple[Dim | None, Expr], Index] = {}  # one way to reach each effect from each dim
+        for residual in latent.residuals:
+            statement, (scale, known) = residual.statement, factorise(residual.sd)
+            form = {atom: fold(coefficient, shown(statement.name)) for atom, coefficient in residual.form.items()}
+            square = Square(statement.dim, 1 / scale**2, fold(1 / known**2, "weight"), form)
+            normaliser = -0.5 * log(scale**2) if known is not ONE else -log(scale)
+            term = normaliser - 0.5 * log(known**2) - HALF_LOG_2PI + statement.law.walls()
+            self.factors.append(Factor(shown(statement.name), term, statement.dim))
+            if isinstance(statement, Unknown):
+                self.priors[statement.name] = square
+                self.indices |= {(atom.dim, atom.source): atom.index for atom in form if isinstance(atom, Take)}
+            else:
+                self.squares.append(square)
+
+    def run(self) -> Plan:
+        redraws = []
+        for position, effect in enumerate(self.order):
+            if effect.dim is None and (position == 0 or self.order[position - 1].dim):
+                self.squares = [compress(square, self.fixed_shape) for square in self.squares]
+            redraws.append(self._eliminate(effect))
+        for square in self.squares:
+            square = compress(square, self.fixed_shape) if self.order[-1].dim else square
+            known = fold(square.weight * square.residual() ** 2, "squares")
+            self.factors.append(Factor("squares", -0.5 * square.scale * known, square.dim))
+        return Plan(replace(self.rest, factors=(*self.rest.factors, *self.factors)), tuple(reversed(redraws)))
+
+    def _eliminate(self, effect: Unknown) -> Unknown:
+        for name, prior in self.priors.items():
+            if name != effect.name and any(effect.name in atom.vars for atom in prior.form):
+                raise CrossedError(effect.name if effect.dim else name)
+        pivot, others = self.priors.pop(effect.name), []
+        self.pending.remove(effect.name)
+        for square in self.squares:
+            atoms = [atom for atom in square.form if effect.name in atom.vars]
+            if not atoms:
+                others.append(square)
+                continue
+            if len(atoms) > 1 or not variable_of(atoms[0]) or (effect.dim and atoms[0].dim is None):
+                raise CrossedError(effect.name)
+            level, within = (
+                (square, None)
+                if square.dim is effect.dim and atoms[0] is effect.var
+                else self._by_level(square, atoms[0], effect.var)
+            )
+            pivot, rest = merge(pivot, level, effect.var)
+            others += [part for part in (within, rest) if part and part.form]
+        self.squares = others
+        precision = pivot.scale * pivot.weight
+        self.factors.append(Factor(shown(effect.name), HALF_LOG_2PI - 0.5 * log(precision), effect.dim))
+        return replace(effect, law=Law(NORMAL, (-pivot.residual(without=effect.var), 1 / sqrt(precision))))
+
+    def _by_level(self, square: Square, atom: Expr, effect: Var) -> tuple[Square, Square | None]:
+        """Split a square into a part over the effect's own levels and a part without the effect."""
+        active = active_rows(square.form[atom])
+        cells = cells_for(atom.index, active) if isinstance(atom, Take) else None
+        form: Form = {}
+        for other, coefficient in square.form.items():
+            if other.dim is None or other is atom or (cells and is_constant_within([other], cells, active)):
+                form[other] = coefficient if other is not ONE else form.get(ONE, ZERO) + coefficient
+            elif other.vars & self.pending:
+                raise CrossedError(next(iter(other.vars)))
+            else:
+                form[ONE] = form.get(ONE, ZERO) + coefficient * other
+        level, within = split(replace(square, form=form), atom, cells)
+        if cells is None:
+            return level, within
+        reached = np.bincount(cells.of.values[active], minlength=cells.dim.size) > 0
+        moved = {
+            effect if other is atom else self._canonical(restrict(other, cells.first), reached): coefficient
+            for other, coefficient in level.form.items()
+        }
+        if len(moved) < len(level.form):
+            raise CrossedError(effect.name)
+        return replace(level, form=moved), within
+
+    def _canonical(self, atom: Expr, reached: Bools) -> Expr:
+        """One atom for one effect, whatever stands in for the levels that have no rows."""
+        if not isinstance(atom, Take) or atom.dim is None or variable_of(atom) is None:
+            return atom
+        values = atom.index.values[reached]
+        if atom.dim is atom.source.dim and np.array_equal(values, np.flatnonzero(reached)):
+            return atom.source
+        known = self.indices.setdefault((atom.dim, atom.source), atom.index)
+        return take(atom.source, known) if np.array_equal(known.values[reached], values) else atom
