@@ -1,11 +1,12 @@
 """Where hdsl keeps things on disk, and how it writes a file without losing another or leaving half of one."""
 
+import hashlib
 import os
 import shutil
 import stat
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import permutations
 from pathlib import Path
@@ -20,6 +21,19 @@ type AnyPath = str | os.PathLike[str]
 def cache_folder() -> Path:
     """The folder for things that can be made again. It may not exist, and may be read-only."""
     return Path(os.environ.get("HDSL_CACHE_DIR") or platformdirs.user_cache_dir("hdsl")).absolute()
+
+
+def cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """A file of the cache, if it matches the digest that leads it. Otherwise it is made, and kept for next time."""
+    path, length = cache_folder() / name, hashlib.sha256().digest_size
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[length:]).digest() == stored[:length]:
+            return stored[length:]
+    content = make()
+    with suppress(OSError, UsageError):  # a cache that cannot be written only costs time
+        write_files({path: hashlib.sha256(content).digest() + content}, make_folder=True)
+    return content
 
 
 def check_folder(path: AnyPath) -> None:

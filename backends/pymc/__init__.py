@@ -3,5 +3,3 @@
 from .driver import PyMCBackend
 
 BACKEND = PyMCBackend()
-
-__all__ = ["BACKEND"]

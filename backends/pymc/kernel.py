@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, metadata, resources
@@ -17,13 +17,11 @@ import numpy as np
 
 from hdsl.arrays import Array, Floats, Ints
 from hdsl.codegen.protocol import Progress
-from hdsl.errors import UsageError
-from hdsl.files import cache_folder, written_whole
+from hdsl.files import cached
 
 from .emit import PACKAGE, Emitted
 from .process import start
 
-DIGEST_SIZE = 32
 SOURCE = "kernel.py"
 _CONFIGURING = threading.Lock()
 
@@ -78,11 +76,7 @@ def find_kernel(emitted: Emitted, progress: Progress) -> Kernel:
     ranks = [values.ndim for values in emitted.data.values()]
     key = hashlib.sha256(repr((_toolchain(), emitted.source, [*emitted.sampled.values()], ranks)).encode()).hexdigest()
     if key not in _KERNELS:
-        path = cache_folder() / "pymc" / f"{key}.bin"
-        if (compiled := _read(path)) is None:
-            progress("compiling the model", None)
-            _write(path, compiled := _compile(emitted))
-        _KERNELS[key] = Kernel(compiled)
+        _KERNELS[key] = Kernel(pickle.loads(cached(f"pymc/{key}.bin", lambda: _compile(emitted, progress))))
     return _KERNELS[key]
 
 
@@ -97,24 +91,9 @@ def _toolchain() -> tuple[str, ...]:
     return sys.version, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), *versions, *recipes
 
 
-def _compile(emitted: Emitted) -> Compiled:
+def _compile(emitted: Emitted, progress: Progress) -> bytes:
+    progress("compiling the model", None)
     with ExitStack() as cleanup:
         # The sampler needs nutpie next, and this process would only be waiting.
         replies = start("compile_log_density", [[emitted]], cleanup, meanwhile=lambda: import_module("nutpie"))
-    compiled: Compiled = replies.popitem()[1]
-    return compiled
-
-
-def _read(path: Path) -> Compiled | None:
-    with suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[DIGEST_SIZE:]).digest() == content[:DIGEST_SIZE]:
-            compiled: Compiled = pickle.loads(content[DIGEST_SIZE:])
-            return compiled
-    return None
-
-
-def _write(path: Path, compiled: Compiled) -> None:
-    content = pickle.dumps(compiled)
-    with suppress(UsageError), written_whole(path) as draft:
-        draft.write_bytes(hashlib.sha256(content).digest() + content)
+    return pickle.dumps(replies.popitem()[1])

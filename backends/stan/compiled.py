@@ -2,13 +2,10 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 from hdsl.codegen.protocol import Progress
-from hdsl.errors import UsageError
-from hdsl.files import cache_folder, written_whole
+from hdsl.files import cached
 from hdsl.threads import cores
 
 from .emit import StanProgram
@@ -31,22 +28,15 @@ class CmdStanRunner(Runner):
     @cached_property
     def files(self) -> dict[str, str]:
         executable, data = self.workshop.folder / "sampler", self.workshop.folder / "data.json"
-        executable.write_bytes(self._machine_code())
+        key = hashlib.sha256(repr((self.program.source, self.cmdstan)).encode()).hexdigest()
+        executable.write_bytes(cached(f"stan/{key}", self._build))
         executable.chmod(0o700)
         data.write_text(json.dumps(self.program.data), encoding="utf-8")
         return {"executable": str(executable), "data": str(data)}
 
-    def _machine_code(self) -> bytes:
-        key = hashlib.sha256(repr((self.program.source, self.cmdstan)).encode()).hexdigest()
-        path = cache_folder() / "stan" / key
-        if cached := _read_intact(path):
-            return cached
+    def _build(self) -> bytes:
         self.progress("compiling with CmdStan", None)
         built: bytes = self.workshop.worker.call("build", source=self.program.source, precompile_headers=False)
-        with suppress(OSError, UsageError):  # a cache that cannot be written only costs time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with written_whole(path) as draft:
-                draft.write_bytes(hashlib.sha256(built).digest() + built)
         return built
 
     def run(self, leg: Leg) -> Trace:
@@ -75,12 +65,3 @@ class CmdStanRunner(Runner):
     def close(self) -> None:
         if self._workshop:
             self._workshop.close()
-
-
-def _read_intact(path: Path) -> bytes | None:
-    """A cache file's contents, if they match the digest that leads them."""
-    with suppress(OSError):
-        stored, length = path.read_bytes(), hashlib.sha256().digest_size
-        if hashlib.sha256(stored[length:]).digest() == stored[:length]:
-            return stored[length:]
-    return None

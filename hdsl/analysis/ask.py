@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.rounding import in_exact_form, rounding_doubts
+from hdsl.analysis.rounding import in_exact_form, rounding_doubts, strict
 from hdsl.arrays import Floats
 from hdsl.diagnostics import ess_of_mean
 from hdsl.errors import SpecError
 from hdsl.expr import Dim
-from hdsl.expr.undefined import strict
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, element_names, summary_rows
 from hdsl.simulation import Reader

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from hdsl.analysis.prior import prior_draws
-from hdsl.analysis.responses import log_likelihoods, replicates, scored, subset
+from hdsl.analysis.responses import log_likelihoods, replicates, scored
 from hdsl.arrays import Array
 from hdsl.errors import UsageError
 from hdsl.expr import Dim, evaluate
@@ -33,7 +33,7 @@ def further_groups(
     if before:
         found["prior"] = [(q.name, q.dim, typed(before.of(q), counts=is_count(q))) for q in model.reported]
     for line, rows in lines:
-        dim = line.dim if len(rows) == line.dim.size else subset(line.dim, rows)
+        dim = line.dim if len(rows) == line.dim.size else line.dim.subset(rows)
         cells = {"observed_data": evaluate(line.value)[rows]}
         if log_likelihood:
             terms = np.empty((reader.count, len(rows)))

@@ -17,7 +17,6 @@ from hdsl.analysis.responses import (
     on_column_scale,
     positions_of,
     scored,
-    subset,
     values_or_limits,
 )
 from hdsl.analysis.walls import bounding_rows
@@ -228,7 +227,7 @@ def _without(binding: Binding, terms: ScoredRows, fold: Ints) -> Binding:
         if id(rows) not in held or not held[id(rows)].any():
             kept.append(rows)
         elif rows.dim and (positions := np.flatnonzero(~held[id(rows)])).size:
-            rest = Index("kept", positions, subset(rows.dim, positions), rows.dim)
+            rest = Index("kept", positions, rows.dim.subset(positions), rows.dim)
             kept.append(replace(rows, value=restrict(rows.value, rest), law=rows.law.restrict(rest), dim=rest.dim))
     return replace(binding, model=replace(model, program=replace(model.program, observations=tuple(kept))))
 

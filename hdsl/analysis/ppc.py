@@ -14,12 +14,12 @@ from hdsl.analysis.responses import (
     scored,
     values_or_limits,
 )
+from hdsl.analysis.rounding import strict
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
 from hdsl.errors import SpecError, UsageError
 from hdsl.expr import Tape, Var, evaluate, walk
-from hdsl.expr.undefined import strict
 from hdsl.ir import Response, prefixed
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval

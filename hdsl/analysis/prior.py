@@ -1,6 +1,6 @@
 """Draws of the unknowns from their priors."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from hdsl.results import ModelDraws
 from hdsl.simulation import run_deferring
 
 
-def require_drawable(unknowns: Sequence[Unknown], fixed: Collection[str] = ()) -> None:
+def require_drawable(unknowns: Sequence[Unknown]) -> None:
     for unknown in unknowns:
-        if unknown.law.family.draw is None and unknown.name not in fixed:
+        if unknown.law.family.draw is None:
             cause = f"{shown(unknown.name)} cannot be drawn from its prior, which is Flat or a Density"
             raise SpecError(cause, fix="give it a named, proper distribution; `simulate` can also fix it with --set")
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hdsl.analysis.rounding import in_exact_form, order_of, rounding_doubts
+from hdsl.analysis.rounding import in_exact_form, order_of, rounding_doubts, strict
 from hdsl.arrays import Array, Floats
 from hdsl.diagnostics import spread
 from hdsl.errors import SpecError, UsageError
 from hdsl.expr import call
-from hdsl.expr.undefined import strict
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Reader, slices

@@ -8,7 +8,7 @@ from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
 from hdsl.errors import UsageError, did_you_mean
-from hdsl.expr import Data, Dim, Expr, Index, Var, evaluate, restrict
+from hdsl.expr import Data, Expr, Index, Var, evaluate, restrict
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Censored, Observation, Response
 from hdsl.simulation import Block, Reader, draw_from, slices
@@ -44,18 +44,12 @@ def values_or_limits(response: Response) -> Floats:
     return found
 
 
-def scored(response: Response, *, censored: bool | None = None) -> Bools:
-    """The elements that give a term, or only those that are or are not censored."""
+def scored(response: Response) -> Bools:
+    """The elements that give a term."""
     found = np.zeros(response.dim.size, bool)
-    for part, rows in response.parts:
-        found[positions_of(response, rows)] = censored in (None, bool(part.censored))
+    for _, rows in response.parts:
+        found[positions_of(response, rows)] = True
     return found
-
-
-def subset(dim: Dim, positions: Ints) -> Dim:
-    """Some of the elements, with their labels."""
-    keys = dim.keys[positions] if isinstance(dim.keys, np.ndarray) else [dim.labels[at] for at in positions]
-    return Dim(dim.name, len(positions), keys, dim.is_rows)
 
 
 def on_column_scale(term: Expr, response: Response, part: Observation, rows: Index | None) -> Expr:

@@ -1,10 +1,11 @@
-"""Keep rounding from deciding the answer to a question.
+"""Keep rounding, or an undefined value, from deciding the answer to a question.
 
 exp(-900) and exp(-800) are both 0 as floats. `in_exact_form` compares what they were made from. What it cannot mend,
 `rounding_doubts` finds, by asking again with rounding's choices made the other way.
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -40,6 +41,21 @@ CHECKED_VALUES = 400_000
 _SATURATING = {"exp": (0, math.inf), "inv_logit": (0, 1), "inv_probit": (0, 1)}  # each rises between these limits
 _INVERSES = {"logit": "inv_logit", "probit": "inv_probit"}
 _COIN = Var(suffixed("coin", ""))
+
+
+def strict(expr: Expr) -> Expr:
+    """The same expression, but NaN wherever a part that it uses is. A branch that is not taken is not used."""
+    return transform([expr], _strict)[0]
+
+
+def _strict(node: Expr) -> Expr:
+    """A test or a power would turn NaN into a number."""
+    if not isinstance(node, Apply) or node.function not in (*TESTS, "if_else", "pow"):
+        return node
+    used = node.children[:1] if node.function == "if_else" else node.children
+    if not (gaps := [call("ne", part, part) for part in used if part.vars]):
+        return node
+    return call("if_else", reduce(lambda a, b: call("or", a, b), gaps), math.nan, node)
 
 
 def in_exact_form(expr: Expr) -> Expr:

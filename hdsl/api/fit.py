@@ -1,29 +1,54 @@
-"""A fitted model, and the questions that it answers."""
+"""A fitted model, and the questions that it answers. Their modules load when asked, so a plain run does not wait."""
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
+from hdsl.analysis.refits import Recipe
+from hdsl.api.findings import Findings
 from hdsl.api.outputs import protect_sources
-from hdsl.api.questions import Questions
-from hdsl.errors import printable
+from hdsl.codegen import Backend
+from hdsl.codegen.protocol import Progress
+from hdsl.errors import UsageError, printable
+from hdsl.expr import Dim
 from hdsl.reporting.formats import as_brief_text, interval_titles
-from hdsl.results import Verdict, labelled, storage
+from hdsl.results import Grid, ModelDraws, Options, Posterior, Verdict, labelled, recipes, storage
 from hdsl.results.indexes import index_at
+from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL, summarise
+from hdsl.simulation import Draws, Values
+from hdsl.simulation.reader import MOST_VALUES
+from hdsl.tables import TableSource
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from hdsl.analysis.ppc import Statistic
     from hdsl.api.model import Model
-    from hdsl.codegen import Backend
-    from hdsl.codegen.protocol import Progress
     from hdsl.reporting.canvas import Picture
 
 
+def answer_rng(options: Options, seed: int | None = None) -> np.random.Generator:
+    """For what an answer draws. By default it follows from the fit's seed, so a question always gets one answer."""
+    return (options if seed is None else Options(seed=seed)).rng(ANSWERS)
+
+
+def frame_of(grid: Grid, **attrs: Any) -> Any:
+    frame = grid.to_pandas()
+    frame.attrs.update(attrs)
+    return frame
+
+
 @dataclass(frozen=True, repr=False)
-class Fit(Questions):
+class Fit:
+    """The `attrs` of an answer's frame say whether it and the fit behind it are `trusted`, and hold any `notes`."""
+
+    posterior: Posterior
+
     @property
     def model(self) -> Model:
         """The model, with the fitted tables and constants as its own, so that it needs no files."""
@@ -77,10 +102,127 @@ class Fit(Questions):
         protect_sources(self.posterior.binding, [path])
         storage.save(self.posterior, path)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from hdsl.api import copying
+    def _frame(self, grid: Grid, notes: Sequence[str] = (), doubts: Sequence[str] = ()) -> Any:
+        return frame_of(grid, trusted=self.posterior.verdict.trusted and not doubts, notes=(*notes, *doubts))
 
-        return _unpacked, copying.packed(self.posterior)
+    def ask(self, *questions: str, interval: float = DEFAULT_INTERVAL) -> Any:
+        """A row for each answer: `probability` and `mcse` for `P(condition)`, and a summary for anything else."""
+        from hdsl.analysis.ask import ask, side_by_side
+
+        if not questions or not all(isinstance(question, str) for question in questions):
+            raise UsageError("each question is an argument of its own, as text", fix="write fit.ask('P(mu > 0)')")
+        answers = [ask(self.posterior.draws, text, interval) for text in questions]
+        return self._frame(side_by_side(answers), doubts=[doubt for answer in answers for doubt in answer.doubts])
+
+    def rank(
+        self,
+        name: str,
+        *,
+        show: Literal["table", "distribution", "pairwise"] = "table",
+        interval: float = DEFAULT_INTERVAL,
+    ) -> Any:
+        """A league table, where rank 1 is the smallest; each level's chance of each rank; or P(row > column)."""
+        from hdsl.analysis.rank import rank
+
+        found = rank(self.posterior.draws, name, interval)
+        return self._frame(found.grid(show), found.notes, found.doubts)
+
+    def pooling(self, name: str, *, interval: float = DEFAULT_INTERVAL) -> Any:
+        """Each level's size, its separate, pooled and partially pooled estimates, and its shrinkage."""
+        from hdsl.analysis.pooling import pooling
+
+        found = pooling(self.posterior.draws, name, interval)
+        return self._frame(found.table, found.notes)
+
+    def variance_shares(self, *, interval: float = DEFAULT_INTERVAL) -> Any:
+        """The share of a Normal response's variance at each level of the model."""
+        from hdsl.analysis.variance import variance_shares
+
+        if (shares := variance_shares(self.posterior.draws, interval)) is None:
+            cause = "shares of variance need a Normal response whose mean is linear in Normal group effects"
+            raise UsageError(cause, fix="ask for the ratio that you mean, as in fit.ask('tau^2 / (tau^2 + 3.29)')")
+        return self._frame(shares)
+
+    def predict(
+        self,
+        rows: TableSource | None = None,
+        *,
+        ahead: int | None = None,
+        response: str | None = None,
+        new_levels: bool = False,
+        expected: bool = False,
+        draws: bool = False,
+        interval: float = DEFAULT_INTERVAL,
+        seed: int | None = None,
+        **reading: str | None,
+    ) -> Any:
+        """Predictions for `rows`, for the steps `ahead`, or with neither for the missing responses.
+
+        They are of a new observation, or with `expected` of its mean. The result is a frame of summaries, or with
+        `draws` a labelled array. `reading` takes `encoding`, `decimal`, `sheet` and `totals`. Rows from a pandas
+        frame keep its index.
+        """
+        from hdsl.analysis.predict import Request, predict
+
+        request = Request(rows, ahead, response, new_levels, expected, reading)
+        found = predict(self.posterior.draws, request, answer_rng(self.posterior.run.options, seed))
+        if not draws:
+            return self._frame(found.summary(interval))
+        dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
+        predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
+        return predicted if found.rows.index is None else labelled.indexed(predicted, found.rows.index)
+
+    def ppc(
+        self,
+        *statistics: Statistic,
+        by: str | None = None,
+        response: str | None = None,
+        prior: bool = False,
+        interval: float = DEFAULT_INTERVAL,
+        seed: int | None = None,
+    ) -> Any:
+        """Statistics of the data beside those of replicates. Each is an expression, or a function of an array."""
+        from hdsl.analysis.ppc import REPLICATES, ppc
+        from hdsl.analysis.prior import prior_draws
+
+        rng = answer_rng(self.posterior.run.options, seed)
+        source = prior_draws(self.posterior.binding, REPLICATES, rng) if prior else self.posterior.draws
+        found = ppc(source, rng, statistics, by=by, response=response, interval=interval)
+        return self._frame(found.table, found.notes)
+
+    def loo(
+        self,
+        *,
+        leave_out: str | None = None,
+        response: str | None = None,
+        refits: int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool | Progress = False,
+    ) -> Findings:
+        """This fit's cross-validated score. `hdsl.loo` compares several."""
+        from hdsl.api.refitting import cross_validate
+
+        named = {self.posterior.binding.spec.source.name: self.posterior}
+        return cross_validate(named, leave_out, response, refits, workers, executor, progress)
+
+    def to_arviz(self, *, log_likelihood: bool = False, predictive: bool = False, prior: bool = False) -> xr.DataTree:
+        """The draws as ArviZ reads them. The options add the groups that its LOO and predictive checks need."""
+        import xarray as xr
+
+        from hdsl.analysis.export import further_groups
+
+        draws = self.posterior.draws
+        most = MOST_VALUES // (draws.shape[0] * draws.shape[1])
+        fitting = [q for q in draws.binding.model.reported if not (q.dim and q.dim.size > most and draws.is_large(q))]
+        groups = labelled.groups(self.posterior, fitting)
+        if log_likelihood or predictive or prior:
+            rng = answer_rng(self.posterior.run.options)
+            found = further_groups(
+                self.posterior.draws, rng, log_likelihood=log_likelihood, predictive=predictive, prior=prior
+            )
+            groups |= {name: labelled.dataset(items) for name, items in found.items()}
+        return xr.DataTree.from_dict(groups)
 
     def plot(
         self,
@@ -105,6 +247,13 @@ class Fit(Questions):
         html = pictures.report(self.posterior, out, interval)
         return html if out is None else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Expressions are compared by identity, so a copy makes them again."""
+        draws = self.posterior.draws
+        rest = {name: value for name, value in vars(self.posterior).items() if name != "draws"}
+        redrawn = recipes.describe(draws.redraws, np.asarray)
+        return _unpacked, (Recipe.of(draws.binding), draws.values, draws.shape, redrawn, rest)
+
     def _repr_html_(self) -> str:
         from hdsl.reporting.pages.notebook import fit_html
 
@@ -115,10 +264,9 @@ class Fit(Questions):
         return "\n".join([*map(printable, self.readback), "", table, "", str(self.verdict)])
 
 
-def _unpacked(*parts: Any) -> Fit:
-    from hdsl.api import copying
-
-    return Fit(copying.unpacked(*parts))
+def _unpacked(recipe: Recipe, values: Values, shape: tuple[int, int], redrawn: Any, rest: dict[str, Any]) -> Fit:
+    draws = Draws(values, shape, recipes.restore(redrawn, np.asarray, values, shape))
+    return Fit(Posterior(ModelDraws(recipe.bind(), draws), **rest))
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:

@@ -11,9 +11,8 @@ from hdsl.analysis.agreement import Comparison
 from hdsl.analysis.refits import Recipe, spec_of
 from hdsl.api import engines
 from hdsl.api.findings import Findings
-from hdsl.api.fit import Fit
+from hdsl.api.fit import Fit, answer_rng, frame_of
 from hdsl.api.outputs import protect_sources
-from hdsl.api.questions import answer_rng, frame_of
 from hdsl.binding import Binding, Tables, bind, load_tables
 from hdsl.binding.sources import check_constants, with_responses
 from hdsl.codegen import Backend, find_backend

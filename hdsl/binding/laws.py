@@ -12,7 +12,7 @@ from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
 from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, evaluate, range_of, walk
-from hdsl.expr.build import rebuild
+from hdsl.expr.build import map_known
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
 from hdsl.ir import shown
@@ -173,15 +173,13 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
 
 def _made_whole(expr: Expr) -> Expr:
     """With each known part that is whole but for rounding made exactly so."""
-    done: dict[Expr, Expr] = {}
-    for node in walk([expr], lambda node: node.vars):
-        if node.vars:
-            done[node] = rebuild(node, [done[child] for child in node.children])
-        elif np.array_equal(values := evaluate(node), whole := nearest_whole(values), equal_nan=True):
-            done[node] = node
-        else:
-            done[node] = Data(getattr(node, "name", "count"), whole, node.dim)
-    return done[expr]
+
+    def rounded(node: Expr) -> Expr:
+        if np.array_equal(values := evaluate(node), whole := nearest_whole(values), equal_nan=True):
+            return node
+        return Data(getattr(node, "name", "count"), whole, node.dim)
+
+    return map_known([expr], rounded)[expr]
 
 
 def _is_whole(expr: Expr) -> bool:

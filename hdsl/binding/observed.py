@@ -73,8 +73,7 @@ def column_of(lowering: Lowering, line: Stochastic) -> tuple[Expr, Dim]:
 
 def subset(name: str, dim: Dim, chosen: Bools) -> Index:
     positions = np.flatnonzero(chosen)
-    keys = dim.keys[positions] if isinstance(dim.keys, np.ndarray) else [dim.labels[at] for at in positions]
-    return Index(name, positions, Dim(name, len(positions), keys, dim.is_rows), dim)
+    return Index(name, positions, dim.subset(positions, name), dim)
 
 
 def cut_points(lowering: Lowering, name: str) -> Dim | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import hdsl
 from hdsl.api.comparing import distinct_names
 from hdsl.api.findings import Findings
-from hdsl.api.questions import answer_rng
+from hdsl.api.fit import answer_rng
 from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.cli.questions import response

@@ -2,11 +2,12 @@
 
 import sys
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import hdsl
-from hdsl.cli import common, segments
+from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
-from hdsl.errors import printable
+from hdsl.errors import UsageError, printable
 from hdsl.files import check_folder
 from hdsl.reporting.formats import (
     as_brief_text,
@@ -18,16 +19,21 @@ from hdsl.reporting.formats import (
     records,
     write_table,
 )
-from hdsl.results.storage import check_destination
+from hdsl.results.storage import check_destination, is_saved_fit
 from hdsl.results.summary import summarise
+
+if TYPE_CHECKING:
+    from hdsl.api.segments import Segment
 
 
 def run(arguments: Arguments) -> int:
     """Fit a spec, and print the read-back, the summary and the verdict."""
     if arguments.out:
         (check_folder if is_table_file(arguments.out) else check_destination)(arguments.out)
-    if segments.wanted(arguments):
-        return segments.run(arguments)
+    if arguments.by is not None:
+        return _run_segments(arguments)
+    if arguments.workers is not None or arguments.cluster is not None:
+        raise UsageError("--workers and --cluster share out many fits, but this is one", fix="add --by COLUMN")
     fit = common.fitted(arguments, out=arguments.out)
     summary = summarise(fit.posterior.draws, arguments.interval, arguments.show)
     readback = [] if arguments.quiet else ["\n".join(map(printable, fit.readback))]
@@ -54,6 +60,53 @@ def run(arguments: Arguments) -> int:
     if arguments.format == "table" and sys.stdout.isatty():  # the verdict is on the screen already
         return 0 if fit.converged else common.UNTRUSTED
     return common.status_of(fit)
+
+
+def _run_segments(arguments: Arguments) -> int:
+    if arguments.out and not is_table_file(arguments.out):
+        fix = "give --out a name that ends in .csv or .parquet"
+        raise UsageError("--by keeps summaries, not draws, so there is no fit to save", fix=fix)
+    if is_saved_fit(arguments.target):
+        raise UsageError("--by cannot split a saved fit", fix="give the spec instead")
+    model = hdsl.load(arguments.target)
+    common.protect_inputs(arguments, [arguments.out] if arguments.out else [], model)
+    with common.runner(arguments) as runner:
+        found = model.fit_by(
+            arguments.by,
+            backend=arguments.backend or "native",
+            names=arguments.show,
+            interval=arguments.interval,
+            **runner,
+            **common.inputs(arguments, model),
+            **common.sampling_options(arguments),
+        )
+    if arguments.out:
+        write_table(found.grid, arguments.out)
+    label, first = next((label, segment) for label, segment in found.segments.items() if segment.readback)
+    readback = "\n".join(map(printable, [f"First segment: {found.by} {label!r}", *first.readback]))
+    if not arguments.quiet and arguments.format != "json":
+        print(readback, end="\n\n", file=sys.stdout if arguments.format == "table" else sys.stderr)
+    common.show(
+        arguments,
+        text=found.text,
+        grid=found.grid,
+        document=lambda: {
+            **{key: getattr(found, key) for key in ("by", "converged", "seed", "interval")},
+            "segments": {label: _document(segment) for label, segment in found.segments.items()},
+        },
+    )
+    if not (found.converged and arguments.quiet):
+        sys.stdout.flush()
+        print(found.report(), file=sys.stderr)
+    return 0 if found.converged else common.UNTRUSTED
+
+
+def _document(segment: Segment) -> dict[str, Any]:
+    return {
+        **{key: getattr(segment, key) for key in ("status", "problems", "seed", "readback")},
+        "verdict": asdict(segment.verdict) if segment.verdict else None,
+        "summary": by_name(segment.summary) if segment.summary else {},
+    }
 
 
 def check(arguments: Arguments) -> int:
@@ -100,7 +153,8 @@ def compare(arguments: Arguments) -> int:
 
 def register(commands: Commands) -> None:
     shared = (common.data, common.sampling, common.output)
-    parser = add_command(commands, run, common.spec, common.backend, *shared, segments.options)
+    parser = add_command(commands, run, common.spec, common.backend, *shared, common.workers)
+    parser.add_argument("--by", metavar="COLUMN", help="fit the rows of each label alone, and give one table")
     parser.add_argument("--out", metavar="FILE", help="save the fit; or, to a .csv or .parquet file, its whole summary")
     parser.add_argument(
         "--show", action="append", metavar="NAME", help="summarise only these; also values not shown unasked"

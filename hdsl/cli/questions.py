@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hdsl.api.questions import answer_rng
+from hdsl.api.fit import answer_rng
 from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import UsageError

@@ -35,6 +35,11 @@ class Dim:
         """The size as data, so that a generated program does not depend on it."""
         return Data(f"n_{self.name}", self.size, None)
 
+    def subset(self, positions: Ints, name: str | None = None) -> Dim:
+        """Some of the elements, with their labels."""
+        keys = self.keys[positions] if isinstance(self.keys, np.ndarray) else [self.labels[at] for at in positions]
+        return Dim(name or self.name, len(positions), keys, self.is_rows)
+
 
 @dataclass(frozen=True, eq=False)
 class Index:

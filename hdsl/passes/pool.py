@@ -7,7 +7,7 @@ from hdsl.distributions import Family, Law
 from hdsl.distributions.continuous import EXPONENTIAL, GAMMA, HALF_LOG_2PI, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
 from hdsl.distributions.maths import lgamma, log, log_choose, sqrt, xlogy
-from hdsl.expr import ONE, ZERO, Dim, Expr, fold, range_of, restrict, sum_by, sum_of, take, total
+from hdsl.expr import ONE, ZERO, Expr, fold, range_of, restrict, sum_by, sum_of, take, total
 from hdsl.expr.linear import factorise, summands
 from hdsl.ir import Capabilities, Factor, Observation, Plan, Program
 from hdsl.passes.cells import Partition, cells_of
@@ -17,12 +17,15 @@ LARGEST_COUNT = 2**31 - 1  # of the engines' whole numbers
 
 # The statements that replace the rows, and the known terms that they leave out.
 type Pooled = tuple[list[Observation | Factor], list[Factor]]
-type Finder = Callable[..., Partition | None]
 
 
-def _binomial(rows: Observation, find: Finder) -> Pooled | None:
+def _cells(rows: Observation, *exprs: Expr) -> Partition | None:
+    return cells_of(exprs, rows.dim, rows.name, WORTHWHILE) if rows.dim else None
+
+
+def _binomial(rows: Observation) -> Pooled | None:
     n, p = rows.law.args if rows.law.family is BINOMIAL else (ONE, *rows.law.args)
-    if n.vars or not (cells := find(p)):
+    if n.vars or not (cells := _cells(rows, p)):
         return None
     trials, successes = fold(sum_by(n, cells.of), f"{rows.name}_trials"), fold(sum_by(rows.value, cells.of), rows.name)
     if range_of(trials).high > LARGEST_COUNT:
@@ -31,9 +34,9 @@ def _binomial(rows: Observation, find: Finder) -> Pooled | None:
     return [pooled], _constants(rows, log_choose(n, rows.value), cells, log_choose(trials, successes))
 
 
-def _poisson(rows: Observation, find: Finder) -> Pooled | None:
+def _poisson(rows: Observation) -> Pooled | None:
     rate, exposure = factorise(rows.law.args[0])
-    if range_of(exposure).low < 0 or not (cells := find(rate)):
+    if range_of(exposure).low < 0 or not (cells := _cells(rows, rate)):
         return None
     exposures, events = fold(sum_by(exposure, cells.of), "exposure"), fold(sum_by(rows.value, cells.of), rows.name)
     if range_of(events).high > LARGEST_COUNT:
@@ -43,10 +46,10 @@ def _poisson(rows: Observation, find: Finder) -> Pooled | None:
     return [pooled], _constants(rows, before, cells, after)
 
 
-def _exponential(rows: Observation, find: Finder) -> Pooled | None:
+def _exponential(rows: Observation) -> Pooled | None:
     """The sum of n Exponentials is Gamma(n)."""
     rate, speed = factorise(rows.law.args[0])
-    if range_of(speed).low <= 0 or not (cells := find(rate)):
+    if range_of(speed).low <= 0 or not (cells := _cells(rows, rate)):
         return None
     waited, n = fold(sum_by(speed * rows.value, cells.of), rows.name), cells.of.counts
     if range_of(waited).low <= 0:
@@ -55,10 +58,10 @@ def _exponential(rows: Observation, find: Finder) -> Pooled | None:
     return [pooled], _constants(rows, log(speed), cells, (n - 1) * log(waited) - lgamma(n))
 
 
-def _normal(rows: Observation, find: Finder) -> Pooled | None:
+def _normal(rows: Observation) -> Pooled | None:
     """Weighted means, and the sum of squares about them, which is Gamma when all rows share one unknown scale."""
     mean, (scale, known) = rows.law.args[0], factorise(rows.law.args[1])
-    if range_of(known).low <= 0 or not (cells := find(mean, scale)):
+    if range_of(known).low <= 0 or not (cells := _cells(rows, mean, scale)):
         return None
     assert rows.dim
     weight = fold(1 / known**2, "weight") if known is not ONE else ONE
@@ -86,7 +89,7 @@ def _constants(rows: Observation, before: Expr, cells: Partition, after: Expr) -
     return [Factor(rows.name, before, rows.dim), Factor(rows.name, -after, cells.dim)]
 
 
-_POOLERS: dict[Family, Callable[[Observation, Finder], Pooled | None]] = {
+_POOLERS: dict[Family, Callable[[Observation], Pooled | None]] = {
     BERNOULLI: _binomial,
     BINOMIAL: _binomial,
     POISSON: _poisson,
@@ -101,7 +104,7 @@ def pool_rows(program: Program, capabilities: Capabilities) -> Plan:
     notes = []
     for rows in program.observations:
         pooler = _POOLERS.get(rows.law.family) if rows.law.plain and not rows.censored else None
-        pooled = pooler(rows, _finder(rows.dim, rows.name)) if pooler and rows.dim else None
+        pooled = pooler(rows) if pooler else None
         statements += pooled[0] if pooled else [rows]
         if pooled and rows.dim and (cells := pooled[0][0].dim):
             constants += pooled[1]
@@ -111,10 +114,6 @@ def pool_rows(program: Program, capabilities: Capabilities) -> Plan:
     return Plan(
         replace(program, observations=observations, factors=factors), notes=tuple(notes), constants=tuple(constants)
     )
-
-
-def _finder(dim: Dim, name: str) -> Finder:
-    return lambda *exprs: cells_of(exprs, dim, name, WORTHWHILE)
 
 
 def pool_terms(program: Program, capabilities: Capabilities) -> Plan:

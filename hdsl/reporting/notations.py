@@ -69,7 +69,7 @@ class Latex(Notation):
         return " ".join(parts).replace(" ,", ",")
 
     def fenced(self, inner: str, brackets: str = "()") -> str:
-        left, right = (f"\\{bracket}" if bracket in "{}" else bracket for bracket in brackets)
+        left, right = brackets[0], brackets[1]
         return rf"\left{left}{inner}\right{right}" if r"\frac" in inner else f"{left}{inner}{right}"
 
     def stacked(self, how: str, *parts: str) -> str:

@@ -84,7 +84,7 @@ def _observed(response: Response) -> tuple[str, Dim, Array]:
     values, dim, counts = evaluate(response.value), response.dim, response.law.family.discrete
     if counts and np.isnan(values).any():
         present = np.flatnonzero(~np.isnan(values))
-        values, dim = values[present], Dim(dim.name, len(present), [dim.labels[at] for at in present])
+        values, dim = values[present], dim.subset(present)
     return response.name, dim, typed(values, counts=counts)
 
 

@@ -19,8 +19,8 @@ from hdsl.simulation import Draws, Redraw, Values
 _EXTRAS = ("lower", "upper", "zero_inflated")
 
 
-def describe(redraws: Sequence[Redraw], keep: Callable[[Array], int]) -> dict[str, Any]:
-    """`keep` stores an array and returns its number."""
+def describe(redraws: Sequence[Redraw], keep: Callable[[Array], object]) -> dict[str, Any]:
+    """`keep` stores an array and returns what stands for it in the record."""
     nodes = walk([expr for r in redraws for expr in (r.unknown.var, *r.unknown.law.exprs)], lambda node: node.vars)
     places, dims = {node: place for place, node in enumerate(nodes)}, dict[Dim, int]()
 

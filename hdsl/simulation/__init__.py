@@ -1,12 +1,12 @@
 """Run statements over draws: recover what the rewrites took out, and compute what was derived."""
 
-from hdsl.simulation.blocks import Block, Leaf, slices, spaced
+from hdsl.simulation.blocks import Block, slices, spaced
 from hdsl.simulation.draw import draw_from
-from hdsl.simulation.forward import Values, evaluate_over, run_forward
+from hdsl.simulation.forward import Values, run_forward
 from hdsl.simulation.reader import Draws, Reader, is_wide
 from hdsl.simulation.redraw import Redraw, run_deferring
 
 __all__ = [
-    "Block", "Draws", "Leaf", "Reader", "Redraw", "Values",
-    "draw_from", "evaluate_over", "is_wide", "run_deferring", "run_forward", "slices", "spaced",
+    "Block", "Draws", "Reader", "Redraw", "Values",
+    "draw_from", "is_wide", "run_deferring", "run_forward", "slices", "spaced",
 ]  # fmt: skip

@@ -99,9 +99,9 @@ class Reader:
         found[:, positions < 0] = np.nan
         return found
 
-    def inputs(self, block: Block, among: slice = slice(None), given: Mapping[str, Floats] = {}) -> dict[str, Floats]:
-        """The values of a block's leaves, except for those that are `given`."""
-        return {key: given[key] if key in given else self.leaf(leaf, among) for key, leaf in block.leaves.items()}
+    def inputs(self, block: Block, among: slice = slice(None)) -> dict[str, Floats]:
+        """The values of a block's leaves."""
+        return {key: self.leaf(leaf, among) for key, leaf in block.leaves.items()}
 
     def at(self, expr: Expr, dim: Dim | None, positions: Ints | None = None) -> Floats:
         require_room(self.count, len(positions) if positions is not None else dim.size if dim else 1)

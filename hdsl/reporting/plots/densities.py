@@ -10,6 +10,8 @@ from scipy.ndimage import gaussian_filter1d
 from hdsl.analysis.agreement import Comparison
 from hdsl.arrays import Array, Floats
 from hdsl.expr import range_of
+from hdsl.ir import Program
+from hdsl.passes.shifts import upstream
 from hdsl.reporting.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, YELLOW, Picture
 from hdsl.reporting.plots.frame import key, new_figure, number_axis, paired_panels, percent
 from hdsl.reporting.plots.series import Series, wants_log
@@ -70,10 +72,9 @@ class Window:
 
 def prior_values(posterior: Posterior, series: Series) -> Floats | None:
     """Draws from the prior; None if it rests on an improper one."""
-    model, needed = posterior.binding.model, set(series.expr.vars)
+    model = posterior.binding.model
     unknowns = (*model.program.unknowns, *model.predictions)
-    for unknown in reversed(unknowns):
-        needed |= unknown.vars if unknown.name in needed else set()
+    needed = upstream(Program(unknowns), set(series.expr.vars))
     steps = [unknown for unknown in unknowns if unknown.name in needed]
     if not steps or any(step.law.family.draw is None for step in steps):
         return None

@@ -56,12 +56,12 @@ def single_values(draws: ModelDraws) -> list[Series]:
     ]
 
 
-def representative(draws: ModelDraws, most: int = MOST) -> list[Series]:
+def representative(draws: ModelDraws) -> list[Series]:
     """The single values, and the level of each effect that mixed worst."""
     effects = [q for q in draws.binding.model.reported if q.dim and q.dim.size > 1 and q.role == "unknown"]
     mixings = draws.mixings(effects)
     worst = [(q, int(np.nan_to_num(mixings[q.name].ess_bulk, nan=np.inf).argmin())) for q in effects]
-    return [*single_values(draws), *(Series(element_name(q, at), q.expr, q.dim, at) for q, at in worst)][:most]
+    return [*single_values(draws), *(Series(element_name(q, at), q.expr, q.dim, at) for q, at in worst)][:MOST]
 
 
 def wants_log(values: Floats) -> bool:
