@@ -9,7 +9,6 @@ from hdsl.arrays import Floats
 from hdsl.codegen import Layout, render
 from hdsl.expr import ONE, ZERO, Apply, Data, Dim, Expr, Index, Reduce, Take, evaluate, walk
 
-from ..naming import with_spec_names
 from .constants import UNFIXED, with_safe_constants
 from .dialect import LINKS, RESERVED, JagsPrinter, counter
 from .functions import in_jags_functions
@@ -62,8 +61,7 @@ class _Writer:
         summed = {node.source for node in nodes if isinstance(node, Reduce)}
         long = _long_parts(nodes, hints)
         # A root that appears in several lines is short as a rule, so each is counted once.
-        layout = Layout(list(dict.fromkeys(roots)), hints, RESERVED, needs_name=(summed | long).__contains__)
-        self.layout = with_spec_names(layout, hints)
+        self.layout = Layout(list(dict.fromkeys(roots)), hints, RESERVED, needs_name=(summed | long).__contains__)
         self.names = self.layout.names
         self.gathers = {node.index for node in nodes if isinstance(node, Take) and node.index.dim}
         self.ranges = {node.index: self._range(node.index) for node in nodes if isinstance(node, Reduce) and node.index}

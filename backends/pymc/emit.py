@@ -15,7 +15,6 @@ from hdsl.expr import Data, Dim, Expr, Index, walk
 from hdsl.expr.functions import STIRLING_FROM
 from hdsl.ir import Program, Quantity, Unknown
 
-from ..naming import with_spec_names
 from .dialect import HELPERS, LITERAL_FUNCTIONS, RESERVED, PythonPrinter, is_literal
 from .statements import Statement, model_statements, prediction_statements, sampled_as
 
@@ -101,7 +100,7 @@ class _Writer:
         hints = {node: name for node, name in hints.items() if node.vars or node.dim}
         hints |= {value: statement.name for value, statement in self.recorded.items()}
         roots = [expr for statement in statements for expr in statement.exprs]
-        layout = with_spec_names(Layout(roots, hints, RESERVED, [statement.dim for statement in statements]), hints)
+        layout = Layout(roots, hints, RESERVED, [statement.dim for statement in statements])
         self.names, self.pending, fresh = layout.names, set(layout.steps), layout.namer.new
 
         # Dims and variables share one namespace. As is usual in PyMC, the dim gets a grouping's own name.

@@ -1,11 +1,12 @@
 """How Stan spells hdsl's distributions, where its own form is exact and stable."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hdsl.distributions import Law
 from hdsl.expr import ONE, ZERO, Apply, Expr, sum_of, walk
 from hdsl.expr.build import argument_of
+from hdsl.expr.linear import summands
 from hdsl.expr.ranges import may_vanish
 from hdsl.ir import Program
 
@@ -113,7 +114,7 @@ def as_glm(native: Native) -> Native:
     if native.name not in _GLMS or any(arg.dim for arg in native.args[1:]):
         return native
     slopes, others = [], []
-    for term in terms_of(native.args[0]):
+    for term in summands(native.args[0]):
         if slope := _slope(term):
             slopes.append(slope)
         else:
@@ -128,16 +129,3 @@ def _slope(term: Expr) -> tuple[Expr, Expr] | None:
             if coefficient.vars and not coefficient.dim and column.dim and not column.vars:
                 return coefficient, column
     return None
-
-
-def terms_of(expr: Expr) -> Iterator[Expr]:
-    """The signed terms of a sum. One that is met again stays whole, so shared sums cannot multiply the work."""
-    stack, opened = [(expr, False)], set()
-    while stack:
-        node, negative = stack.pop()
-        if isinstance(node, Apply) and node.vars and node.function in ("add", "sub", "neg") and node not in opened:
-            opened.add(node)
-            stack.append((node.children[-1], negative != (node.function != "add")))
-            stack.extend((child, negative) for child in node.children[:-1])
-        else:
-            yield -node if negative else node

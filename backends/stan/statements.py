@@ -8,11 +8,12 @@ import numpy as np
 from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Data, Dim, Expr, Var, call, evaluate, total, transform
 from hdsl.expr.build import argument_of
+from hdsl.expr.linear import summands
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown
 
 from .dialect import LARGEST_INT
-from .spellings import Native, as_glm, density_form, terms_of
+from .spellings import Native, as_glm, density_form
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def model_statements(program: Program) -> list[Tilde | Increment]:
     statements: list[Tilde | Increment] = []
     for statement in program.statements:
         tilde, rest = (None, statement.term) if isinstance(statement, Factor) else _split(statement, program)
-        terms = [_summed(term, statement.dim) for term in terms_of(*stabilised([rest])) if term.vars]
+        terms = [_summed(term, statement.dim) for term in summands(*stabilised([rest])) if term.vars]
         statements += [tilde] if tilde else []
         statements += [Increment(tuple(terms))] if terms else []
     return statements

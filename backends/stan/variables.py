@@ -12,7 +12,6 @@ from hdsl.expr import Apply, Data, Dim, Expr, Matrix, Reduce, Take, Var, evaluat
 from hdsl.expr.printer import SUM
 from hdsl.ir.domains import Domain, Ordered
 
-from ..naming import with_spec_names
 from .dialect import CALLED_BY, HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
 
 JOINT: dict[type[Domain], str] = {Ordered: "ordered"}
@@ -38,7 +37,7 @@ class Variables:
         self, roots: Sequence[Expr], hints: Mapping[Expr, str], ints: Collection[Expr], dims: Sequence[Dim], prefix: str
     ) -> None:
         self.nodes, self.prefix = walk(roots), prefix
-        self.layout = with_spec_names(Layout(roots, hints, RESERVED, dims, _held_apart(roots).__contains__), hints)
+        self.layout = Layout(roots, hints, RESERVED, dims, _held_apart(roots).__contains__)
         self.names = {item: prefix + name for item, name in self.layout.names.items()}
         self.ints = {*ints, *(dim.count for dim in self.layout.dims)}
         reduced = dict.fromkeys(node.index for node in self.nodes if isinstance(node, Reduce) and node.index)

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hdsl.arrays import Bools, Ints
+from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding.base import Frozen
 from hdsl.binding.censoring import limits_of
 from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_summable
 from hdsl.binding.lowering import Lowering
-from hdsl.binding.ordinal import MAX_CATEGORIES, stray_code
 from hdsl.binding.text import require_defined
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
@@ -38,6 +37,9 @@ from hdsl.semantics.saved import fitted_under
 from hdsl.semantics.spec import CENSORING
 from hdsl.syntax import tree, unparse
 from hdsl.syntax.unparse import spelled
+
+MAX_CATEGORIES = 200  # of an ordinal response
+LONG_GAP = 5  # unused points of its scale in a row
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,19 @@ def cut_points(lowering: Lowering, name: str) -> Dim | None:
     return Dim("threshold", int(greatest - least), np.arange(int(least), int(greatest)))
 
 
+def _stray_code(values: Floats) -> tuple[float, float, float] | None:
+    """A value that is further from most of the others than they are from one another, and the ends of those."""
+    used, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    for at in np.flatnonzero(np.diff(used) > LONG_GAP):
+        most_are_below = 2 * counts[: at + 1].sum() >= counts.sum()
+        scale, stray = (used[: at + 1], used[at + 1]) if most_are_below else (used[at + 1 :], used[at])
+        if 0 < np.ptp(scale) < used[at + 1] - used[at] - 1:
+            return float(stray), float(scale[0]), float(scale[-1])
+    return None
+
+
 def _refuse_stray_code(lowering: Lowering, line: Stochastic, value: Expr) -> None:
-    if found := stray_code(evaluate(value)):
+    if found := _stray_code(evaluate(value)):
         (code, least, greatest), name = found, spelled(line.target.name)
         cause = f"{name} is {code:g}, which is far outside the scale of {least:g} to {greatest:g} that most rows use"
         fix = f"if it is a code for no answer, empty those cells or add 'where {name} != {code:g}' to the data line; "

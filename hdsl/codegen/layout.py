@@ -103,6 +103,12 @@ class Layout:
         wanted |= {node: f"t{number}" for number, node in enumerate((n for n in self.steps if n not in hints), 1)}
         self.names = {item: self.namer.new(name) for item, name in wanted.items()}
         self.names |= {matrix: self.namer.new(matrix.name, matrix.arrays) for matrix in self.matrices}
+        # Under `ref=`, `sum=0` and `LKJ`, the spec's name goes to the whole value, and not to what is sampled for it.
+        wholes = {hints[step]: step for step in self.steps if step in hints}
+        for part in (var for var in self.variables if shown(var.name) != var.name.replace("`", "")):
+            if whole := wholes.pop(shown(part.name), None):
+                self.names[whole] = self.names[part]
+            self.names[part] = self.namer.new(f"{shown(part.name)}_sampled")
 
     def size(self, dim: Dim) -> str:
         """The name of the whole number that holds a dim's size. As `dim.count`, it may appear in expressions too."""

@@ -159,14 +159,14 @@ def factorise(expr: Expr) -> tuple[Expr, Expr]:
     return done[expr]
 
 
-def summands(expr: Expr) -> list[Expr]:
-    """Terms that add up to the expression."""
-    found, pending = [], [(expr, False)]
-    while pending:
-        node, negated = pending.pop()
-        if isinstance(node, Apply) and node.function in ("add", "sub", "neg"):
-            pending.append((node.children[-1], negated != (node.function != "add")))
-            pending += [(child, negated) for child in node.children[:-1]]
-        elif node is not ZERO:
-            found.append(-node if negated else node)
-    return found
+def summands(expr: Expr) -> Iterator[Expr]:
+    """The signed terms of a sum. One that is met again stays whole, so shared sums cannot multiply the work."""
+    stack, opened = [(expr, False)], set()
+    while stack:
+        node, negative = stack.pop()
+        if isinstance(node, Apply) and node.vars and node.function in ("add", "sub", "neg") and node not in opened:
+            opened.add(node)
+            stack.append((node.children[-1], negative != (node.function != "add")))
+            stack.extend((child, negative) for child in node.children[:-1])
+        else:
+            yield -node if negative else node

@@ -120,7 +120,7 @@ def pool_terms(program: Program, capabilities: Capabilities) -> Plan:
     """Compute each summand of a factor once for each distinct value of its data: once per count, not per group."""
     factors, constants = [], []
     for factor in program.factors:
-        terms = summands(factor.term)
+        terms = list(summands(factor.term))
         constants.append(replace(factor, term=sum_of(term for term in terms if not term.vars)))
         rest = []
         for term in (term for term in terms if term.vars):
