@@ -1,7 +1,7 @@
 """A model with its data. Definitions are inlined, so a statement's expressions reach only data and unknowns."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from graphlib import TopologicalSorter
@@ -156,6 +156,15 @@ class Program:
     def readers(self, name: str) -> list[Unknown | Observation | Factor]:
         """The statements that depend on an unknown."""
         return [statement for statement in self.statements if name in statement.vars]
+
+    def marginalised(self, unknown: Unknown, factors: Sequence[Factor]) -> Program:
+        """With these factors in the place of an unknown and of the observations and factors that read it."""
+        return Program(
+            tuple(other for other in self.unknowns if other is not unknown),
+            tuple(rows for rows in self.observations if unknown.name not in rows.vars),
+            (*(factor for factor in self.factors if unknown.name not in factor.vars), *factors),
+            self.names,
+        )
 
     def map(self, change: Callable[[Expr], Expr]) -> Program:
         return Program(

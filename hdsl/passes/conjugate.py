@@ -120,11 +120,6 @@ def _collapse(program: Program, effect: Unknown) -> Plan | str:
     # The marginal's formula stays finite where the prior's arguments are negative, so the walls must stay too.
     term = marginal(a, b, hit_sum, rest_sum) + effect.law.walls()
     factors = [Factor(name, term, effect.dim), *(f for f in others if f.term is not ZERO)]
-    collapsed = Program(
-        tuple(unknown for unknown in program.unknowns if unknown is not effect),
-        tuple(rows for rows in program.observations if effect.name not in rows.vars),
-        (*program.factors, *factors),
-        program.names,
-    )
+    collapsed = program.marginalised(effect, factors)
     redraw = replace(effect, law=Law(effect.law.family, (a + hit_sum, b + rest_sum)))
     return Plan(collapsed, (redraw,), (f"collapsed {name} ({pair}), to be redrawn exactly",))

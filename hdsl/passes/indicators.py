@@ -33,14 +33,7 @@ def _sum_out(program: Program, indicator: Unknown) -> Plan:
         )
     off, on = (_defined(substitute(local, {name: value})) for value in (ZERO, ONE))
     either = call("log_add_exp", off, on)
-    summed = Program(
-        tuple(unknown for unknown in program.unknowns if unknown is not indicator),
-        tuple(rows for rows in program.observations if name not in rows.vars),
-        (
-            *(f for f in program.factors if name not in f.vars),
-            Factor(shown(name), either + call("log_indicator", call("gt", either, LEAST)), indicator.dim),
-        ),
-        program.names,
-    )
+    term = either + call("log_indicator", call("gt", either, LEAST))
+    summed = program.marginalised(indicator, [Factor(shown(name), term, indicator.dim)])
     redraw = replace(indicator, law=Law(BERNOULLI, (call("inv_logit", on - off),)))
     return Plan(summed, (redraw,), (f"summed out {shown(name)}, to be redrawn exactly",))

@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.diagnostics import Mixing, Spread, mixing, spread
-from hdsl.errors import UsageError, closest
+from hdsl.errors import UsageError, did_you_mean
 from hdsl.ir import Quantity
 from hdsl.results.conditionals import wide_spread
 from hdsl.results.options import Options
@@ -49,8 +49,7 @@ class ModelDraws(Draws):
     def quantity(self, name: str) -> Quantity:
         quantities = {quantity.name: quantity for quantity in self.binding.model.quantities}
         if name not in quantities:
-            guess = closest(name, quantities)
-            fix = f"did you mean '{guess}'?" if guess else f"its names are {', '.join(quantities)}"
+            fix = did_you_mean(name, quantities, f"its names are {', '.join(quantities)}")
             raise UsageError(f"the fit has nothing called '{name}'", fix=fix)
         return quantities[name]
 
