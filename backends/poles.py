@@ -40,10 +40,13 @@ def _is_precision(unknown: Unknown, program: Program) -> bool:
     return False
 
 
+def with_poles(program: Program) -> list[Unknown]:
+    return [unknown for unknown in program.unknowns if _has_pole(unknown) and not _is_precision(unknown, program)]
+
+
 def without_poles(program: Program) -> tuple[Program, Mapping[str, Expr]]:
     """The program in the variables to be sampled, and the value of each unknown that was replaced."""
-    moved = tuple(unknown for unknown in program.unknowns if _has_pole(unknown) and not _is_precision(unknown, program))
-    if not moved:
+    if not (moved := with_poles(program)):
         return program, {}
     unknowns, factors, values = {u.name: u for u in program.unknowns}, list(program.factors), dict[str, Expr]()
     for unknown in moved:

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 
 from hdsl.codegen import Backend, Export, Sampler, Settings, require_packages
-from hdsl.ir import Capabilities, Program, Quantity, Unknown
+from hdsl.ir import Capabilities, Gibbs, Program, Quantity, Unknown
 
 from ..poles import start_without_poles
 from .driver import JagsSampler, engine_version
 from .export import export
+from .glm import in_blocks, is_too_dense
+from .graph import unspelled
 
 
 class Jags(Backend):
     name = "jags"
-    capabilities = Capabilities(discrete_unknowns=True, gradients=False)
+    capabilities = Capabilities(
+        discrete_unknowns=True, gradients=False, gibbs=Gibbs(in_blocks, is_too_dense, unspelled)
+    )
 
     def engine(self) -> str:
         require_packages("jags", "pyjags")

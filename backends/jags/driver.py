@@ -12,24 +12,24 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.codegen import Draws, Sampler, Settings
+from hdsl.density import starting_points
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
-from hdsl.expr import Data, Tape, Var, substitute, walk
+from hdsl.expr import Data, Var, walk
 from hdsl.ir import Program, shown
 from hdsl.threads import shares
 from hdsl.workers import Worker, results
 
-from .blocks import glm_is_exact, is_too_dense, with_intercept, without_means
 from .emit import emit
+from .glm import glm_is_exact, is_too_dense
 from .graph import CHECK_LIMIT, Graph
-from .rotation import rotate
-from .units import in_own_units
 
 WARMUP = 100  # iterations that tune the slice samplers; a slow chain also drops its first draws
 PILOT = 200  # draws in each chain that settle the thinning
 LEAST_EFFICIENCY = 0.2  # ESS per kept draw; below it, thinning saves memory and loses next to nothing
 WORK = 5e8  # the budget for a chain, in iterations times nodes
 FEWEST_ITERATIONS = 20_000  # the budget for a chain, however large the model
+LARGEST = 1e13  # exact updates find a coefficient by adding 1 to the unknown, which beyond this is lost in rounding
 METHODS = {"glm::": "block updates", "bugs::Conjugate": "conjugate updates", "Slice": "slice sampling"}
 
 
@@ -82,12 +82,9 @@ class JagsSampler(Sampler):
     def _build(self) -> None:
         program, settings = self._program, self._settings
         settings.progress("compiling", None)
-        blocked, effects = with_intercept(program) if is_too_dense(program) else without_means(program)
-        moved = in_own_units(rotate(blocked, settings.chains, settings.seed))
-        graph = Graph(moved.program, moved.starts, idiomatic=False)
+        graph = Graph(program, starting_points(program, settings.chains, settings.seed)[0], idiomatic=False)
         source = emit(graph)
-        self._sampled = [unknown for unknown in moved.program.unknowns if unknown.size]
-        self._recover = Tape(substitute(effects.get(u.name, u.var), moved.values) for u in program.unknowns)
+        self._sampled = [unknown for unknown in program.unknowns if unknown.size]
         self._doubts = [check.doubt for check in graph.checks]
         watched = [*(unknown.var for unknown in self._sampled), *(check.relation.left for check in graph.checks)]
         self._nodes = [source.names[node] for node in watched]
@@ -152,10 +149,16 @@ class JagsSampler(Sampler):
         checks = zip(self._doubts, kept[len(self._sampled) :], strict=True)
         method = ", ".join([*self._methods, *([f"1 iteration in {self._thin} kept"] if self._thin > 1 else [])])
         return Draws(
-            dict(zip((unknown.name for unknown in self._program.unknowns), self._recover(sampled), strict=True)),
+            sampled,
             method=f"Gibbs sampling ({method})" if method else "Gibbs sampling",
-            doubts=tuple(doubt for doubt, used in checks if not (used < CHECK_LIMIT).all()),
+            doubts=(*(doubt for doubt, used in checks if not (used < CHECK_LIMIT).all()), *self._too_large(kept)),
         )
+
+    def _too_large(self, kept: list[Floats]) -> Iterator[str]:
+        for unknown, draws in zip(self._sampled, kept, strict=False):
+            if self._methods != [METHODS["Slice"]] and np.mean(np.abs(draws) > LARGEST, axis=(0, 1)).max() > 0.5:
+                cause = f"{shown(unknown.name)} is beyond {LARGEST:g}, where JAGS's updates can lose the data"
+                yield f"{cause}; measure it in larger units, or use another backend"
 
     def close(self) -> None:
         for worker in self._workers:

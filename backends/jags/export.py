@@ -13,8 +13,8 @@ from hdsl.density import starting_points
 from hdsl.expr import Expr, Var
 from hdsl.ir import Program, Quantity, Unknown, shown, suffixed
 
-from .blocks import glm_is_exact
 from .emit import emit
+from .glm import glm_is_exact
 from .graph import CHECK_LIMIT, Graph, Relation
 
 CHAINS = 4

@@ -19,6 +19,7 @@ from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 from hdsl.ir.domains import Ordered
 
+from ..poles import with_poles
 from .dialect import FRAGILE, SPELLINGS, TRUNCATED_IN_LOGS, Native
 from .powers import power
 
@@ -64,6 +65,12 @@ def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
     if law.truncated and (law.family.ends or law.family is BERNOULLI):
         return False
     return idiomatic or not ((law.vars and law.family.name in FRAGILE) or _loses_mass(law))
+
+
+def unspelled(program: Program) -> list[Unknown | Observation | Factor]:
+    """The rows, factors and priors with poles that JAGS is given as a log density, by the zeros trick."""
+    rows = (rows for rows in program.observations if rows.censored or not has_spelling(rows.law))
+    return [*with_poles(program), *rows, *program.factors]
 
 
 def _loses_mass(law: Law) -> bool:

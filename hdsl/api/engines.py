@@ -100,11 +100,15 @@ def run_each(
     for position, backend in enumerate(chosen):
         rewritten = options.rewrite and not (exact and position)
         attempt(backend.name + ("" if rewritten or not options.rewrite else " as written"), backend, rewritten)
-    finished = [backend for backend in chosen if isinstance(outcomes.get(backend.name), Posterior)]
-    if options.rewrite and not exact and finished:
-        # Gibbs sampling does not mind the funnels that the rewrites remove.
-        plain = min(finished, key=lambda backend: backend.capabilities.gradients)
-        attempt(f"{plain.name} as written", plain, False)
+    runs = {backend: own for backend in chosen if isinstance(own := outcomes.get(backend.name), Posterior)}
+    if options.rewrite and not exact:
+        # The control goes to the next engine until a run can be trusted. Native is the quickest to find that out, and
+        # Gibbs sampling is next, since it does not mind the funnels that the rewrites remove.
+        able = [backend for backend, own in runs.items() if not own.verdict.doubts] or list(runs)[:1]
+        for plain in sorted(able, key=lambda backend: (backend.name != "native", backend.capabilities.gradients)):
+            attempt(label := f"{plain.name} as written", plain, False)
+            if isinstance(control := outcomes[label], Posterior) and not control.verdict.doubts:
+                break
     return outcomes
 
 

@@ -50,6 +50,7 @@ def _symmetric(
         conventions=conventions,
         standard=lambda *p: (p[-2], p[-1]),
         location=len(params) - 2,
+        divided=lambda c, *p: (*p[:-2], p[-2] / c, p[-1] / c),
     )
 
 
@@ -76,6 +77,7 @@ def _half(name: str, params: dict[str, Constraint], full: Family, conventions: t
         draw=lambda rng, size, *p: np.abs(full_draw(rng, size, *p[:-1], 0.0, p[-1])),
         conventions=conventions,
         standard=lambda *p: (log(p[-1]), ONE),
+        divided=lambda c, *p: (*p[:-1], p[-1] / c),
         link="log",
     )
 
@@ -150,6 +152,7 @@ LOG_NORMAL = Family(
     draw=lambda rng, size, mean, sd: rng.lognormal(mean, sd, size),
     conventions=_spreads("meanlog"),
     standard=lambda mean, sd: (mean, sd),
+    divided=lambda c, mean, sd: (mean - math.log(c), sd),
     link="log",
 )
 UNIFORM = Family(
@@ -161,8 +164,9 @@ UNIFORM = Family(
     log_sf=lambda x, lower, upper: log((upper - x) / (upper - lower)),
     draw=lambda rng, size, lower, upper: lower + (upper - lower) * rng.random(size),
     ends=lambda lower, upper: (lower, upper),
+    divided=lambda c, lower, upper: (lower / c, upper / c),
 )
-FLAT = Family("Flat", {}, REAL, log_density=lambda x: ZERO, draw=None)
+FLAT = Family("Flat", {}, REAL, log_density=lambda x: ZERO, draw=None, divided=lambda c: ())
 GAMMA = Family(
     "Gamma",
     {"shape": POSITIVE, "rate": POSITIVE},
@@ -173,6 +177,7 @@ GAMMA = Family(
     draw=gamma_draws,
     conventions=(Convention({"shape": POSITIVE, "scale": POSITIVE}, lambda shape, scale: (shape, 1 / scale)),),
     standard=lambda shape, rate: (log(shape / rate), 1 / sqrt(1 + shape)),
+    divided=lambda c, shape, rate: (shape, rate * c),
     link="log",
 )
 EXPONENTIAL = Family(
@@ -185,6 +190,7 @@ EXPONENTIAL = Family(
     draw=lambda rng, size, rate: rng.standard_exponential(size) / rate,
     conventions=(Convention({"scale": POSITIVE}, lambda scale: (1 / scale,)),),
     standard=lambda rate: (-log(rate), ONE),
+    divided=lambda c, rate: (rate * c,),
     link="log",
 )
 INV_GAMMA = Family(
@@ -196,6 +202,7 @@ INV_GAMMA = Family(
     log_sf=lambda x, shape, scale: log_gamma_p(shape, log(scale) - log(x)),
     draw=lambda rng, size, shape, scale: 1 / gamma_draws(rng, size, shape, scale),
     standard=lambda shape, scale: (log(scale / shape), 1 / sqrt(1 + shape)),
+    divided=lambda c, shape, scale: (shape, scale / c),
     link="log",
 )
 WEIBULL = Family(
@@ -207,6 +214,7 @@ WEIBULL = Family(
     log_sf=lambda x, k, scale: -exp(k * (log(x) - log(scale))),
     draw=lambda rng, size, k, scale: scale * rng.weibull(k, size),
     standard=lambda k, scale: (log(scale), 1 / k),
+    divided=lambda c, k, scale: (k, scale / c),
     link="log",
 )
 BETA = Family(

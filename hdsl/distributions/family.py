@@ -61,6 +61,7 @@ class Family:
     standard: Callable[..., tuple[Expr, Expr]] | None = None
     link: str = "identity"
     location: int | None = None  # the parameter that shifts the distribution
+    divided: Callable[..., tuple[Expr, ...]] | None = None  # (c, *parameters): those of X / c, for a number c above 0
     whole_vectors: frozenset[int] = frozenset()  # parameters that are one vector for all elements
 
     @property

@@ -15,9 +15,9 @@ from hdsl.ir.model import (
     total_name,
     unshifted,
 )
-from hdsl.ir.plan import Assign, Capabilities, Plan, Step
+from hdsl.ir.plan import Assign, Capabilities, Gibbs, Plan, Step
 
 __all__ = [
-    "Assign", "BoundModel", "Capabilities", "Censored", "Factor", "Observation", "Plan", "Program", "Quantity",
-    "Response", "Step", "Unknown", "prefixed", "shown", "suffixed", "total_name", "unshifted",
+    "Assign", "BoundModel", "Capabilities", "Censored", "Factor", "Gibbs", "Observation", "Plan", "Program",
+    "Quantity", "Response", "Step", "Unknown", "prefixed", "shown", "suffixed", "total_name", "unshifted",
 ]  # fmt: skip

@@ -1,9 +1,19 @@
 """What the rewrites make of a model: a program to sample, and the way back."""
 
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 from hdsl.expr import Expr, Var
-from hdsl.ir.model import Factor, Program, Unknown
+from hdsl.ir.model import Factor, Observation, Program, Unknown
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    """What a Gibbs engine would make of a program. Where it has no better update, it slice samples one element."""
+
+    in_blocks: Callable[[Program], Set[str]]  # the unknowns of a kind that it can update together
+    too_dense: Callable[[Program], bool]  # whether it is a Normal linear model that it would rather update singly
+    unspelled: Callable[[Program], Sequence[Unknown | Observation | Factor]]  # those it knows only as a log density
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Capabilities:
     coefficients: int = 4  # how many scalar Normal unknowns to integrate out with them
     compiles: bool = False  # new data must not change the program's shape, or it would be compiled again
     crossed_normals: bool = False  # it has its own sampler for Normal linear models that do not collapse
+    gibbs: Gibbs | None = None  # it gains from blocks, independent axes and units near 1
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,20 @@
 import numpy as np
 
 from hdsl.ir import Capabilities, Plan, Program
+from hdsl.passes.blocks import arrange_blocks
 from hdsl.passes.centre import centre_predictors
 from hdsl.passes.conjugate import collapse_conjugates
 from hdsl.passes.indicators import sum_out_indicators
 from hdsl.passes.normals import collapse_normals
 from hdsl.passes.parameterise import parameterise
 from hdsl.passes.pool import pool_rows, pool_terms
+from hdsl.passes.rotation import rotate
+from hdsl.passes.units import choose_units
 from hdsl.passes.unread import defer_unread_levels
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
-# parameterising comes last because it hides each effect's law inside a factor.
+# parameterising comes late because it hides each effect's law inside a factor. A Gibbs engine's passes then each take
+# what the one before has left.
 PASSES = (
     sum_out_indicators,
     collapse_conjugates,
@@ -22,6 +26,9 @@ PASSES = (
     pool_terms,
     centre_predictors,
     parameterise,
+    arrange_blocks,
+    rotate,
+    choose_units,
 )
 
 

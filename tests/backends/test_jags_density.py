@@ -10,11 +10,8 @@ from support.tails import EXTREMES, FAR_TAILS, program_of_extremes, program_of_t
 
 import hdsl
 from hdsl.backends.jags import BACKEND
-from hdsl.backends.jags.blocks import without_means
 from hdsl.backends.jags.emit import emit
 from hdsl.backends.jags.graph import Graph, Relation
-from hdsl.backends.jags.rotation import Sampled, rotate
-from hdsl.backends.jags.units import in_own_units
 from hdsl.density import Density, starting_points
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, INV_GAMMA
@@ -104,38 +101,8 @@ def test_the_gallery_as_written_and_as_run(path):
     written = hdsl.load(path).bind().model.program
     assert_same_density(written)
     rewritten = rewrite(written, BACKEND.capabilities).program
-    if not rewritten.unknowns:
-        return
-    blocked, effects = without_means(rewritten)
-    rotated = rotate(blocked, 3, seed=0)
-    assert_same_density(rotated.program, rotated.starts)
-
-    # Both changes of variables keep the posterior: the first is a shift, and the second is linear once unconstrained.
-    starts = rotated.starts
-    assert all(np.allclose(evaluate(value, starts), starts[name]) for name, value in rotated.values.items())
-    unshifted = starts | {name: evaluate(value, starts) for name, value in effects.items()}
-    assert np.allclose(exact_log_density(blocked, starts), exact_log_density(rewritten, unshifted))
-    moved = [unknown for unknown in blocked.unknowns if unknown.name in rotated.values]
-    gaps = exact_log_density(rotated.program, starts) - exact_log_density(blocked, starts)
-    assert np.ptp(gaps - sum(log_jacobian(unknown, starts[unknown.name]) for unknown in moved)) < 1e-6
-
-
-def test_every_continuous_prior_keeps_its_shape_in_other_units():
-    for spelling in (spelling for spelling in SPELLINGS if not (spelling.discrete or spelling.censored)):
-        if spelling.template.startswith("Beta"):
-            continue  # it never spreads wider than 1
-        program = program_of(f"u ~ {spelling.text}; y ~ Normal(u, 1)")
-        starts = {"u": spelling.value * np.array([[1.0], [0.9]])}
-        scaled = in_own_units(Sampled(program, starts, {"u": np.array([128.0])}, {}))
-        gaps = exact_log_density(scaled.program, scaled.starts) - exact_log_density(program, starts)
-        assert gaps == pytest.approx(np.log(128)), spelling.text
-
-
-def log_jacobian(unknown, values):
-    """Of the map from unconstrained space: to a half line by exp, and to an interval by inv_logit."""
-    distances = [np.abs(values - end) for end in (unknown.var.low, unknown.var.high) if np.isfinite(end)]
-    distances += [np.diff(values)] if unknown.ordered else []
-    return sum(np.log(distance).sum(axis=1) for distance in distances)
+    if rewritten.unknowns:
+        assert_same_density(rewritten)
 
 
 @pytest.mark.parametrize(

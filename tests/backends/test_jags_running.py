@@ -1,6 +1,7 @@
 """Runs on JAGS: posteriors that are known exactly, the checks on its stand-ins, and its processes."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from scipy import stats
 from support.processes import assert_cores_change_nothing, assert_stops_cleanly
 
 import hdsl
-from hdsl.backends.jags import BACKEND, blocks, graph
+from hdsl.backends.jags import BACKEND, glm, graph
 from hdsl.codegen import Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
+from hdsl.passes import rewrite
+from hdsl.simulation import run_forward
 
 pytestmark = pytest.mark.engines
 CROSSED = "y ~ Normal(a[g] + b[h], s); a[g] ~ Normal(m, 1); b[h] ~ Normal(0, 1); m ~ Normal(0, 9); 1/s^2 ~ Gamma(2, 2)"
@@ -26,6 +29,15 @@ def start(text, table, **settings):
 def drawn(text, table, count=1000, **settings):
     with start(text, table, **settings) as sampler:
         return sampler.draw(count)
+
+
+def rewritten(text, table, count=1000):
+    """With the rewrites that JAGS asks for, but nothing collapsed, so that the engine has work to do."""
+    capabilities = replace(BACKEND.capabilities, collapse_rates=False, collapse_normals=False)
+    plan = rewrite(hdsl.parse(text).bind(table).model.program, capabilities)
+    with closing(BACKEND.start(plan.program, Settings(4, 1))) as sampler:
+        draws = sampler.draw(count)
+    return replace(draws, values=run_forward(plan.recovery, draws.values, (4, count), None))
 
 
 def assert_follows(draws, grid, log_density):
@@ -45,9 +57,7 @@ def test_overdispersed_counts_are_kept_from_the_glm_modules_approximation():
         ("y ~ Poisson(exp(b[g] + c))", stats.poisson(np.exp(grid)[:, None])),
         ("y ~ Binomial(1000, inv_logit(b[g] + c))", stats.binom(1000, stats.logistic.cdf(grid)[:, None])),
     ]:
-        # Too many levels to be rotated, so the effects stay Normal nodes that the module would take.
-        many = {"y": [*y, *[3] * 20], "g": [*table["g"], *(f"b{level}" for level in range(20))]}
-        draws = drawn(line + prior, many).values["b"][..., :1]
+        draws = drawn(line + prior, table).values["b"]
         assert_follows(draws, grid, law.logpmf(y).sum(axis=1) + stats.norm.logpdf(grid, 0, 5))
 
 
@@ -62,7 +72,7 @@ def test_block_updates_are_used_where_they_are_exact(fewest):
 
 def test_normal_models_get_block_and_conjugate_updates_only():
     for text in (CROSSED, CROSSED.replace("1/s^2 ~ Gamma", "s^2 ~ InvGamma")):
-        assert drawn(text, TABLE, 10).method == "Gibbs sampling (block updates, conjugate updates)"
+        assert rewritten(text, TABLE, 10).method == "Gibbs sampling (block updates, conjugate updates)"
 
 
 @pytest.mark.parametrize(
@@ -91,14 +101,17 @@ def test_a_flat_prior_with_a_huge_mean():
 
 def test_tiny_predictors_stay_distinct():
     x, y = np.array([1.0, 2, 3, 0]), np.array([2.1, 3.9, 6.2, 0.3])
-    draws = drawn("y ~ Normal(b * x, 1); b ~ Normal(0, 1e22)", {"x": x * 1e-18, "y": y})
+    text, table = "y ~ Normal(b * x, 1); b ~ Normal(0, 1e22)", {"x": x * 1e-18, "y": y}
+    assert "b is beyond 1e+13" in drawn(text, table, 100).doubts[0]  # as written, JAGS would leave the data out
+    draws = rewritten(text, table)
+    assert not draws.doubts
     grid = np.linspace(0, 4, 4001)
     assert_follows(draws.values["b"] / 1e18, grid, stats.norm.logpdf(y, grid[:, None] * x).sum(axis=1))
 
 
 def test_a_huge_scale():
     y, grid = np.array([1.0, -2, 0.5, 3]), np.linspace(0.01, 20, 4001)
-    draws = drawn("y ~ Normal(0, s); s ~ HalfNormal(3e20)", {"y": y * 1e20})
+    draws = rewritten("y ~ Normal(0, s); s ~ HalfNormal(3e20)", {"y": y * 1e20})
     expected = stats.norm.logpdf(y, 0, grid[:, None]).sum(axis=1) + stats.norm.logpdf(grid, 0, 3)
     assert_follows(draws.values["s"] / 1e20, grid, expected)
 
@@ -146,8 +159,8 @@ def test_a_stopped_run_leaves_no_process():
 
 
 def test_large_crossed_effects_are_updated_singly_and_exactly(monkeypatch):
-    monkeypatch.setattr(blocks, "MOST_CROSSED", 1)
-    found = drawn("y ~ Normal(m + a[g] + b[h], 1); a[g], b[h] ~ Normal(0, 1); m ~ Normal(2, 3)", TABLE, 4000)
+    monkeypatch.setattr(glm, "MOST_CROSSED", 1)
+    found = rewritten("y ~ Normal(m + a[g] + b[h], 1); a[g], b[h] ~ Normal(0, 1); m ~ Normal(2, 3)", TABLE, 4000)
     assert "block" not in found.method
     design = np.column_stack([np.ones(6), np.eye(3).repeat(2, axis=0), np.tile(np.eye(2), (3, 1))])
     covariance = np.linalg.inv(design.T @ design + np.diag([1 / 9, 1, 1, 1, 1, 1]))

@@ -1,20 +1,22 @@
 """Each rewrite keeps the joint density exactly. Engines that share a faulty one would still agree with each other."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from support.identity import identity_gap, log_sum
+from support.identity import identity_gap, jacobian_gap
 from support.posteriors import GALLERY, SPECS
 
 import hdsl
 from hdsl.codegen import backend_names, find_backend
 from hdsl.ir import Assign, Capabilities
 from hdsl.passes import rewrite
-from hdsl.simulation import run_forward
 
 NOTHING_COLLAPSED = Capabilities(collapse_rates=False, collapse_normals=False)
 ALL = {find_backend(name).capabilities for name in backend_names()} | {
     NOTHING_COLLAPSED,
     Capabilities(collapse_normals=False, crossed_normals=True),
+    replace(find_backend("jags").capabilities, collapse_rates=False, collapse_normals=False),
 }
 
 HYPER = {
@@ -104,16 +106,7 @@ def test_the_stated_jacobian_is_the_real_one(name):
     plan = rewrite(program, NOTHING_COLLAPSED)
     assert plan.log_jacobian
     assert all(isinstance(step, Assign) for step in plan.recovery)
-    ends = np.cumsum([unknown.size for unknown in plan.program.unknowns])
-    centre, steps = np.random.default_rng(0).uniform(0.3, 0.7, ends[-1]), 1e-6 * np.eye(ends[-1])
-    points = np.concatenate([centre[None], centre + steps, centre - steps])[None]
-    values = dict(
-        zip((unknown.name for unknown in plan.program.unknowns), np.split(points, ends[:-1], axis=2), strict=True)
-    )
-    values = run_forward(plan.recovery, values, points.shape[:2], None)
-    ahead, behind = np.split(np.concatenate([values[unknown.name][0, 1:] for unknown in program.unknowns], axis=1), 2)
-    expected = np.linalg.slogdet((ahead - behind) / 2e-6)[1]
-    assert log_sum(plan.log_jacobian, values)[0, 0, 0] == pytest.approx(expected, abs=1e-4)
+    assert jacobian_gap(program, plan) < 1e-4
 
 
 TABLE = {"g": [1, 1, 2, 2, 3, 3], "y": [1, 2, 4, 3, 1, 5], "n": [6] * 6, "c": [0, 1, 0, 0, 1, 0]}

@@ -23,4 +23,17 @@ def identity_gap(program, plan, rng, points=6):
     before = log_sum([*program.statements, *plan.log_jacobian], values)
     after = log_sum([*plan.program.statements, *redraws, *plan.constants], values)
     assert np.isfinite(before).any()
-    return np.abs(before - after)[np.isfinite(before)].max()
+    before, after = before[np.isfinite(before)], after[np.isfinite(before)]
+    return (np.abs(before - after) - 8 * np.spacing(np.abs(before))).max()  # a far point has few digits to spare
+
+
+def jacobian_gap(program, plan):
+    """How far a change of variables' stated log Jacobian is from the one by central differences."""
+    ends = np.cumsum([unknown.size for unknown in plan.program.unknowns])
+    centre, steps = np.random.default_rng(0).uniform(0.3, 0.7, ends[-1]), 1e-6 * np.eye(ends[-1])
+    points = np.concatenate([centre[None], centre + steps, centre - steps])[None]
+    names = (unknown.name for unknown in plan.program.unknowns)
+    values = dict(zip(names, np.split(points, ends[:-1], axis=2), strict=True))
+    values = run_forward(plan.recovery, values, points.shape[:2], None)
+    ahead, behind = np.split(np.concatenate([values[unknown.name][0, 1:] for unknown in program.unknowns], axis=1), 2)
+    return abs(np.ravel(log_sum(plan.log_jacobian, values))[0] - np.linalg.slogdet((ahead - behind) / 2e-6)[1])
