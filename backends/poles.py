@@ -12,25 +12,24 @@ import numpy as np
 
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.distributions import Law
-from hdsl.distributions.continuous import BETA, FLAT, GAMMA, INV_GAMMA, LOG_NORMAL, NORMAL, STUDENT_T, WEIBULL
+from hdsl.distributions.continuous import FLAT, LOG_NORMAL, NORMAL, STUDENT_T
 from hdsl.expr import Expr, Tape, evaluate, range_of, substitute
 from hdsl.ir import Factor, Program, Unknown, prefixed
-
-_SHAPES = {BETA: 2, GAMMA: 1, INV_GAMMA: 1, WEIBULL: 1}  # how many of the first arguments are shapes
 
 
 def _has_pole(unknown: Unknown) -> bool:
     law = unknown.law
-    small = [range_of(shape).low < 1 for shape in law.args[: _SHAPES.get(law.family, 0)]]
-    bounds = (law.upper,) if law.family is INV_GAMMA else (law.lower, law.upper)  # of the end that each shape governs
-    is_open = [bound is None or not law.family.support.holds(np.array(range_of(bound))).all() for bound in bounds]
-    return any(map(all, zip(small, is_open, strict=False)))
+    return any(
+        range_of(law.args[shape]).low < 1 and not (bound and law.family.support.holds(np.array(range_of(bound))).all())
+        for shape, bound in zip(law.family.poles, (law.lower, law.upper), strict=True)
+        if shape is not None
+    )
 
 
 def _is_precision(unknown: Unknown, program: Program) -> bool:
     """Whether a reader's scale grows without bound at the pole. That takes the pole away, and may be conjugate."""
-    pole = 1e200 if unknown.law.family is INV_GAMMA else 1e-200
-    for reader in program.readers(unknown.name) if unknown.law.family is not BETA else ():
+    pole = 1e200 if unknown.law.family.poles[0] is None else 1e-200
+    for reader in program.readers(unknown.name) if None in unknown.law.family.poles else ():
         if isinstance(reader, Factor) or getattr(reader, "censored", False) or not reader.law.plain:
             continue
         if reader.law.family in (NORMAL, LOG_NORMAL, STUDENT_T):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from hdsl.distributions import Law
+from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Const, Data, Dim, Expr, Product, Reduce, Var, range_of, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
@@ -166,7 +167,8 @@ _SUBTRACTED = {
 
 def base_spelling(law: Law) -> Spelling:
     """The law before truncation and zero inflation."""
-    family = law.family.name
+    if (family := law.family.name) not in _KEYWORDS:
+        raise UnsupportedError(f"PyMC cannot draw from {family}")
     return Spelling(_RENAMED.get(family, family), dict(zip(_KEYWORDS[family], law.args, strict=False)))
 
 
@@ -176,6 +178,8 @@ def bounds(law: Law) -> dict[str, Expr]:
 
 def spelling(law: Law) -> Spelling | None:
     """PyMC's own name for the whole law, if it has one whose log density is exact and stable."""
+    if law.family.name not in _KEYWORDS:
+        return None
     base = base_spelling(law)
     name, arguments = base.name, dict(base.arguments)
     if any(range_of(arguments[key]).high > STIRLING_FROM for key in _SUBTRACTED.get(name, ())):

@@ -12,6 +12,8 @@ from .variables import Variables, indented
 def prediction_lines(prediction: Unknown, variables: Variables) -> list[str]:
     law, printer = prediction.law, variables.element
     native, target = spelled(law), printer.text(prediction.var)
+    if native is None:
+        raise UnsupportedError(f"Stan cannot draw {shown(prediction.name)} from {law.family.name}")
     if any(trials.vars for trials in native.trials):
         raise UnsupportedError(f"Stan cannot draw {shown(prediction.name)}, whose number of trials is itself drawn")
 

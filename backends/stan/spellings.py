@@ -63,19 +63,18 @@ class Native:
         return Native(self.name, tuple(map(change, self.args)), tuple((change(b), change(x)) for b, x in self.slopes))
 
 
-def spelled(law: Law) -> Native:
+def spelled(law: Law) -> Native | None:
     """The law's family and arguments, without truncation or zero inflation. A half is spelled as its whole."""
     family = law.family.name
     if family in HALVES:
         return Native(HALVES[family], (*law.args[:-1], ZERO, law.args[-1]))
-    return Native(_SAME_ARGUMENTS[family], law.args[: len(law.family.params)])
+    return Native(_SAME_ARGUMENTS[family], law.args[: len(law.family.params)]) if family in _SAME_ARGUMENTS else None
 
 
 def density_form(law: Law, program: Program) -> Native | None:
     """What follows `~`, or None if the log density must be written out."""
-    if law.zero_inflated or law.family.name == "Flat":
+    if law.zero_inflated or not (native := spelled(law)):
         return None
-    native = spelled(law)
     if native.name == "neg_binomial_2" and not _stays_moderate(native.args[1], program):
         return None  # its gradient in a huge shape is noise
     if native.name in _LINKS:

@@ -178,6 +178,7 @@ GAMMA = Family(
     conventions=(Convention({"shape": POSITIVE, "scale": POSITIVE}, lambda shape, scale: (shape, 1 / scale)),),
     standard=lambda shape, rate: (log(shape / rate), 1 / sqrt(1 + shape)),
     divided=lambda c, shape, rate: (shape, rate * c),
+    poles=(0, None),
     link="log",
 )
 EXPONENTIAL = Family(
@@ -203,6 +204,7 @@ INV_GAMMA = Family(
     draw=lambda rng, size, shape, scale: 1 / gamma_draws(rng, size, shape, scale),
     standard=lambda shape, scale: (log(scale / shape), 1 / sqrt(1 + shape)),
     divided=lambda c, shape, scale: (shape, scale / c),
+    poles=(None, 0),
     link="log",
 )
 WEIBULL = Family(
@@ -215,6 +217,7 @@ WEIBULL = Family(
     draw=lambda rng, size, k, scale: scale * rng.weibull(k, size),
     standard=lambda k, scale: (log(scale), 1 / k),
     divided=lambda c, k, scale: (k, scale / c),
+    poles=(0, None),
     link="log",
 )
 BETA = Family(
@@ -229,5 +232,6 @@ BETA = Family(
         Convention({"mean": FRACTION, "size": POSITIVE}, lambda mean, size: (mean * size, (1 - mean) * size)),
     ),
     standard=lambda a, b: (log(a / b), 1 / sqrt(1 + a * b / (a + b))),
+    poles=(0, 1),
     link="logit",
 )

@@ -57,11 +57,12 @@ class Family:
     log_sf: Callable[..., Expr] | None = None  # P(X > x)
     conventions: tuple[Convention, ...] = ()
     ends: Callable[..., tuple[Expr | None, Expr | None]] | None = None  # where parameters bound the support
-    # A typical value and spread on the scale of `link`, for standardising an unknown.
+    # A typical value and spread on the scale of `link`, for standardising an unknown. A discrete family needs them.
     standard: Callable[..., tuple[Expr, Expr]] | None = None
     link: str = "identity"
-    location: int | None = None  # the parameter that shifts the distribution
+    location: int | None = None  # if the last two parameters shift and scale the distribution, the first of them
     divided: Callable[..., tuple[Expr, ...]] | None = None  # (c, *parameters): those of X / c, for a number c above 0
+    poles: tuple[int | None, int | None] = (None, None)  # for each end, the shape that below 1 piles up mass there
     whole_vectors: frozenset[int] = frozenset()  # parameters that are one vector for all elements
 
     @property
