@@ -71,6 +71,7 @@ _IDENTITIES: dict[str, Callable[..., Expr]] = {
     "inc_beta": _inc_beta,
     **{name: partial(formula, _spelled) for name, formula in FORMULAE.items()},
     "log_indicator": log,
+    "floor": lambda x: call("trunc", x) - call("lt", x, call("trunc", x)),
 }
 
 

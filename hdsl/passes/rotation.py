@@ -14,18 +14,24 @@ from hdsl.arrays import Floats, Ints
 from hdsl.density import Density, survey
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import Data, Expr, Var, substitute, sum_of, total
+from hdsl.expr import ZERO, Data, Expr, Var, call, substitute, sum_of, total
 from hdsl.ir import Assign, Capabilities, Factor, Gibbs, Observation, Plan, Program, Unknown, shown, suffixed
 
 MOST_AXES = 16  # each costs an update that reads all that any of the unknowns touches
 LEAST_CURVATURE = 1e-6  # along any direction, as a share of the curvature along one element
 
 
+def _is_carried(unknown: Unknown) -> bool:
+    """Whether it is a count with no top, which would tie down the unknowns in its law unless it moved with them."""
+    law = unknown.law
+    return bool(unknown.size and law.family.discrete and law.plain and law.vars and law.ends() == (ZERO, None))
+
+
 def _chosen(program: Program, gibbs: Gibbs) -> list[Unknown]:
     continuous = [unknown for unknown in program.unknowns if not unknown.var.discrete and unknown.size]
     unspelled = gibbs.unspelled(program)
     if program.size <= MOST_AXES and not all(isinstance(line, Observation) for line in unspelled):
-        return continuous
+        return [unknown for unknown in program.unknowns if unknown in continuous or _is_carried(unknown)]
     # Roots that only a slice sampler would take: what a bare log density reads, and the coefficients of a regression.
     sliced, blocked = {name for line in unspelled for name in line.vars}, gibbs.in_blocks(program)
     in_rows = {name for rows in program.observations for name in rows.vars}
@@ -66,6 +72,8 @@ def rotate(program: Program, capabilities: Capabilities) -> Plan:
         # Scalar moves keep the zeros of L out of the program, so that a later axis updates fewer unknowns.
         terms = (Data("loading", row, dim) * move for row, move in zip(loadings, moves, strict=True) if row.any())
         value, stretch = unknown.domain.constrain(Data("centre", centre, dim) + sum_of(terms))
+        # Below 0 the Jacobian leaves no density, but an engine must still be able to compute the rest.
+        value = call("max", value, 0) if unknown.var.discrete else value
         values[unknown.name], log_jacobian = substitute(value, values), log_jacobian + total(stretch, dim)
     prior = Factor(title, Program(tuple(chosen)).log_density() + log_jacobian, None)
     unknowns = (*(Unknown(move, Law(FLAT)) for move in moves), *(u for u in program.unknowns if u not in chosen))

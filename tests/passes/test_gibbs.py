@@ -122,3 +122,16 @@ def test_the_control_goes_on_to_an_engine_that_can_run_it():
         **dict.fromkeys(["jags", "native", "jags as written"], "counted"),
         "native as written": "not trusted: it is as written",
     }
+
+
+@pytest.mark.engines
+def test_a_count_moves_with_its_mean_and_stops_at_0():
+    text, table = "y ~ Normal(n, 1); n ~ Poisson(r); r ~ Density(exp(-r / 3), lower=0)", {"y": [0.6]}
+    program = program_of(text, table)
+    plan = rewrite(program, BACKEND.capabilities)
+    assert not any(unknown.var.discrete for unknown in plan.program.unknowns)
+    assert identity_gap(program, plan, np.random.default_rng(0)) < 1e-6
+    counts = np.arange(20)
+    weights = 0.75**counts * np.exp(-0.5 * (counts - 0.6) ** 2)  # a Poisson with an Exponential mean is geometric
+    found = hdsl.parse(text).fit(table, backend="jags", seed=1, ess=4000).ask("P(n == 0)", "P(n == 1)")["probability"]
+    assert found.tolist() == pytest.approx(weights[:2] / weights.sum(), abs=0.03)
