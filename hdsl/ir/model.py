@@ -10,7 +10,7 @@ from typing import Any
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.expr import ZERO, Dim, Expr, Index, Var, substitute, sum_of, total
-from hdsl.ir.domains import Domain, Ordered, Whole, between
+from hdsl.ir.domains import Domain, Whole, between
 
 
 def prefixed(prefix: str, name: str) -> str:
@@ -51,10 +51,6 @@ class Unknown:
     @property
     def domain(self) -> Domain:
         return self.joint or (Whole(self.law) if self.law.family.discrete else between(*self.law.ends()))
-
-    @property
-    def ordered(self) -> bool:
-        return isinstance(self.joint, Ordered)
 
     @property
     def name(self) -> str:
