@@ -6,6 +6,7 @@ The search is of the model's best-behaved form, and is compared in the spec's ow
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown
 from hdsl.passes import rewrite
 from hdsl.results.exact_fit import exact_fits
 from hdsl.results.posterior import ModelDraws
-from hdsl.results.probes import has_strained_priors, missed_near_draws
+from hdsl.results.probes import has_strained_priors, missed_near_draws, reach
 from hdsl.results.verdict import Verdict, element_name
 from hdsl.simulation import Draws, is_wide, run_deferring, spaced
 
@@ -59,7 +60,7 @@ class Oversight:
 
     def reviewed(self, verdict: Verdict, draws: ModelDraws, rng: np.random.Generator) -> Verdict:
         if self.foregone:  # any other doubt follows from these
-            return replace(verdict, doubts=tuple(self.foregone))
+            return replace(verdict, doubts=tuple(exact_fits(self.model.program, draws) or self.foregone))
         if self.put_off and has_strained_priors(self.model.program, draws, rng):
             self.best = rewrite(self.model.program, Capabilities(discrete_unknowns=True))
             self.found = explore(self.best.program, self.hazards)
@@ -70,7 +71,8 @@ class Oversight:
         with np.errstate(all="ignore"):
             if found.particles is not None:
                 doubts += self._differences(self._written(found, found.particles, rng), draws, verdict.least_ess)
-            elif self.hazards:
+            elif found.explored:
+                doubts += islice(self._unvisited(found, draws, rng), 1)
                 doubts += missed_near_draws(self.model.program, draws, self.hazards, self._unsearched(found))
             for description, mixed in self._modes(found, draws, rng):
                 (notes if mixed else doubts).append(
@@ -102,6 +104,16 @@ class Oversight:
                     worst = gaps[at], f"a search puts {wanted[at]:.0%} of {place}, and the draws put {found[at]:.0%}"
         if worst[1]:
             yield f"the chains miss part of the posterior: {worst[1]}; try another backend, or tighter priors"
+
+    def _unvisited(self, found: Survey, draws: ModelDraws, rng: np.random.Generator) -> Iterator[str]:
+        """Chains may all sit in a mode so slight that the search has dropped it."""
+        best = self._written(found, scattered(replace(found, modes=found.modes[:1]), 100, rng), rng)
+        for quantity, values in zip(self.quantities, best, strict=True):
+            own, (low, middle, high) = draws.of(quantity), np.quantile(values, [0.05, 0.5, 0.95], axis=0)
+            least, most = reach(own.min(axis=(0, 1)), own.max(axis=(0, 1)))
+            for level in np.flatnonzero((high < least) | (low > most)).tolist():
+                place = f"{element_name(quantity, level)} near {middle[level]:.3g}"
+                yield f"the chains miss the weightiest mode, with {place}; try another backend"
 
     def _unsearched(self, found: Survey) -> list[Unknown]:
         """The hazardous unknowns, as written, that were neither searched nor redrawn exactly."""

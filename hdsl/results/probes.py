@@ -37,7 +37,7 @@ def missed_near_draws(
     yield from islice(_mirror_images(density, anchors, draws), 1)
 
 
-def _reach(low: Floats, high: Floats) -> tuple[Floats, Floats]:
+def reach(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """Somewhat more than the draws' range."""
     return low - (high - low) / 4, high + (high - low) / 4
 
@@ -49,7 +49,7 @@ def _beyond(density: Density, unknown: Unknown, anchors: dict[str, Floats], own:
         others = {name: values[[at]] for name, values in anchors.items()}
         low, high = np.sort(density.unconstrain(others | {unknown.name: ends})[:, part], axis=0)
         if lines := each_element(density, unknown, anchor, (high - low) / 7, hazards):
-            missed += lines.share_outside(*_reach(low, high)) / ANCHORS
+            missed += lines.share_outside(*reach(low, high)) / ANCHORS
     return missed
 
 
@@ -58,7 +58,7 @@ def _mirror_images(density: Density, anchors: dict[str, Floats], draws: ModelDra
     points = density.unconstrain(anchors)
     heights = density.log_density(points)
     signed = [u.name for u in density.unknowns if u.var.low < 0 < u.var.high and u.name in draws.values]
-    ranges = {name: _reach(draws.values[name].min(axis=(0, 1)), draws.values[name].max(axis=(0, 1))) for name in signed}
+    ranges = {name: reach(draws.values[name].min(axis=(0, 1)), draws.values[name].max(axis=(0, 1))) for name in signed}
     unseen = {name for name, (low, high) in ranges.items() if ((-anchors[name] < low) | (-anchors[name] > high)).any()}
     sets = (names for size in range(1, len(signed) + 1) for names in combinations(signed, size))
     for names in (names for names in islice(sets, MIRRORS) if unseen.intersection(names)):

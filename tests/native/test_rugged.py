@@ -196,6 +196,17 @@ def test_chains_that_agree_on_part_of_the_posterior_are_doubted():
     assert "do not move between them" in fit.verdict.doubts[1]
 
 
+def test_chains_that_all_sit_in_a_slight_mode_of_a_larger_model_are_doubted():
+    y = 90 + np.random.default_rng(0).normal(size=20)
+
+    def blamed(rng, shape):
+        noise = rng.standard_normal((*shape, 22))
+        return {"a": y + 0.3 * noise[..., 2:], "m": 8 * noise[..., :1], "t": 90 * np.exp(0.17 * noise[..., 1:2])}
+
+    text = "y ~ Logistic(a[row], 0.2); a[row] ~ Normal(m, t); m ~ Normal(0, 10); t ~ HalfCauchy(2)"
+    assert "miss the weightiest mode" in str(replayed(text, {"y": y}, blamed).verdict.doubts)
+
+
 def test_walkers_that_stay_apart_are_doubted_though_their_chains_look_alike():
     def stuck(rng, shape):
         return {"m": (rng.normal(size=shape) + np.arange(shape[1]) // 8 % 2 * 3)[..., None]}
