@@ -1,6 +1,7 @@
 """Run a bound model on one backend, or on several to compare them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hdsl.binding import Binding
 from hdsl.codegen import Backend, backend_names, find_backend
 from hdsl.codegen.protocol import Progress
 from hdsl.density.propriety import require_proper
+from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
 from hdsl.ir import Plan, shown
 from hdsl.passes import rewrite
@@ -17,6 +19,9 @@ from hdsl.reporting.progress import progress_bar
 from hdsl.results import Options, Posterior
 from hdsl.results.running import sample
 from hdsl.threads import one_blas_thread
+
+# Finding BLAS takes a third of a small fit's time, so it is held to one thread only where it would use more.
+LONG_SUMS = 10_000  # rows and levels as written
 
 
 def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
@@ -51,12 +56,14 @@ def _samples_discrete(name: str) -> bool:
         return False
 
 
-@one_blas_thread()
 def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:
     backend.engine()
-    plan, best = _plans(binding, backend, options.rewrite)
+    long = binding.model.program.elements >= LONG_SUMS
+    with one_blas_thread() if long else nullcontext():
+        plan, best = _plans(binding, backend, options.rewrite)
     try:
-        return sample(binding, plan, best, backend, options, progress)
+        with one_blas_thread() if long or plan.program.size > FEW or plan.program.elements >= LONG else nullcontext():
+            return sample(binding, plan, best, backend, options, progress)
     except (ArithmeticError, np.linalg.LinAlgError) as error:
         cause = f"the arithmetic broke down on this posterior ({error})"
         raise EngineError(cause, fix="give the unknowns tighter priors, or rescale the data") from error
