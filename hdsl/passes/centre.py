@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hdsl.density.latent import linear_model
-from hdsl.expr import ONE, Const, Data, Expr, evaluate, sum_of
+from hdsl.density.tuning import FEW
+from hdsl.expr import ONE, Const, Data, Expr, evaluate, range_of, sum_of
 from hdsl.expr.linear import Form, linear_parts, variable_of
 from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, unshifted
 from hdsl.passes.shifts import is_shiftable, shifted, upstream
@@ -20,13 +21,13 @@ def centre_predictors(program: Program, capabilities: Capabilities) -> Plan:
         return plan  # the engine draws the coefficients together
     waiting = {unknown.name for unknown in program.unknowns if is_shiftable(unknown)}
     # Rows go first. Where their intercept is an effect, its shift then passes up to the effect's own mean.
-    while waiting and (step := next(_shifts(plan.program, waiting, capabilities.compiles), None)):
+    while waiting and (step := next(_shifts(plan.program, waiting, capabilities), None)):
         waiting.remove(step.recovery[0].name)
         plan = plan.then(step)
     return plan
 
 
-def _shifts(program: Program, waiting: Set[str], fixed_shape: bool) -> Iterator[Plan]:
+def _shifts(program: Program, waiting: Set[str], capabilities: Capabilities) -> Iterator[Plan]:
     by_name = {unknown.name: unknown for unknown in program.unknowns}
     effects = [unknown for unknown in reversed(program.unknowns) if unknown.dim and is_shiftable(unknown)]
     roots = [*(arg for line in program.observations for arg in line.law.args), *(u.law.args[-2] for u in effects)]
@@ -36,13 +37,13 @@ def _shifts(program: Program, waiting: Set[str], fixed_shape: bool) -> Iterator[
         if not intercepts or any(unknown.name != unshifted(unknown.name) for unknown, _ in steady):
             continue
         intercept, sign = min(intercepts, key=lambda pair: (pair[0].dim is not None, -pair[0].size))
-        if means := _means(program, form, intercept, fixed_shape):
+        if means := _means(program, form, intercept, capabilities):
             offset = sum_of(Data("centre", mean / sign, None) * slope for slope, mean in means.items())
             note = f"sampled {shown(intercept.name)} at the predictors' means"
             yield replace(shifted(program, intercept, offset), notes=(note,))
 
 
-def _means(program: Program, form: Form, intercept: Unknown, fixed_shape: bool) -> dict[Expr, float]:
+def _means(program: Program, form: Form, intercept: Unknown, capabilities: Capabilities) -> dict[Expr, float]:
     """The mean of what multiplies each single slope."""
     found = {}
     for slope, predictor in form.items():
@@ -51,6 +52,9 @@ def _means(program: Program, form: Form, intercept: Unknown, fixed_shape: bool) 
         values = evaluate(predictor)
         if intercept.name in upstream(program, set(slope.vars)) or not np.isfinite(values).all():
             continue
-        if fixed_shape or abs(values.mean()) > OFF_CENTRE * values.std():
+        # Through a bounded slope, the shift bends the intercept's prior into a ridge. Dense proposals need no shift.
+        if capabilities.crossed_normals and program.size <= FEW and np.isfinite(range_of(slope)).all():
+            continue
+        if capabilities.compiles or abs(values.mean()) > OFF_CENTRE * values.std():
             found[slope] = float(values.mean())
     return found

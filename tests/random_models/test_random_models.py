@@ -19,3 +19,8 @@ def test_the_reference_densities_are_scipys_up_to_a_constant(line, law):
     y = 1.0 if hasattr(family, "pmf") else 0.6
     gaps = LOG_DENSITIES[family](y, *args) - (family.logpmf if hasattr(family, "pmf") else family.logpdf)(y, *args)
     assert np.ptp(gaps) < 1e-10
+
+
+@pytest.mark.parametrize("seed", [91, 128, 193, 3871, 5663])
+def test_models_that_a_long_search_found_hard(seed):
+    assert trial(seed)[0] == "right"
