@@ -107,6 +107,9 @@ class Oversight:
 
     def _unvisited(self, found: Survey, draws: ModelDraws, rng: np.random.Generator) -> Iterator[str]:
         """Chains may all sit in a mode so slight that the search has dropped it."""
+        searched = found.search.names if found.search else ()
+        if any(u.var.discrete and u.name not in searched for u in found.density.unknowns):
+            return  # a variational fit of many whole numbers may be far from their mode
         best = self._written(found, scattered(replace(found, modes=found.modes[:1]), 100, rng), rng)
         for quantity, values in zip(self.quantities, best, strict=True):
             own, (low, middle, high) = draws.of(quantity), np.quantile(values, [0.05, 0.5, 0.95], axis=0)
