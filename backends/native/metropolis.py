@@ -15,6 +15,7 @@ from hdsl.density.hazards import stands_for
 from hdsl.density.lines import Histograms
 from hdsl.density.local import local_log_density
 from hdsl.density.scans import each_element
+from hdsl.density.tempering import metropolis
 from hdsl.density.tuning import LOPSIDED, NEAR, STRAY, VALLEY
 from hdsl.expr import Tape, call
 from hdsl.ir import Unknown
@@ -34,14 +35,13 @@ class ModeJumps:
     def __init__(self, found: Survey, caution: int) -> None:
         """An unknown with steps is left to these moves alone. After divergences, so is one with a wall or a cliff."""
         self.density, hazards, best = found.density, found.hazards, found.modes[0]
-        searched = found.search.names if found.search else ()
         self.frozen: list[Unknown] = []  # trajectories leave these alone
         self.levels: list[_Levels] = []
         for unknown in (unknown for unknown in self.density.unknowns if not unknown.var.discrete):
             part = self.density.slices[unknown.name]
             stepwise = stands_for(unknown.name, hazards.stepwise | (hazards.walled if caution else set()))
             centre, scale = best.centre[part], best.scale[part]
-            if unknown.name in searched:
+            if unknown.name in found.searched:
                 self.frozen += [unknown] * stepwise
             elif not (unknown.dim and (caution or stands_for(unknown.name, hazards.rugged))):
                 continue
@@ -58,10 +58,10 @@ class ModeJumps:
                     self.levels.append(_Levels(part, log_densities, proposal, high - low))
                     self.frozen += [unknown] * frozen
         wanted = len(found.modes) > 1 or any(
-            u.var.discrete or u in self.frozen for u in self.density.unknowns if u.name in searched
+            u.var.discrete or u in self.frozen for u in self.density.unknowns if u.name in found.searched
         )
         self.moves = found.search.moves if found.search and (wanted or not hazards or caution) else None
-        self.positions = self.density.positions(searched)
+        self.positions = self.density.positions(found.searched)
 
     def __bool__(self) -> bool:
         return bool(self.moves or self.levels)
@@ -91,13 +91,11 @@ def _each_level(levels: _Levels, points: Floats, rng: np.random.Generator) -> Fl
     for independent in (True, False) * SWEEPS:
         if independent:
             proposed = proposal.draw(len(values), rng)
-            log_ratio = proposal.log_densities(values) - proposal.log_densities(proposed)
+            ratio = proposal.log_densities(values) - proposal.log_densities(proposed)
         else:
             steps = levels.scale * 100 ** -(rng.random(values.shape) ** 2) * rng.standard_normal(values.shape)
-            proposed, log_ratio = values + steps, np.zeros(())
-        new = levels.log_densities(proposed, points)
-        accepted = new + log_ratio + rng.standard_exponential(values.shape) > heights
-        values, heights = np.where(accepted, proposed, values), np.where(accepted, new, heights)
+            proposed, ratio = values + steps, np.zeros(())
+        values, heights = metropolis(lambda x: levels.log_densities(x, points), values, heights, proposed, ratio, rng)
     return values
 
 
@@ -134,8 +132,5 @@ class DiscreteSteps:
         now = height(current)
         for moving in [np.ones(self.unknown.size)] * (SWEEPS + 1) if self.local else np.eye(self.unknown.size):
             steps = np.floor(np.exp(self.reach * rng.random(current.shape))) * rng.choice([-1, 1], current.shape)
-            candidate = current + moving * steps
-            then = height(candidate)
-            accepted = then + rng.standard_exponential(then.shape) > now
-            current, now = np.where(accepted, candidate, current), np.where(accepted, then, now)
+            current, now = metropolis(height, current, now, current + moving * steps, np.zeros(()), rng)
         return current

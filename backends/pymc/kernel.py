@@ -86,7 +86,7 @@ def _toolchain() -> tuple[str, ...]:
     binding = import_module("llvmlite.binding")
 
     versions = map(metadata.version, ("pymc", "pytensor", "numba", "llvmlite", "numpy", "scipy"))
-    own = ("compiler.py", "kernel.py", "templates/kernel.py.jinja")
+    own = ("worker.py", "kernel.py", "templates/kernel.py.jinja")
     recipes = (resources.files(PACKAGE).joinpath(name).read_text(encoding="utf-8") for name in own)
     return sys.version, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), *versions, *recipes
 

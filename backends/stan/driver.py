@@ -1,4 +1,7 @@
-"""Warm up Stan's NUTS and then continue its chains for as long as hdsl asks."""
+"""Warm up Stan's NUTS and then continue its chains for as long as hdsl asks.
+
+The metric is learnt from all chains at once, which takes a fraction of the warm-up that each would need alone.
+"""
 
 import math
 import re
@@ -15,7 +18,6 @@ from hdsl.ir import Program, shown
 from .emit import StanProgram
 from .parameters import Parameters
 from .runner import FEWEST_DRAWS, LONGEST_TUNING, Leg, Runner, StanFailure, Trace
-from .tuning import learnt_metric, metric_change
 
 # By level of caution.
 ACCEPTANCE = (0.8, 0.95, 0.99)
@@ -28,6 +30,10 @@ UNSETTLED = 12  # a metric that changes by more than this factor earns another w
 MAX_WINDOWS = 8
 SWINGING, LAGGING = -0.15, 0.25  # correlations of successive draws along full paths
 WORK_PER_LEG = 5e6  # numbers in the model times draws, between reports of progress
+LARGEST_DENSE = 60  # Stan factorises a dense metric at every iteration
+DRAWS_PER_DIMENSION = 5  # with fewer, a covariance matrix is mostly noise
+OLD_WEIGHT = 5  # in draws
+SMALLEST_RATIO = 1e-6  # by which one window may shrink a variance; a stuck chain would make it 0
 
 
 class StanSampler(Sampler):
@@ -84,7 +90,7 @@ class StanSampler(Sampler):
         for part in np.array_split(range(length), math.ceil(length / LONGEST_TUNING)):
             self.settings.progress("warming up", self.warmed / total)
             trace = self._run(len(part), FEWEST_DRAWS)  # the draws show the step size that was settled on
-            self.step_size = trace.last_step_size
+            self.step_size = float(np.exp(np.median(np.log(trace.step_sizes[:, -1]))))
             self.warmed += len(part)
             visited.append(trace.values)
         return np.concatenate(visited, axis=1)
@@ -106,3 +112,37 @@ class StanSampler(Sampler):
         text = " ".join(list(dict.fromkeys(telling or filter(None, lines)))[:4])
         text = re.sub(r" \(in '[^']*', line [^)]*\)", "", text)
         return re.sub(r"\w+", lambda word: shown(self.stan.meanings.get(word[0], word[0])), text)
+
+
+def learnt_metric(free: Floats, old: Floats) -> Floats:
+    """An inverse metric from unconstrained draws shaped (chain, draw, element).
+
+    Each chain is centred on its own mean, so that chains in separate modes do not stretch it.
+    """
+    centred = (free - free.mean(axis=1, keepdims=True)).reshape(-1, free.shape[-1])
+    count, size = centred.shape
+    before = _variances(old)
+    seen = np.maximum(np.mean(centred**2, axis=0), SMALLEST_RATIO * before)
+    if not 1 < size <= min(LARGEST_DENSE, count / DRAWS_PER_DIMENSION):
+        blended: Floats = before * (seen / before) ** (count / (count + OLD_WEIGHT))
+        return blended
+    standard = centred / np.sqrt(seen)
+    spreads, axes = np.linalg.eigh(standard.T @ standard / count)
+    # Sampling noise alone scatters the log eigenvalues by about this much.
+    logs, noise = np.log(np.maximum(spreads, 1e-12)), 1.5 * math.sqrt(size / count)
+    root = np.sqrt(seen)[:, None] * axes * np.exp((logs - np.clip(logs, -noise, noise)) / 2)
+    dense: Floats = root @ root.T
+    return (dense + dense.T) / 2
+
+
+def metric_change(old: Floats, new: Floats) -> float:
+    """The largest factor by which the variance in any direction has grown or shrunk."""
+    ratios = _variances(new) / _variances(old)
+    if old.ndim == new.ndim == 2:
+        root = np.linalg.cholesky(old)
+        ratios = np.linalg.eigvalsh(np.linalg.solve(root, np.linalg.solve(root, new).T))
+    return float(max(ratios.max(), 1 / max(ratios.min(), SMALLEST_RATIO)))
+
+
+def _variances(metric: Floats) -> Floats:
+    return np.diag(metric) if metric.ndim == 2 else metric

@@ -13,8 +13,8 @@ from hdsl.codegen.protocol import Progress
 from hdsl.errors import EngineError, UsageError
 from hdsl.files import written_whole
 
-from .runner import StanFailure
-from .toolchain import OLDEST, SUPPORTED_SYSTEM, CmdStan, Workshop, finished_mark, own_cmdstan, own_folder, own_prefix
+from .runner import StanFailure, Workshop
+from .toolchain import OLDEST, SUPPORTED_SYSTEM, CmdStan, finished_mark, own_cmdstan, own_folder, own_prefix
 
 TRIAL = "parameters { real x; } model { x ~ std_normal(); }"
 MEANWHILE = "until then, --backend stan runs through stanli"

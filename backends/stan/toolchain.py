@@ -1,9 +1,7 @@
-"""Find CmdStan, and work with it in a separate process."""
+"""Find CmdStan."""
 
 import os
 import re
-import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,9 +10,6 @@ from pathlib import Path
 import platformdirs
 
 from hdsl.errors import UsageError
-from hdsl.workers import Worker
-
-from .runner import StanFailure
 
 OLDEST = (2, 37)  # that cmdstanpy accepts
 SUPPORTED_SYSTEM = os.name == "posix"
@@ -80,18 +75,3 @@ def find_cmdstan() -> CmdStan | None:
         raise UsageError(cause, fix="correct or unset CMDSTAN")
     usual = filter(None, map(CmdStan.at, Path.home().glob(".cmdstan/cmdstan-*")))
     return own_cmdstan() or max(usual, key=lambda found: found.version, default=None)
-
-
-class Workshop:
-    """A scratch folder, and a process that runs cmdstanpy in it."""
-
-    def __init__(self, cmdstan: CmdStan) -> None:
-        # CmdStan's makefiles put paths into shell commands unquoted.
-        plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir(), re.ASCII)
-        self.folder = Path(tempfile.mkdtemp(prefix="hdsl-stan-", dir=None if plain else "/tmp"))
-        served, settings = Path(__file__).with_name("worker.py"), cmdstan.environment() | {"TMPDIR": str(self.folder)}
-        self.worker = Worker("CmdStan", served, StanFailure, environment=settings, folder=self.folder)
-
-    def close(self) -> None:
-        self.worker.close()
-        shutil.rmtree(self.folder, ignore_errors=True)

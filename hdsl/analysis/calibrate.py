@@ -31,8 +31,9 @@ LEVELS = 3  # followed for each effect
 COVERAGE = 0.9
 
 
-def calibrate(recipe: Recipe, options: Options, fit: FitFunction, run: Runner, simulations: int, by: str) -> Outcome:
+def calibrate(recipe: Recipe, options: Options, fit: FitFunction, run: Runner, count: int | None, by: str) -> Outcome:
     """`by` names the sampler. The details are the ranks, which are uniform on (0, 1) if it is right."""
+    simulations = SIMULATIONS if count is None else count
     if not isinstance(simulations, int | np.integer) or not 1 <= simulations <= 10**6:
         raise UsageError(
             f"there cannot be {simulations!r} simulations", fix=f"give a whole number, such as {SIMULATIONS}"

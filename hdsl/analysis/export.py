@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from hdsl.analysis.prior import prior_draws
+from hdsl.analysis.projection import prior_draws
 from hdsl.analysis.responses import log_likelihoods, replicates, scored
 from hdsl.arrays import Array
 from hdsl.errors import UsageError

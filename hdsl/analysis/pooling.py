@@ -5,20 +5,20 @@ averaged over the draws. In a conjugate model that is exactly the textbook's wei
 for Beta-Binomial, beta / (beta + exposure) for Gamma-Poisson, and sigma^2 / (sigma^2 + n tau^2) for Normal-Normal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from hdsl.analysis.levelwise import LevelDensity, Statement, Surface, curvature, peak
 from hdsl.analysis.variance import variance_shares
-from hdsl.arrays import Array, Floats
+from hdsl.arrays import Array, Floats, Ints
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, POISSON
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, Apply, Expr, evaluate
-from hdsl.ir import Observation, Quantity, Unknown, shown
+from hdsl.ir import Factor, Observation, Quantity, Unknown, shown
 from hdsl.ir.domains import RangeTransform
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -26,6 +26,14 @@ from hdsl.simulation import Block, Reader, slices
 
 DRAWS = 1000
 REAL_LINE = (-np.inf, np.inf)
+SEARCHED = np.sinh(np.linspace(-14, 14, 57))  # in widths from the centre
+NARROWINGS = 50
+NEWTON_STEPS = 20
+STEP = 0.01  # of the finite differences, in widths
+FLAT = 1e-6  # a curvature below this, in widths, is rounding error
+
+type Statement = Unknown | Observation | Factor
+type Surface = Callable[[Floats], Floats]  # (effect, level) -> (draw, level)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +56,9 @@ class Pooling:
 class _Scale(RangeTransform):
     """The effect as a function of an unbounded value."""
 
-    def value(self, z: Floats) -> Floats:
-        return self.constrain(z)[0]
-
-    def unbounded(self, x: Floats) -> Floats:
-        return self.unconstrain(x, 15 if self.ends == 2 else 200)
-
     def under(self, surface: Surface) -> Surface:
         """The surface with its first effect on this scale."""
-        return lambda z: surface(np.vstack([self.value(z[0]), z[1:]]))
+        return lambda z: surface(np.vstack([self.constrain(z[0])[0], z[1:]]))
 
     def jacobian_curvature(self, z: Floats) -> Array:
         return np.asarray(2 * special.expit(z) * special.expit(-z) * (self.ends == 2))
@@ -79,7 +81,7 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
     scale = _Scale(effect.var)
     with np.errstate(all="ignore"):
         points = np.stack([_quantiles(reader, own.var, [0.16, 0.5, 0.84]) for own in effects], axis=1)
-        points[:, 0] = scale.unbounded(points[:, 0])
+        points[:, 0] = scale.unconstrain(points[:, 0], 15 if scale.ends == 2 else 200)
         low, centre, high = points
         width = np.where(high > low, (high - low) / 2, 1.0)
         near = width if effect.law.range() == REAL_LINE else np.minimum(width, 1)
@@ -93,7 +95,7 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
         )
         held, (key,) = _medians(reader, shown_as), shown_as.reading(effect.name)
         separate, pooled = (
-            shown_as.tape(held | {key: np.broadcast_to(scale.value(z), (1, effect.size))})[0][0]
+            shown_as.tape(held | {key: np.broadcast_to(scale.constrain(z)[0], (1, effect.size))})[0][0]
             for z in (separate, pooled)
         )
     found = draws.spread(quantity, check_interval(interval))
@@ -174,3 +176,98 @@ def _measure(statement: Statement) -> tuple[Expr, str]:
         for exposure in (part for part in first.children if part.dim and not part.vars):
             return exposure, "exposure"
     return ONE, "rows"
+
+
+class LevelDensity:
+    """Some statements' log density, by the level of the `effects` that each term reads."""
+
+    def __init__(self, statements: Sequence[Statement], effects: Sequence[Unknown], reader: Reader) -> None:
+        self.blocks = [Block([statement.log_density()], statement.dim) for statement in statements]
+        self.size, self.reader = effects[0].size, reader
+        self.width = max([self.size, *(block.size for block in self.blocks)]) * len(effects) ** 2
+        # A term may read two levels, as a match does. Each is varied with the other held.
+        self.readings: list[dict[bytes, tuple[Ints, dict[str, int]]]] = [{} for _ in self.blocks]
+        for block, readings in zip(self.blocks, self.readings, strict=True):
+            for position, effect in enumerate(effects):
+                for key, levels in block.reading(effect.name).items():
+                    readings.setdefault(levels.tobytes(), (levels, {}))[1][key] = position
+
+    def given(self, inputs: Callable[[Block], dict[str, Floats]]) -> Surface:
+        """The density with all else held at these inputs."""
+        held = [inputs(block) for block in self.blocks]
+
+        def by_level(values: Floats) -> Floats:
+            total = np.zeros((1, self.size))
+            for block, own, readings in zip(self.blocks, held, self.readings, strict=True):
+                for levels, keys in readings.values():
+                    varied = {key: values[position][None, levels] for key, position in keys.items()}
+                    total = total + _sum_by(block.tape(own | varied)[0], levels, self.size)
+            return total
+
+        return by_level
+
+
+def _sum_by(terms: Floats, levels: Ints, size: int) -> Floats:
+    flat = (levels + size * np.arange(len(terms))[:, None]).ravel()
+    return np.bincount(flat, terms.ravel(), len(terms) * size).reshape(-1, size).astype(float)
+
+
+def _derivatives(surface: Surface, at: Floats, width: Floats) -> tuple[Floats, Floats]:
+    """The slopes (effect, draw, level) and minus the Hessian (effect, effect, draw, level), in widths."""
+    steps = STEP * np.eye(len(at))[:, :, None] * width
+    middle = surface(at)
+    above, below = (np.array([surface(at + side * step) for step in steps]) for side in (1, -1))
+    bends = 2 * middle - above - below
+    matrix = np.zeros((len(at), *bends.shape))
+    matrix[np.diag_indices(len(at))] = bends
+    for i, j in combinations(range(len(at)), 2):
+        both = 2 * middle - surface(at + steps[i] + steps[j]) - surface(at - steps[i] - steps[j])
+        matrix[i, j] = matrix[j, i] = (both - bends[i] - bends[j]) / 2
+    return (above - below) / (2 * STEP), matrix / STEP**2
+
+
+def curvature(surface: Surface, at: Floats, width: Floats) -> Floats:
+    """How sharply the surface falls with the first effect, in its widths, when the others are free to follow."""
+    matrix = _derivatives(surface, at, width)[1]
+    while len(matrix) > 1:
+        last, corner = matrix[-1, :-1], matrix[-1, -1]
+        matrix = matrix[:-1, :-1] - np.where(corner > FLAT, last[:, None] * last / corner, 0)
+    found: Floats = matrix[0, 0]
+    return found
+
+
+def peak(surface: Surface, centre: Floats, width: Floats) -> Floats:
+    """The first effect where all are at their best: infinite if it never falls, and NaN if no one value is best."""
+    at = centre if len(centre) == 1 else _climb(surface, centre, width)
+    found = _line_peak(lambda first: surface(np.vstack([first, at[1:]]))[0], at[0], width[0])
+    if len(centre) == 1:
+        return found
+    return np.where(np.isinf(found) | (curvature(surface, at, width)[0] > FLAT), found, np.nan)
+
+
+def _climb(surface: Surface, at: Floats, width: Floats) -> Floats:
+    """Newton's method, where a level that overshoots tries a shorter step next."""
+    reach = np.ones(at.shape[1])
+    for _ in range(NEWTON_STEPS):
+        slopes, matrix = (np.nan_to_num(part, posinf=0, neginf=0) for part in _derivatives(surface, at, width))
+        sizes, axes = np.linalg.eigh(matrix[:, :, 0].transpose(2, 0, 1))
+        along = np.einsum("lea,el->la", axes, slopes[:, 0]) / np.where(abs(sizes) > FLAT, abs(sizes), np.inf)
+        trial = at + reach * width * np.einsum("lea,la->el", axes, along)
+        better = surface(trial)[0] >= surface(at)[0]
+        at, reach = np.where(better, trial, at), np.where(better, 1, reach / 4)
+    return at
+
+
+def _line_peak(function: Callable[[Floats], Floats], centre: Floats, width: Floats) -> Floats:
+    def height(offset: Floats | float) -> Floats:
+        return np.nan_to_num(function(centre + width * offset), nan=-np.inf, neginf=-np.inf)
+
+    heights = np.array([height(offset) for offset in SEARCHED])
+    best = heights.argmax(axis=0).clip(1, len(SEARCHED) - 2)
+    low, high = SEARCHED[best - 1], SEARCHED[best + 1]
+    for _ in range(NARROWINGS):
+        left, right = low + 0.45 * (high - low), low + 0.55 * (high - low)
+        rising = height(left) < height(right)
+        low, high = np.where(rising, left, low), np.where(rising, high, right)
+    at_start, at_end = np.isclose(heights[[0, -1]], heights.max(axis=0), rtol=1e-12, atol=1e-9)
+    return np.select([at_start & at_end, at_start, at_end], [np.nan, -np.inf, np.inf], centre + width * low)

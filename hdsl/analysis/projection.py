@@ -1,20 +1,34 @@
 """Run a model forward: first its unknowns, then the responses that other lines read, each cell after its inputs."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from hdsl.analysis.prior import require_drawable
 from hdsl.analysis.responses import Replicator
 from hdsl.arrays import Bools, Floats, Ints
-from hdsl.binding import Forward
+from hdsl.binding import Binding, Forward
 from hdsl.errors import SpecError
 from hdsl.expr import evaluate
 from hdsl.ir import Response, Unknown, shown
-from hdsl.simulation import Block, Draws, Reader, draw_from, slices
+from hdsl.results import ModelDraws
+from hdsl.simulation import Block, Draws, Reader, draw_from, run_deferring, slices
 from hdsl.simulation.reader import Deferred, require_room
+
+
+def require_drawable(unknowns: Sequence[Unknown]) -> None:
+    for unknown in unknowns:
+        if unknown.law.family.draw is None:
+            cause = f"{shown(unknown.name)} cannot be drawn from its prior, which is Flat or a Density"
+            raise SpecError(cause, fix="give it a named, proper distribution; `simulate` can also fix it with --set")
+
+
+def prior_draws(binding: Binding, count: int, rng: np.random.Generator) -> ModelDraws:
+    unknowns = (*binding.model.program.unknowns, *binding.model.predictions)
+    require_drawable(unknowns)
+    return ModelDraws(binding, run_deferring(unknowns, {}, (1, count), rng))
 
 
 @dataclass(frozen=True, eq=False)

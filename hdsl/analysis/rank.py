@@ -48,15 +48,14 @@ class Ranking:
         return np.array([(column[:, None] > self.values).mean(axis=0) for column in self.values.T])
 
     def grid(self, kind: str) -> Grid:
+        if kind == "table":
+            return self.table
         if kind == "distribution":
-            return self._grid([str(rank + 1) for rank in range(len(self.labels))], self.distribution())
-        if kind == "pairwise":
-            return self._grid([f"> {label}" for label in self.labels], self.pairwise())
-        if kind != "table":
+            titles, chances = [str(rank + 1) for rank in range(len(self.labels))], self.distribution()
+        elif kind == "pairwise":
+            titles, chances = [f"> {label}" for label in self.labels], self.pairwise()
+        else:
             raise UsageError(f"a ranking has no {kind!r}", fix="show its table, distribution or pairwise")
-        return self.table
-
-    def _grid(self, titles: list[str], chances: Floats) -> Grid:
         return Grid({"level": self.labels, **dict(zip(titles, chances.T, strict=True))})
 
     def _few_enough(self) -> int:

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from hdsl.errors import EngineError, UsageError, add_extra
@@ -21,8 +22,6 @@ class Cluster(Executor):
         except ImportError as error:
             cause = "a cluster needs Dask's distributed, which is not installed"
             raise UsageError(cause, fix=add_extra("dask")) from error
-        from importlib.metadata import version
-
         fix = "give the address that the scheduler prints when it starts, as tcp://HOST:PORT"
         if not address.strip():  # Dask would start a cluster of its own
             raise UsageError("the cluster's address is empty", fix=fix)

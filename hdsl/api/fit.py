@@ -183,7 +183,7 @@ class Fit:
     ) -> Any:
         """Statistics of the data beside those of replicates. Each is an expression, or a function of an array."""
         from hdsl.analysis.ppc import REPLICATES, ppc
-        from hdsl.analysis.prior import prior_draws
+        from hdsl.analysis.projection import prior_draws
 
         rng = answer_rng(self.posterior.run.options, seed)
         source = prior_draws(self.posterior.binding, REPLICATES, rng) if prior else self.posterior.draws

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -22,7 +23,7 @@ from hdsl.files import write_files
 from hdsl.ir import Plan
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Grid, Options
-from hdsl.results.indexes import index_of, indexes_of, with_indexes
+from hdsl.results.indexes import index_of
 from hdsl.results.summary import DEFAULT_INTERVAL
 from hdsl.semantics import Spec, check_spec
 from hdsl.semantics.saved import FORMAT, fitted_under
@@ -100,9 +101,9 @@ class Model:
 
     def latex(self) -> str:
         """The statements as an `aligned` block. It needs no table."""
-        from hdsl.reporting import equations, notations
+        from hdsl.reporting.equations import Latex, equations
 
-        return equations.equations(self.spec, notations.Latex())
+        return equations(self.spec, Latex())
 
     def bind(self, table: TableSource | None = None, **inputs: Unpack[Inputs]) -> Binding:
         return bind(*self._read(table, inputs))
@@ -129,7 +130,7 @@ class Model:
             None if (index := index_of(frame)) is None else index[kept.row_numbers - 1]
             for frame, kept in zip(given or [table], tables.kept, strict=True)
         ]
-        return spec, with_indexes(tables, indexes), constants
+        return spec, replace(tables, indexes=tuple(indexes)), constants
 
     def check(
         self,
@@ -233,10 +234,13 @@ class Model:
 
         inputs["set"], fixed = split_settings(self.spec, inputs.get("set") or {})
         spec, tables, constants = self._template(table, rows, inputs)
-        found, indexes = simulate(spec, tables, constants, fixed, answer_rng(Options(), seed)), indexes_of(tables)
+        found, indexes = (
+            simulate(spec, tables, constants, fixed, answer_rng(Options(), seed)),
+            dict(enumerate(tables.indexes)),
+        )
         names = [line.path for line in self.spec.data_lines] or ["table"]
         grids = found.tables(inputs.get("keep") or ())
-        return {names[at]: replace(grid, index=indexes[at]) for at, grid in grids.items()}, found.truth()
+        return {names[at]: replace(grid, index=indexes.get(at)) for at, grid in grids.items()}, found.truth()
 
     def calibrate(
         self,
@@ -251,12 +255,17 @@ class Model:
         **sampling: Unpack[Sampling],
     ) -> Findings:
         """Fit `simulations` tables (200) drawn from the prior, and test whether the true values rank uniformly."""
-        from hdsl.api.refitting import calibrate
+        from hdsl.analysis.calibrate import calibrate
+        from hdsl.api.refitting import fit_quietly
+        from hdsl.api.runner import Jobs
 
         options, inputs = split_options(sampling)
         spec, tables, constants = self._template(table, rows, inputs)
-        recipe = Recipe(spec.source, tables, constants, {})
-        return calibrate(recipe, backend, options, simulations, workers, executor, progress)
+        recipe, chosen = Recipe(spec.source, tables, constants, {}), find_backend(backend)
+        by = f"{chosen.name} on {chosen.engine()}"
+        with progress_bar(progress) as report:
+            jobs = Jobs(workers, executor, report, "simulating and fitting")
+            return Findings(**vars(calibrate(recipe, options, partial(fit_quietly, backend), jobs, simulations, by)))
 
     def _template(
         self, table: TableSource | None, rows: int | None, inputs: Inputs
@@ -266,7 +275,7 @@ class Model:
         if rows is not None and table is not None:
             raise UsageError("a number of rows stands in for a table", fix="give one or the other")
         spec, tables, constants = self._read(table if rows is None else blank_table(self.spec, rows), inputs)
-        return spec, with_indexes(with_responses(spec, tables, constants), indexes_of(tables)), constants
+        return spec, with_responses(spec, tables, constants), constants
 
     def compile(
         self,

@@ -1,13 +1,12 @@
-"""The checks that fit a model many times: cross-validation and calibration."""
+"""Cross-validate fits, refitting where that is needed."""
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
-from hdsl.analysis import calibrate as sbc
 from hdsl.analysis import loo
-from hdsl.analysis.refits import FitFunction, Recipe
+from hdsl.analysis.refits import FitFunction
 from hdsl.analysis.standings import groups_of, require_same_rows, standings
 from hdsl.api import engines
 from hdsl.api.findings import Findings
@@ -21,7 +20,7 @@ from hdsl.results import Options, Posterior
 from hdsl.results.indexes import index_at, joined
 
 
-def _fit(backend: str | Backend, binding: Binding, options: Options) -> Posterior:
+def fit_quietly(backend: str | Backend, binding: Binding, options: Options) -> Posterior:
     return engines.run(binding, find_backend(backend), options, no_progress)
 
 
@@ -31,7 +30,7 @@ def _refit(backend: str, binding: Binding, options: Options) -> Posterior:
         find_backend(backend).engine()
     except HdslError:
         backend = "native"
-    return _fit(backend, binding, options)
+    return fit_quietly(backend, binding, options)
 
 
 def cross_validate(
@@ -60,19 +59,3 @@ def cross_validate(
     ranked = [bindings[name] for name in found.grid.columns["model"]]
     index = None if groups else joined([index_at(b, loo.ScoredRows.of(b, response).places()) for b in ranked])
     return Findings(found.grid, replace(found.detail_grid, index=index), found.notes, found.doubts)
-
-
-def calibrate(
-    recipe: Recipe,
-    backend: str | Backend,
-    options: Options,
-    simulations: int | None,
-    workers: int | None,
-    executor: Executor | None,
-    progress: bool | Progress,
-) -> Findings:
-    chosen, count = find_backend(backend), sbc.SIMULATIONS if simulations is None else simulations
-    by = f"{chosen.name} on {chosen.engine()}"
-    with progress_bar(progress) as report:
-        jobs = Jobs(workers, executor, report, "simulating and fitting")
-        return Findings(**vars(sbc.calibrate(recipe, options, partial(_fit, backend), jobs, count, by)))

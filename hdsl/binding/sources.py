@@ -25,6 +25,7 @@ class Tables:
 
     kept: tuple[Table, ...]
     rows_read: tuple[int, ...]
+    indexes: tuple[Any, ...] = ()  # if known: for each table, the pandas index of its kept rows, or None
 
 
 def load_tables(
@@ -118,4 +119,4 @@ def with_responses(spec: Spec, tables: Tables, constants: Mapping[str, float]) -
             rows = Lowering(scope, {}).rows_holding(tuple(tree.Name(line.target.span, column) for column in columns))
             number = [frame.rows for frame in scope.frames].index(rows)
             kept[number] = kept[number].extended(read_table({name: [np.nan]}, [name])).keep(np.arange(rows.size))
-    return Tables(tuple(kept), tables.rows_read)
+    return replace(tables, kept=tuple(kept))

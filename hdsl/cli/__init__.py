@@ -6,19 +6,12 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from hdsl.cli import checks, engines, fitting, pictures, questions
 from hdsl.errors import HdslError
 
 INTERRUPTED = 130
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *args: object, **kwargs: object) -> None:
-        from importlib.metadata import version
-
-        print(f"hdsl {version('hdsl')}")
-        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,7 +20,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Bayesian hierarchical models from a .hm spec and a table.",
         epilog="Exit status: 0 fine; 1 an engine or hdsl failed; 2 the input is wrong; 3 not to be trusted.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--version", action="version", version=f"hdsl {version('hdsl')}", help="show the version and exit"
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (fitting, questions, checks, pictures, engines):
         module.register(commands)

@@ -52,7 +52,7 @@ def _require_new(paths: list[Path]) -> None:
 def ppc(arguments: Arguments) -> int:
     """Predictive checks: statistics of the data, beside those of data that the model replicates."""
     from hdsl.analysis.ppc import REPLICATES, SURPRISING, ppc
-    from hdsl.analysis.prior import prior_draws
+    from hdsl.analysis.projection import prior_draws
 
     _keep(arguments, arguments.by)
     if arguments.prior and not is_saved_fit(arguments.target):

@@ -1,4 +1,4 @@
-"""Lay out a backend's files: its Jinja templates, and its data as JSON."""
+"""Lay out files: a package's Jinja templates, and a backend's data as JSON."""
 
 import json
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ import jinja2
 def _environment(package: str) -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader(package),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

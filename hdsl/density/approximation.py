@@ -7,6 +7,7 @@ A mode would not do, since a hierarchical model's density is highest where a gro
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -27,15 +28,6 @@ class Approximation:
     scale: Floats
     bound: float  # the evidence lower bound, up to a constant
 
-    def points(self, density: Density, count: int, rng: np.random.Generator, spread: float = 1.0) -> Floats:
-        """Scattered points of positive density."""
-        offsets = spread * self.scale * rng.standard_normal((count, density.size))
-        for _ in range(30):
-            if not (outside := np.isinf(density.log_density(self.centre + offsets))).any():
-                break
-            offsets[outside] /= 2
-        return self.centre + offsets
-
 
 def feasible_points(density: Density, count: int, rng: np.random.Generator) -> Floats:
     """Up to `count` points of positive density, from the narrowest box around 0 that has any."""
@@ -51,27 +43,21 @@ def feasible_points(density: Density, count: int, rng: np.random.Generator) -> F
     raise SpecError("the data are impossible under every value of the unknowns that was tried", fix=fix)
 
 
-class _Bound:
+def _bound(density: Density, noise: Floats, state: Floats) -> tuple[float, Floats]:
     """The negative evidence lower bound at fixed, mirrored noise, which makes it a smooth function to minimise."""
-
-    def __init__(self, density: Density, rng: np.random.Generator) -> None:
-        noise = rng.standard_normal((6 if density.cost < 2e4 else 2, density.size))
-        noise /= np.sqrt(np.mean(noise**2, axis=0))
-        self.density, self.noise = density, np.concatenate([noise, -noise])
-
-    def __call__(self, state: Floats) -> tuple[float, Floats]:
-        offsets = np.exp(state[1]) * self.noise
-        values, slopes = self.density.with_gradient(state[0] + offsets)
-        slope = -np.stack([slopes.mean(axis=0), (slopes * offsets).mean(axis=0) + 1])
-        value = -float(values.mean() + state[1].sum())
-        return (value if np.isfinite(slope).all() else np.inf), slope
+    offsets = np.exp(state[1]) * noise
+    values, slopes = density.with_gradient(state[0] + offsets)
+    slope = -np.stack([slopes.mean(axis=0), (slopes * offsets).mean(axis=0) + 1])
+    value = -float(values.mean() + state[1].sum())
+    return (value if np.isfinite(slope).all() else np.inf), slope
 
 
 def approximate(
     density: Density, rng: np.random.Generator, start: Floats | None = None, pinned: Bools | None = None
 ) -> Approximation:
     """L-BFGS, preconditioned by the scales as they are learnt; without that, badly scaled data would stall it."""
-    bound = _Bound(density, rng)
+    noise = rng.standard_normal((6 if density.cost < 2e4 else 2, density.size))
+    bound = partial(_bound, density, np.concatenate([noise, -noise]) / np.sqrt(np.mean(noise**2, axis=0)))
     if start is None:
         start = np.zeros(density.size)
         start = start if np.isfinite(density.log_density(start[None])[0]) else feasible_points(density, 1, rng)[0]

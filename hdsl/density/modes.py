@@ -41,10 +41,13 @@ class Survey:
     hazards: Hazards = field(default_factory=Hazards)
 
     @property
+    def searched(self) -> tuple[str, ...]:
+        return self.search.names if self.search else ()
+
+    @property
     def particles(self) -> Floats | None:
         """Draws from the posterior, if a search covered every unknown."""
-        whole = self.search and len(self.search.names) == len(self.density.unknowns)
-        return self.search.moves.archive if self.search and whole else None
+        return self.search.moves.archive if self.search and len(self.searched) == len(self.density.unknowns) else None
 
 
 def survey(program: Program) -> Survey:

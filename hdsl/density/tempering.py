@@ -73,9 +73,10 @@ class Moves:
 def metropolis(
     target: LogDensity, points: Floats, heights: Floats, proposed: Floats, log_ratio: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
+    """Accept or refuse each point as a whole, or each of its elements if the target has a height for each."""
     new = target(proposed)
-    accepted = new + log_ratio + rng.standard_exponential(len(points)) > heights
-    return np.where(accepted[:, None], proposed, points), np.where(accepted, new, heights)
+    accepted = new + log_ratio + rng.standard_exponential(new.shape) > heights
+    return np.where(accepted.reshape(len(points), -1), proposed, points), np.where(accepted, new, heights)
 
 
 def search(

@@ -4,7 +4,6 @@ Draws are shaped (chain, draw, column), and every result has one value per colum
 """
 
 from .convergence import Mixing, ess_of_mean, mixing, nested_r_hat
-from .summaries import Spread, spread
-from .tails import pareto_shape
+from .summaries import Spread, pareto_shape, spread
 
 __all__ = ["Mixing", "Spread", "ess_of_mean", "mixing", "nested_r_hat", "pareto_shape", "spread"]

@@ -1,11 +1,12 @@
-"""A spec as typeset equations, one for each of its statements."""
+"""A spec's statements as equations, in LaTeX or MathML. In both, a user's text can only ever be text."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 
+from hdsl.errors import printable
 from hdsl.expr.printer import ATOM, POWER, PRODUCT, SUM, Code, Printer
-from hdsl.reporting.notations import GREEK, Notation
 from hdsl.semantics import Spec
 from hdsl.syntax import tree
 
@@ -14,9 +15,22 @@ _SIGNS = {
     "sub": "−", "mul": "⋅",
 }  # fmt: skip
 _SUFFIXED = re.compile(r"([^\W\d_]+)(?:_([^\W_]+)|(\d+))")
+GREEK = {
+    "alpha": "α", "beta": "β", "gamma": "γ", "delta": "δ", "epsilon": "ϵ", "zeta": "ζ", "eta": "η", "theta": "θ",
+    "iota": "ι", "kappa": "κ", "lambda": "λ", "mu": "μ", "nu": "ν", "xi": "ξ", "pi": "π", "rho": "ρ", "sigma": "σ",
+    "tau": "τ", "upsilon": "υ", "phi": "ϕ", "chi": "χ", "psi": "ψ", "omega": "ω", "Gamma": "Γ", "Delta": "Δ",
+    "Theta": "Θ", "Lambda": "Λ", "Sigma": "Σ", "Phi": "Φ", "Psi": "Ψ", "Omega": "Ω",
+}  # fmt: skip
+_COMMANDS = {letter: name for name, letter in GREEK.items()} | {
+    "∼": "sim", "≤": "leq", "≥": "geq", "≠": "neq", "⋅": "cdot", "×": "times", "∈": "in", "∧": "wedge", "∨": "vee",
+    "¬": "neg",
+}  # fmt: skip
+_IN_MATHS = {char: f"\\{char}" for char in "#$%&_{} "} | {
+    "\\": r"\backslash{}", "^": r"{\wedge}", "~": r"{\sim}", "-": r"\text{-}", "'": r"\text{'}", '"': r"\text{''}",
+}  # fmt: skip
 
 
-def equations(spec: Spec, notation: Notation, constants: Mapping[str, float] | None = None) -> str:
+def equations(spec: Spec, notation: Latex | MathMl, constants: Mapping[str, float] | None = None) -> str:
     """`constants` are overrides, which are shown in place of the spec's own values."""
     writer, lines = _Writer(notation, spec.mentioned), []
     for line in spec.lines:
@@ -37,7 +51,7 @@ def _symbol(name: str) -> tuple[str, ...]:
 
 
 class _Writer:
-    def __init__(self, notation: Notation, names: Iterable[str]) -> None:
+    def __init__(self, notation: Latex | MathMl, names: Iterable[str]) -> None:
         self.write = notation
         symbols = {name: _symbol(name) for name in names}
         uses = Counter(symbols.values())
@@ -93,3 +107,67 @@ class _Writer:
             return Code(write.row(write.sign("−" if operator == "neg" else "¬"), self.at_least(first, POWER)), binding)
         left = self.at_least(first, binding if binding >= SUM else SUM)
         return Code(write.row(left, write.sign(_SIGNS[operator]), self.at_least(last, max(binding + 1, SUM))), binding)
+
+
+class Latex:
+    """Needs only amsmath, and suits MathJax and KaTeX too."""
+
+    def word(self, text: str) -> str:
+        """A name or a label: italic if it is one letter, and otherwise upright."""
+        if text in GREEK.values():
+            return f"\\{_COMMANDS[text]}"
+        if len(text) == 1 and text.isascii() and text.isalnum():
+            return text
+        runs = re.findall(r"[ -~]|[^ -~]+", printable(text))
+        return r"\mathrm{" + "".join(_IN_MATHS.get(r, r) if r.isascii() else rf"\text{{{r}}}" for r in runs) + "}"
+
+    def number(self, digits: str) -> str:
+        return digits
+
+    def sign(self, symbol: str) -> str:
+        return f"\\{_COMMANDS[symbol]}" if symbol in _COMMANDS else symbol.replace("−", "-")
+
+    def row(self, *parts: str) -> str:
+        return " ".join(parts).replace(" ,", ",")
+
+    def fenced(self, inner: str, brackets: str = "()") -> str:
+        left, right = brackets[0], brackets[1]
+        return rf"\left{left}{inner}\right{right}" if r"\frac" in inner else f"{left}{inner}{right}"
+
+    def stacked(self, how: str, *parts: str) -> str:
+        """`how` is frac, sub, sup or sqrt."""
+        if how in ("sub", "sup"):
+            return f"{parts[0]}{'_' if how == 'sub' else '^'}{{{parts[1]}}}"
+        return f"\\{how}" + "".join(f"{{{part}}}" for part in parts)
+
+    def aligned(self, lines: Sequence[tuple[str, str, str]]) -> str:
+        """Each line is a left side, a relation and a right side."""
+        body = " \\\\\n".join(f"  {left} &{relation} {right}" for left, relation, right in lines)
+        return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n"
+
+
+class MathMl:
+    """What browsers typeset by themselves, with no script and no download."""
+
+    def word(self, text: str) -> str:
+        return f"<mi>{escape(printable(text))}</mi>"
+
+    def number(self, digits: str) -> str:
+        return f"<mn>{digits}</mn>"
+
+    def sign(self, symbol: str) -> str:
+        return f"<mo>{escape(symbol)}</mo>"
+
+    def row(self, *parts: str) -> str:
+        return f"<mrow>{''.join(parts)}</mrow>"
+
+    def fenced(self, inner: str, brackets: str = "()") -> str:
+        left, right = (f'<mo stretchy="{str("<mfrac>" in inner).lower()}">{bracket}</mo>' for bracket in brackets)
+        return self.row(left, inner, right)
+
+    def stacked(self, how: str, *parts: str) -> str:
+        return f"<m{how}>{''.join(parts)}</m{how}>"
+
+    def aligned(self, lines: Sequence[tuple[str, str, str]]) -> str:
+        cells = [f"<td><math>{a}</math></td><td><math>{self.row('<mi></mi>', b, c)}</math></td>" for a, b, c in lines]
+        return f'<table class="equations" role="presentation">{"".join(f"<tr>{row}</tr>" for row in cells)}</table>'

@@ -2,19 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hdsl.arrays import Ints
-from hdsl.binding import Binding, Tables
+from hdsl.binding import Binding
 from hdsl.expr import Dim
-
-
-@dataclass(frozen=True, kw_only=True)
-class IndexedTables(Tables):
-    indexes: tuple[Any, ...]  # for each table, the index of its kept rows, or None
 
 
 def index_of(source: Any) -> Any:
@@ -29,17 +23,9 @@ def index_of(source: Any) -> Any:
     return None
 
 
-def with_indexes(tables: Tables, indexes: Sequence[Any]) -> Tables:
-    return tables if all(index is None for index in indexes) else IndexedTables(**vars(tables), indexes=tuple(indexes))
-
-
-def indexes_of(tables: Tables) -> tuple[Any, ...]:
-    return tables.indexes if isinstance(tables, IndexedTables) else (None,) * len(tables.kept)
-
-
 def index_at(binding: Binding, places: Sequence[tuple[Dim | None, Ints | slice]]) -> Any:
     """The index for these elements of each dim in turn. None unless they are all rows of pandas frames."""
-    known = dict(zip((frame.rows for frame in binding.scope.frames), indexes_of(binding.tables), strict=True))
+    known = dict(zip((frame.rows for frame in binding.scope.frames), binding.tables.indexes, strict=False))
     return joined([None if dim is None or known.get(dim) is None else known[dim][at] for dim, at in places])
 
 

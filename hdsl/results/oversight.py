@@ -46,9 +46,13 @@ class Oversight:
     def prepare(self, program: Program, *, retry: bool) -> None:
         """Search the sampled program too, so that its chains start well. A small model that diverged is suspect."""
         if retry and 0 < self.best.program.size <= SEARCHED and not self.put_off:
-            self.found = explore(self.best.program, self.hazards)
+            self._search()
         if self.found and self.found.explored and program.size:
             explore(program, self.hazards)
+
+    def _search(self) -> None:
+        self.found = explore(self.best.program, self.hazards)
+        vars(self).pop("foregone", None)  # it rested on the last search
 
     @cached_property
     def foregone(self) -> list[str]:
@@ -63,8 +67,7 @@ class Oversight:
             return replace(verdict, doubts=tuple(exact_fits(self.model.program, draws) or self.foregone))
         if self.put_off and has_strained_priors(self.model.program, draws, rng):
             self.best = rewrite(self.model.program, Capabilities(discrete_unknowns=True))
-            self.found = explore(self.best.program, self.hazards)
-            del self.foregone
+            self._search()
         if not (found := self.found):
             return verdict
         doubts, notes = list(self.foregone), list[str]()
@@ -107,8 +110,7 @@ class Oversight:
 
     def _unvisited(self, found: Survey, draws: ModelDraws, rng: np.random.Generator) -> Iterator[str]:
         """Chains may all sit in a mode so slight that the search has dropped it."""
-        searched = found.search.names if found.search else ()
-        if any(u.var.discrete and u.name not in searched for u in found.density.unknowns):
+        if any(u.var.discrete and u.name not in found.searched for u in found.density.unknowns):
             return  # a variational fit of many whole numbers may be far from their mode
         best = self._written(found, scattered(replace(found, modes=found.modes[:1]), 100, rng), rng)
         for quantity, values in zip(self.quantities, best, strict=True):
@@ -120,8 +122,7 @@ class Oversight:
 
     def _unsearched(self, found: Survey) -> list[Unknown]:
         """The hazardous unknowns, as written, that were neither searched nor redrawn exactly."""
-        searched = found.search.names if found.search else ()
-        sampled = [unknown.name for unknown in self.best.program.unknowns if unknown.name not in searched]
+        sampled = [unknown.name for unknown in self.best.program.unknowns if unknown.name not in found.searched]
         rugged = (unknown for unknown in self.model.program.unknowns if unknown.name in self.hazards.rugged)
         return [unknown for unknown in rugged if any(stands_for(name, [unknown.name]) for name in sampled)]
 

@@ -13,7 +13,7 @@ from hdsl.density.scans import each_element
 from hdsl.density.tuning import SCANNED
 from hdsl.ir import Factor, Program, Unknown
 from hdsl.results.posterior import ModelDraws
-from hdsl.simulation import Draws, Reader, run_forward, spaced
+from hdsl.simulation import Reader, run_deferring, spaced
 
 ANCHORS = 3  # draws
 MISSED = 0.02  # of the mass
@@ -75,7 +75,7 @@ def has_strained_priors(program: Program, draws: ModelDraws, rng: np.random.Gene
     """
     reader = Reader(draws, ANCHORS)
     tops = [unknown for unknown in program.unknowns if not (unknown.vars or unknown.dim) and unknown.law.family.draw]
-    prior = run_forward(tops, {}, (1, 100), rng)
+    prior = run_deferring(tops, {}, (1, 100), rng)
     for line in program.statements:
         if isinstance(line, Factor) or not is_plain_normal(line):
             continue
@@ -83,10 +83,8 @@ def has_strained_priors(program: Program, draws: ModelDraws, rng: np.random.Gene
         residuals = reader.at(((line.var if isinstance(line, Unknown) else line.value) - mean) / sd, line.dim, rows)
         if abs(residuals.mean()) * np.sqrt(residuals.shape[1]) > STRAINED:
             return True
-        if sd.vars and sd.vars <= prior.keys():
-            fitted, expected = (
-                np.median(own.at(sd, line.dim, rows), axis=1) for own in (reader, Reader(Draws(prior, (1, 100))))
-            )
+        if sd.vars and sd.vars <= prior.values.keys():
+            fitted, expected = (np.median(own.at(sd, line.dim, rows), axis=1) for own in (reader, Reader(prior)))
             if np.mean(expected < 1e-4 * fitted.mean()) > 0.1:
                 return True
     return False

@@ -20,7 +20,6 @@ from hdsl.errors import UsageError
 from hdsl.expr import Var
 from hdsl.files import check_folder, check_outputs, written_whole
 from hdsl.results import recipes, sealing
-from hdsl.results.indexes import indexes_of, with_indexes
 from hdsl.results.labelled import groups
 from hdsl.results.options import Options
 from hdsl.results.posterior import ModelDraws, Posterior, Run
@@ -79,7 +78,7 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         ],
         "rows_read": binding.tables.rows_read,
         # Only the positions that a filter or a shuffle leaves. Any other index may name people, and no spec reads it.
-        "indexes": [kept(np.asarray(index)) if _is_positions(index) else None for index in indexes_of(binding.tables)],
+        "indexes": [kept(np.asarray(index)) if _is_positions(index) else None for index in binding.tables.indexes],
         "frozen": {
             key: {"values": kept(frozen.values), "labels": frozen.labels} for key, frozen in binding.frozen.items()
         },
@@ -149,7 +148,7 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     source = SavedSource(**{"fitted_under": record["format"]} | record["spec"])
     spec = check_spec(source, parse_spec(source.text, source.name)[1])
     indexes = [None if at is None else pd.Index(array(at)) for at in record.get("indexes", ())]
-    binding = bind(spec, with_indexes(Tables(tables, tuple(record["rows_read"])), indexes), record["constants"], frozen)
+    binding = bind(spec, Tables(tables, tuple(record["rows_read"]), tuple(indexes)), record["constants"], frozen)
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
     values = {name: np.asarray(array(where), float).reshape(*shape, -1) for name, where in record["unknowns"].items()}
     redraws = recipes.restore(record["redrawn"], array, values, shape) if "redrawn" in record else {}

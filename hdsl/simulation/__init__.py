@@ -2,11 +2,10 @@
 
 from hdsl.simulation.blocks import Block, slices, spaced
 from hdsl.simulation.draw import draw_from
-from hdsl.simulation.forward import Values, run_forward
-from hdsl.simulation.reader import Draws, Reader, is_wide
+from hdsl.simulation.reader import Draws, Reader, Values, is_wide
 from hdsl.simulation.redraw import Redraw, run_deferring
 
 __all__ = [
     "Block", "Draws", "Reader", "Redraw", "Values",
-    "draw_from", "is_wide", "run_deferring", "run_forward", "slices", "spaced",
+    "draw_from", "is_wide", "run_deferring", "slices", "spaced",
 ]  # fmt: skip

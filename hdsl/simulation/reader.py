@@ -1,6 +1,6 @@
-"""Read an expression at some of its elements, whether the unknowns behind it are held or are drawn on demand."""
+"""Read an expression over draws, whether the unknowns behind it are held or are drawn on demand."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
@@ -8,16 +8,22 @@ from typing import Protocol
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
+from hdsl.distributions import Law
 from hdsl.errors import UsageError
-from hdsl.expr import Apply, Dim, Expr, Index, Product, Reduce, Take, Var, evaluate
+from hdsl.expr import Apply, Dim, Expr, Index, Product, Reduce, Take, Tape, Var, evaluate, walk
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.simulation.blocks import Block, Leaf, slices, spaced
-from hdsl.simulation.forward import Values, evaluate_over
+from hdsl.simulation.draw import draw_from
+from hdsl.threads import for_each
 
 MOST_LEVELS = 10_000  # above this, draws that can be made again are not held
 MOST_VALUES = 250_000_000  # in one array
 THINNED_VALUES, FEWEST_DRAWS = 100_000_000, 200
 _REDUCERS = {"sum": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
+type Values = Mapping[str, Floats]  # for each unknown by name, shaped (chain, draw, size)
+
+CHUNK_ELEMENTS = 60_000
+CHUNKS_WORTH_THREADS = 4
 
 
 class Deferred(Protocol):
@@ -42,7 +48,8 @@ class Draws:
         """All of an expression, shaped (chain, draw, size)."""
         if not expr.vars.isdisjoint(self.deferred):
             return Reader(self).whole(expr, dim).reshape(*self.shape, -1)
-        return self.values[expr.name] if isinstance(expr, Var) else evaluate_over(expr, dim, self.values, self.shape)
+        shape = (*self.shape, dim.size if dim else 1)
+        return self.values[expr.name] if isinstance(expr, Var) else in_chunks([expr], self.values, shape)
 
 
 def is_wide(dim: Dim | None) -> bool:
@@ -196,3 +203,29 @@ def _members(index: Index, levels: Ints) -> tuple[Ints, Ints]:
     order, counts, ends = index.derived["members"]
     owners = np.repeat(np.arange(len(levels)), counts[levels])
     return order[np.arange(len(owners)) + (ends[levels] - np.cumsum(counts[levels]))[owners]], owners
+
+
+def in_chunks(
+    exprs: Sequence[Expr],
+    values: Values,
+    shape: tuple[int, ...],
+    law: Law | None = None,
+    rng: np.random.Generator | None = None,
+) -> Floats:
+    """The first expression's values, or draws from the law that has these, a cache-sized chunk of draws at a time."""
+    tape, count, size = Tape(exprs), shape[0] * shape[1], shape[2]
+    flat = {name: values[name].reshape(count, -1) for expr in exprs for name in expr.vars}
+    result, step = np.empty((count, size)), max(1, CHUNK_ELEMENTS // max(tape.width, size))
+    starts = range(0, count, step)
+    # A stream for each chunk makes the draws the same with threads as without.
+    streams = rng.spawn(len(starts)) if rng and len(starts) >= CHUNKS_WORTH_THREADS else None
+
+    def fill(start: int) -> None:
+        part, own = slice(start, start + step), streams[start // step] if streams else rng
+        parts = tape({name: array[part] for name, array in flat.items()})
+        result[part] = draw_from(law, parts, result[part].shape, own) if law and own else parts[0]
+
+    # A sum by level adapts to how often it is used, so its rounding would depend on the threads.
+    adapts = bool(streams) and any(isinstance(node, Reduce) and node.index and node.vars for node in walk(exprs))
+    for_each(fill, starts, threaded=bool(streams) and not adapts)
+    return result.reshape(shape)

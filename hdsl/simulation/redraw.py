@@ -15,8 +15,7 @@ from hdsl.distributions.continuous import BETA, GAMMA, NORMAL
 from hdsl.ir import Assign, Step, Unknown
 from hdsl.simulation.blocks import Block
 from hdsl.simulation.draw import draw_from, draw_rows
-from hdsl.simulation.forward import Values, run_forward
-from hdsl.simulation.reader import Draws, Reader, is_wide, scattered
+from hdsl.simulation.reader import Draws, Reader, Values, in_chunks, is_wide, scattered
 from hdsl.threads import cores, for_each
 
 # These use their stream strictly in turn, so that a thinned reading may stop early.
@@ -68,25 +67,26 @@ class Redraw:
 
 
 def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int], rng: np.random.Generator) -> Draws:
-    """As `run_forward`, but an unknown with many levels is left to be drawn when it is read."""
+    """The values, with each step's added in turn. An unknown with many levels is left to be drawn when it is read."""
     known, deferred = dict(values), dict[str, Redraw]()
     draws = Draws(known, shape, deferred)
     for step in steps:
         if isinstance(step, Unknown) and can_defer(step):
             deferred[step.name] = Redraw(step, draws, int(rng.integers(2**53)))
+        elif isinstance(step, Assign):
+            known[step.name] = draws.evaluate(step.expr, step.var.dim)
         elif step.vars.isdisjoint(deferred):
-            known |= run_forward([step], known, shape, rng)
+            known[step.name] = step.domain.arranged(
+                in_chunks(step.law.exprs, known, (*shape, step.size), step.law, rng)
+            )
         else:
-            known[step.name] = _from_deferred(step, Reader(draws), rng)
+            reader = Reader(draws)
+            drawn = draw_from(
+                step.law, [reader.whole(e, e.dim) for e in step.law.exprs], (reader.count, step.size), rng
+            )
+            known[step.name] = step.domain.arranged(reader.by_chain(drawn))
     return draws
 
 
 def can_defer(step: Step) -> bool:
     return isinstance(step, Unknown) and is_wide(step.dim) and not step.joint and not step.law.family.whole_vectors
-
-
-def _from_deferred(step: Step, reader: Reader, rng: np.random.Generator) -> Floats:
-    if isinstance(step, Assign):
-        return reader.by_chain(reader.whole(step.expr, step.var.dim))
-    parts = [reader.whole(expr, expr.dim) for expr in step.law.exprs]
-    return step.domain.arranged(reader.by_chain(draw_from(step.law, parts, (reader.count, step.size), rng)))

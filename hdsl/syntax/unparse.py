@@ -1,4 +1,4 @@
-"""Print a syntax tree as text that parses to the same tree."""
+"""Print an expression as text that parses to the same tree."""
 
 import re
 
@@ -10,17 +10,6 @@ _PRINTER = Printer()
 
 
 def unparse(node: tree.Node) -> str:
-    match node:
-        case tree.DataLine():
-            clauses = [f"by {_joined(node.by)}"] if node.by else []
-            clauses += [f"where {unparse(node.where)}"] if node.where else []
-            clauses += ["exact"] if node.exact else []
-            clauses += [f"missing [{', '.join(map(_quoted, node.missing))}]"] if node.missing is not None else []
-            return " ".join(["data", _quoted(node.path), *clauses])
-        case tree.StochasticLine():
-            return f"{'new ' * node.new}{_joined(node.left)} ~ {unparse(node.right)}"
-        case tree.DefinitionLine():
-            return f"{unparse(node.left)} = {unparse(node.right)}"
     return _code(node).text
 
 

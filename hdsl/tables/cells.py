@@ -1,7 +1,6 @@
 """The cells of one column, as the source gave them. Nothing here judges a cell."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -17,16 +16,17 @@ _COMMA = re.compile("[,，]")
 _LONG = 100_000  # values, at which Polars is enough quicker to repay its import
 
 
-class Cells(ABC):
+class Cells:
     """A column that can be seen as labels or as numbers."""
-
-    def __init__(self) -> None:
-        self._readings: dict[str, Floats] = {}
 
     @cached_property
     def coded(self) -> Coded:
         """A code per row, -1 where the source has no value at all, and the text of each code."""
-        return self._code()
+        raise NotImplementedError
+
+    @cached_property
+    def _readings(self) -> dict[str, Floats]:
+        return {}
 
     def reading(self, mark: str) -> Floats:
         """The cells as numbers with this decimal mark; not finite where that fails."""
@@ -66,16 +66,12 @@ class Cells(ABC):
     def _read(self, mark: str) -> Floats:
         return self._spread([as_number(text, mark) for text in self.coded[1]], np.nan)
 
-    @abstractmethod
-    def _code(self) -> Coded: ...
-
 
 class CodedCells(Cells):
     """Text, held once for each distinct cell."""
 
     def __init__(self, codes: Ints, texts: list[str]) -> None:
-        super().__init__()
-        self._given = codes, texts
+        self.coded = codes, texts
 
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> CodedCells:
@@ -83,15 +79,11 @@ class CodedCells(Cells):
         codes = [-1 if text is None else seen.setdefault(text, len(seen)) for text in texts]
         return cls(np.array(codes, dtype=np.intp), list(seen))
 
-    def _code(self) -> Coded:
-        return self._given
-
 
 class NumberCells(Cells):
     """Numbers or booleans that were never text. Integers stay integers, so long identifiers stay distinct."""
 
     def __init__(self, values: Array) -> None:
-        super().__init__()
         self.values = values
 
     def as_written(self) -> NumberCells:
@@ -116,7 +108,8 @@ class NumberCells(Cells):
     def _read(self, mark: str) -> Floats:
         return self.values.astype(np.float64, copy=False)
 
-    def _code(self) -> Coded:
+    @cached_property
+    def coded(self) -> Coded:
         distinct = np.unique(self.values)  # NaN comes last, and once
         codes = np.searchsorted(distinct, self.values)
         texts = [text for value in distinct if (text := text_of(value)) is not None]

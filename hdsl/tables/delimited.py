@@ -14,10 +14,9 @@ import polars as pl
 
 from hdsl.arrays import Ints
 from hdsl.errors import DataError, UsageError
-from hdsl.tables.layout import HEAD_ROWS, Header, Record, filled_cells, find_header
 from hdsl.tables.loaded import no_rows
 from hdsl.tables.options import ReadOptions
-from hdsl.tables.sheet import Sheet
+from hdsl.tables.sheet import HEAD_ROWS, Header, Record, Sheet, filled_cells, find_header
 
 _SEPARATORS = ",\t;|"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*\r?\n', re.IGNORECASE)

@@ -14,9 +14,8 @@ from hdsl.tables.cells import EVERY_ROW, Rows, coded_rows
 from hdsl.tables.labels import Labels, labels_of_texts, respelled
 from hdsl.tables.likeness import check_distinct
 from hdsl.tables.options import ReadOptions
-from hdsl.tables.part import Part
+from hdsl.tables.part import Part, restore_part, store_part
 from hdsl.tables.spelling import FAILED_FORMULA, as_seen, folded, is_typed, standard
-from hdsl.tables.storage import restore_part, store_part
 from hdsl.tables.totals import refuse_suspects
 
 

@@ -14,7 +14,7 @@ from hdsl.codegen import Settings
 from hdsl.diagnostics import mixing
 from hdsl.errors import EngineError
 from hdsl.passes import rewrite
-from hdsl.simulation import run_forward
+from hdsl.simulation import run_deferring
 
 pytestmark = pytest.mark.engines
 CROSSED = "y ~ Normal(a[g] + b[h], s); a[g] ~ Normal(m, 1); b[h] ~ Normal(0, 1); m ~ Normal(0, 9); 1/s^2 ~ Gamma(2, 2)"
@@ -37,7 +37,7 @@ def rewritten(text, table, count=1000):
     plan = rewrite(hdsl.parse(text).bind(table).model.program, capabilities)
     with closing(BACKEND.start(plan.program, Settings(4, 1))) as sampler:
         draws = sampler.draw(count)
-    return replace(draws, values=run_forward(plan.recovery, draws.values, (4, count), None))
+    return replace(draws, values=run_deferring(plan.recovery, draws.values, (4, count), None).values)
 
 
 def assert_follows(draws, grid, log_density):

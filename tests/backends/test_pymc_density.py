@@ -11,6 +11,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from scipy import special, stats
+from support.identity import points_near
 from support.spellings import SPELLINGS
 from support.tails import EXTREMES, Tail, program_of_extremes, program_of_tails
 
@@ -123,7 +124,7 @@ def test_gallery_as_written_and_rewritten(path):
         if not program.unknowns:
             continue
         density = Density(program)
-        points = approximate(density, rng).points(density, 2, rng)
+        points = points_near(approximate(density, rng), density, 2, rng)
         if discrete := [unknown.name for unknown in program.unknowns if unknown.var.discrete]:
             values = density.constrain(points[0])
             parts = [values[name] if name in discrete else points[0, part] for name, part in density.slices.items()]

@@ -14,9 +14,9 @@ from support.tails import EXTREMES, FAR_TAILS, program_of_extremes, program_of_t
 
 import hdsl
 from hdsl.backends.stan import STAN
-from hdsl.backends.stan.compiled import CmdStanRunner
 from hdsl.backends.stan.emit import emit
 from hdsl.backends.stan.parameters import Parameters
+from hdsl.backends.stan.runner import CmdStanRunner
 from hdsl.backends.stan.toolchain import find_cmdstan
 from hdsl.codegen.protocol import no_progress
 from hdsl.density import Density

@@ -12,7 +12,7 @@ from support.processes import assert_cores_change_nothing, assert_stops_cleanly
 
 import hdsl
 from hdsl.backends.stan import STAN, STANLI, install, toolchain
-from hdsl.backends.stan.tuning import learnt_metric, metric_change
+from hdsl.backends.stan.driver import learnt_metric, metric_change
 from hdsl.codegen import Settings
 from hdsl.errors import EngineError, UsageError
 

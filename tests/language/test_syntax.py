@@ -114,4 +114,5 @@ def test_printing_and_parsing_is_the_identity(first, second, name):
         tree.StochasticLine(NOWHERE, (name, first), second, True),
         tree.DefinitionLine(NOWHERE, name, second),
     )
-    assert lines("\n".join(map(unparse, spec))) == spec
+    a, b, key = map(unparse, (first, second, name))
+    assert lines(f'data "a b.csv" by {key} where {a} exact missing ["NA"]\nnew {key}, {a} ~ {b}\n{key} = {b}') == spec

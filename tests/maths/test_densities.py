@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from support.identity import log_sum
+from support.identity import log_sum, points_near
 from support.posteriors import GALLERY, SPECS
 from support.spellings import SPELLINGS
 
@@ -43,7 +43,7 @@ def test_the_spellings_cover_the_catalogue():
 def test_gallery_gradients(name):
     density, rng = Density(hdsl.load(SPECS / f"{name}.hm").bind().model.program), np.random.default_rng(0)
     rough = approximate(density, rng)
-    assert_gradient_matches_differences(density, rough.points(density, 1, rng), 1e-3 * rough.scale)
+    assert_gradient_matches_differences(density, points_near(rough, density, 1, rng), 1e-3 * rough.scale)
 
 
 def test_each_function_has_the_right_gradient():

@@ -12,7 +12,8 @@ import hdsl
 from hdsl.codegen import Backend, Draws, Sampler
 from hdsl.density.hazards import hazards_of
 from hdsl.diagnostics import nested_r_hat
-from hdsl.ir import Capabilities
+from hdsl.ir import Capabilities, Plan
+from hdsl.results import oversight
 
 NODES, WEIGHTS = special.roots_hermitenorm(41)
 
@@ -343,3 +344,12 @@ def test_an_indicator_times_a_vague_effect_in_each_group():
     fit = trusted("y ~ Normal(z[g] * b[g], 1); z[g] ~ Bernoulli(0.5); b[g] ~ Normal(0, 1000)", table)
     off, on = (stats.norm.pdf(np.mean(table["y"]), 0, np.hypot(0.5, sd)) for sd in (0, 1000))
     assert_share(draws_of(fit, "z[9]"), 0, off / (off + on))
+
+
+def test_a_retry_judges_its_own_search(monkeypatch):
+    model = hdsl.parse("y ~ Normal(mu, 1); mu ~ Normal(0, 1)").bind({"y": [0.3, 1.1]}).model
+    watch = oversight.Oversight(model, Plan(model.program))
+    monkeypatch.setattr(oversight, "beyond_arithmetic", lambda found: found.searched)
+    assert not watch.foregone
+    watch.prepare(model.program, retry=True)
+    assert "mu's posterior is too extreme" in watch.foregone[0]

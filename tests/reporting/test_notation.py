@@ -9,9 +9,8 @@ from matplotlib.mathtext import MathTextParser
 from pygments.token import Error, Keyword, Name
 
 import hdsl
-from hdsl.reporting.equations import equations
+from hdsl.reporting.equations import MathMl, equations
 from hdsl.reporting.lexer import HmLexer
-from hdsl.reporting.notations import MathMl
 
 
 def test_hospitals_as_latex(specs):

@@ -8,8 +8,7 @@ from numpy.testing import assert_array_equal
 from hdsl.errors import DataError
 from hdsl.tables import ReadOptions, check_distinct, labels_of_numbers, read_table, sorted_labels
 from hdsl.tables.cells import CodedCells
-from hdsl.tables.scanned import scan
-from hdsl.tables.series import SeriesCells
+from hdsl.tables.series import SeriesCells, scan
 
 
 def column(separator, *cells):

@@ -1,1 +1,1 @@
-"""The plate diagram: its structure, its layout, and its two forms, a figure and DOT."""
+"""The plate diagram: its structure, and its two forms, a figure and DOT."""

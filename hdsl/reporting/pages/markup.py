@@ -3,20 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from hdsl.codegen import templates
 from hdsl.errors import printable
-from hdsl.reporting.equations import equations
+from hdsl.reporting.equations import MathMl, equations
 from hdsl.reporting.formats import text_columns
 from hdsl.reporting.lexer import HmLexer
-from hdsl.reporting.notations import MathMl
 from hdsl.results import Grid
 from hdsl.semantics import Spec
 
@@ -56,16 +55,4 @@ def typeset(spec: Spec, constants: Mapping[str, float] | None = None) -> Markup:
     return Markup(equations(spec, MathMl(), constants))
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("hdsl.reporting.pages"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-
-
-def render(template: str, /, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+render = partial(templates.render, "hdsl.reporting.pages")

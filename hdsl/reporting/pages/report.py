@@ -24,7 +24,7 @@ from hdsl.reporting.formats import interval_titles
 from hdsl.reporting.pages import findings, repeating
 from hdsl.reporting.pages.markup import Table, highlighted, render, table_of, typeset
 from hdsl.reporting.plots import kinds, levels, observations
-from hdsl.reporting.plots.shrinkage import shrinkage_figure
+from hdsl.reporting.plots.levels import shrinkage_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.summary import check_interval, summarise
 from hdsl.syntax.unparse import spelled

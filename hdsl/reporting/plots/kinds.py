@@ -11,7 +11,6 @@ from hdsl.errors import SpecError, UsageError, closest
 from hdsl.ir import Quantity
 from hdsl.reporting.canvas import ORANGE, Picture, finished
 from hdsl.reporting.plots import chains, densities, levels, observations, series
-from hdsl.reporting.plots.shrinkage import shrinkage_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -59,7 +58,7 @@ def _intervals(posterior: Posterior, names: Names, interval: float) -> Picture:
 
 
 def _shrinkage(posterior: Posterior, names: Names, interval: float) -> Picture:
-    return shrinkage_figure(pooling(posterior.draws, _effect(posterior, names, str), interval))
+    return levels.shrinkage_figure(pooling(posterior.draws, _effect(posterior, names, str), interval))
 
 
 def _density(posterior: Posterior, names: Names, interval: float) -> Picture:
