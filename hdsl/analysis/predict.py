@@ -1,11 +1,12 @@
 """Predictions for new rows, for the steps ahead, and for the responses that the fitted table lacks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from hdsl.analysis.expectation import expected, unread_by_mean
 from hdsl.analysis.projection import Projection
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.tabulate import columns_of
@@ -13,14 +14,11 @@ from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding, Forward, bind_rows
 from hdsl.diagnostics import spread
 from hdsl.errors import DataError, UsageError
-from hdsl.expr import Dim, Expr, Var, evaluate
-from hdsl.ir import Response
+from hdsl.expr import Dim, Expr, evaluate
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.indexes import index_at, index_of, joined
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
-from hdsl.semantics.links import IDENTITY, NAMED_LINKS
 from hdsl.simulation import Block, Reader, slices
-from hdsl.simulation.means import mean_of, mean_of_exp
 from hdsl.simulation.reader import MOST_VALUES
 from hdsl.syntax import unparse
 from hdsl.tables import TableSource, positions_among
@@ -87,9 +85,10 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
     projection = Projection(forward, list(targets), draws.shape[0] * draws.shape[1], rng)
     for name, positions in targets.items() if are_new else ():
         _require_inputs(projection, name, positions, request.expected)
-    _carry_over(draws, projection)
+    carry_over(draws, projection)
     projection.draw_cells()
-    means = {name: _mean(forward, projection.responses[name]) for name in targets if request.expected}
+    wanted = targets if request.expected else ()
+    means = {name: expected(forward.scope.observed[name], projection.responses[name]) for name in wanted}
     if len(targets) > 1:
         responses = [name for name, positions in targets.items() for _ in positions]
         rows = replace(rows, columns={"response": responses, **rows.columns})
@@ -125,30 +124,19 @@ def _for_new_rows(binding: Binding, request: Request) -> tuple[Forward, dict[str
     return forward, dict.fromkeys(names, positions), replace(rows, index=index)
 
 
-def _require_inputs(projection: Projection, name: str, positions: Ints, expected: bool) -> None:
+def _require_inputs(projection: Projection, name: str, positions: Ints, of_mean: bool) -> None:
     forward, dim = projection.forward, projection.responses[name].dim
     frame = forward.scope.frame_of(dim)
     if frame and (lacking := projection.without_predecessor(name)[positions]).any():
         cause = f"there is no earlier value for {unparse(forward.scope.lags(name)[0])}"
         fix = "add rows for the times in between, or use --ahead"
         raise DataError(cause, frame.table.place(int(positions[lacking.argmax()])), fix)
-    only_mean = expected and name not in forward.cells
-    unread = _unread_by_mean(forward, projection.responses[name]) if only_mean else ()
+    only_mean = of_mean and name not in forward.cells
+    unread = unread_by_mean(forward.scope.observed[name], projection.responses[name]) if only_mean else ()
     forward.response(name, np.isin(np.arange(dim.size), positions), unread)
 
 
-def _unread_by_mean(forward: Forward, response: Response) -> set[str]:
-    """The arguments that the mean does not depend on, such as a Normal's sd."""
-    distribution, law = forward.scope.observed[response.name].distribution, response.law
-    if law.family.whole_vectors:
-        return set()
-    stand_ins = {key: Var(f"argument {key}") for key in distribution.args}
-    law = replace(law, args=distribution.convention.to_standard(*stand_ins.values()))
-    read = _mean(forward, replace(response, law=law)).vars
-    return {key for key, var in stand_ins.items() if var.name not in read}
-
-
-def _carry_over(draws: ModelDraws, projection: Projection) -> None:
+def carry_over(draws: ModelDraws, projection: Projection, unread: Collection[str] = ()) -> None:
     """Give each element that the fit has its posterior draws, and draw each other one from its own line."""
     forward, fitted, reader = projection.forward, draws.binding, Reader(draws)
 
@@ -159,7 +147,7 @@ def _carry_over(draws: ModelDraws, projection: Projection) -> None:
     for var, (expr, dim) in forward.carried.items():
         projection.values[var.name] = matched(expr, dim, var.dim)[None]
     unknowns = {unknown.name: unknown for unknown in fitted.model.program.unknowns}
-    for unknown in forward.declared:
+    for unknown in (unknown for unknown in forward.declared if unknown.name not in unread):
         own = unknowns[unknown.name]
         if source := draws.deferred.get(own.name):
             among = np.arange(own.size) if own.size == unknown.size else _among(unknown.dim, own.dim)
@@ -174,15 +162,3 @@ def _carry_over(draws: ModelDraws, projection: Projection) -> None:
 def _among(dim: Dim | None, fitted: Dim | None) -> Ints:
     assert dim and fitted
     return positions_among(dim.labels, fitted.labels)
-
-
-def _mean(forward: Forward, response: Response) -> Expr:
-    line = forward.scope.observed[response.name]
-    link = line.target.link
-    mean = (
-        mean_of(response.law) if link is IDENTITY else mean_of_exp(response.law) if link is NAMED_LINKS["log"] else None
-    )
-    if mean is None:
-        cause = f"hdsl has no formula for the mean of {response.name} under this line, and there may be no mean"
-        raise UsageError(cause, line.right.span, "predict a new observation instead, and read its `mean` or `median`")
-    return mean

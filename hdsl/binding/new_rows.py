@@ -50,27 +50,35 @@ def bind_rows(
             raise UsageError(f"{name} is set by the steps ahead", fix="leave it out, or give the rows with --new")
         source = {**steps, **fixed}
     assert source is not None
-    new = _read(binding, frame, source, reading)
+    new = read_rows(binding, frame, source, reading)
+    return with_rows(binding, frame, names, new, new_levels=new_levels), new
+
+
+def with_rows(binding: Binding, frame: Frame, names: Sequence[str], new: Table, *, new_levels: bool) -> Forward:
+    """As `bind_rows`, for rows that are already read."""
+    scope = binding.scope
     tables = [_appended(frame.table, new) if own is frame else _with_new_levels(own, new) for own in scope.frames]
     forward = binding.forward(tables)
     _refuse_unseen(forward, names, forward.scope.frames[scope.frames.index(frame)], new_levels=new_levels)
-    return forward, new
+    return forward
 
 
-def _read(binding: Binding, frame: Frame, source: TableSource, reading: Mapping[str, Any]) -> Table:
+def read_rows(
+    binding: Binding, frame: Frame, source: TableSource, reading: Mapping[str, Any], keep: Collection[str] = ()
+) -> Table:
     """Rows that are read as the fitted ones were. In a mapping, a single value stands for every row."""
     for name in reading.keys() - {"encoding", "decimal", "sheet", "totals"}:
         raise UsageError(f"there is no option '{name}'", fix="see help(fit.predict)")
     options = replace(replace(frame.table.options, sheet=None, totals=None), **reading)
     if isinstance(source, Mapping):
         for name in source:
-            if not binding.scope.holders(str(name)):
+            if not binding.scope.holders(str(name)) and name not in keep:
                 fix = did_you_mean(str(name), binding.scope.headers, f"the columns are {', '.join(frame.table.header)}")
                 raise UsageError(f"the fit has no column '{name}'", fix=fix)
         size = max([1, *(len(cells) for cells in source.values() if np.ndim(cells))])
         source = {name: cells if np.ndim(cells) else [cells] * size for name, cells in source.items()}
         source = source or {frame.table.header[0]: [None]}
-    return read_table(source, binding.spec.mentioned | set(frame.table.header[:1]), options, uses_of(binding.spec))
+    return read_table(source, binding.spec.mentioned | {*frame.table.header[:1], *keep}, options, uses_of(binding.spec))
 
 
 def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
