@@ -43,5 +43,7 @@ def _code(node: tree.Node) -> Code:
             return Code(f"{unparse(node.function)}({', '.join([*map(unparse, node.args), *named])})")
         case tree.Operation(operator="in"):
             return Code(" in ".join(_code(operand).at_least(SUM) for operand in node.operands), COMPARE)
+        case tree.Operation(operator="not", operands=(inner,)) if (text := unparse(inner)).startswith("["):
+            return _PRINTER.combine("not", Code(f"({text})"))  # `not [a]` would be a subscript
     assert isinstance(node, tree.Operation)
     return _PRINTER.combine(node.operator, *map(_code, node.operands))
