@@ -47,7 +47,7 @@ class BaseLowering(ABC):
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         self.scope, self.frozen = scope, dict(frozen)
         self.labels = cache(self._labels)
-        self.levels = Levels(scope, self.labels)
+        self.levels = Levels(scope, self.labels, self._columns)
         self.replaced: Mapping[str, Replacement] = {}
         self.names: dict[Expr, str] = {}
         self.declared: list[Unknown] = []
@@ -66,6 +66,9 @@ class BaseLowering(ABC):
 
     @abstractmethod
     def _labels(self, node: tree.Node, frame: Frame) -> Labels | None: ...
+
+    @abstractmethod
+    def _columns(self, matrix: tree.Name) -> tuple[str, ...]: ...
 
     def counted(self, source: Expr, grain: Dim) -> Bools:
         """The elements that an aggregate runs over."""

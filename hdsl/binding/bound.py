@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from hdsl.arrays import Bools
-from hdsl.binding import readback, text
+from hdsl.binding import codings, readback, text
 from hdsl.binding.base import Frozen, Replacement
 from hdsl.binding.forward import Forward
 from hdsl.binding.laws import require_present
@@ -67,6 +67,14 @@ class Binding:
         self.scope.require_known(key)
         return key
 
+    def factor_levels(self, column: str) -> tuple[str, ...] | None:
+        """If a formula codes this column or definition as a factor, its levels, with the reference first."""
+        for design in self._lowering.designs.values():
+            for coding in design.codings.values():
+                if isinstance(coding, codings.Factor) and codings.written(coding.node).casefold() == column.casefold():
+                    return tuple(dict.fromkeys([coding.levels[coding.reference], *coding.levels]))
+        return None
+
     def forward(self, tables: Sequence[Table] | None = None) -> Forward:
         """The spec bound again in order to draw its responses, to the fitted tables or to longer ones."""
         return Forward(Scope(self.spec, tables or self.tables.kept, self.constants), self.frozen, self._lowering)
@@ -81,6 +89,7 @@ def bind(
 ) -> Binding:
     """`frozen` holds the aggregates of an earlier binding, which are then looked up and not recomputed."""
     scope = Scope(spec, tables.kept, constants)
+    spec = scope.spec
     raise_together(islice(scope.problems(), MAX_PROBLEMS))
     lowering = Unknowns(scope, frozen or {})
     lowering.replaced = replaced or {}
@@ -99,7 +108,9 @@ def bind(
     for name, definition in spec.definitions.items():
         with _collected(errors, spec):
             node = tree.Name(definition.target.span, name)
-            if any(isinstance(part, tree.Name) and part.text in scope.unknowns for part in scope.reach(node)):
+            if definition.formula:
+                lowering.design(node)
+            elif any(isinstance(part, tree.Name) and part.text in scope.unknowns for part in scope.reach(node)):
                 quantities += _derived(lowering, node)
             elif not definition.members and not text.is_text(lowering, node) and not scope.columns_in(node):
                 lowering.lower(node, lowering.grain(node))

@@ -46,8 +46,14 @@ def listed(keys: Keys) -> str:
 
 
 class Levels:
-    def __init__(self, scope: Scope, labels: Callable[[tree.Name, Frame], Labels | None]) -> None:
-        self.scope, self._labels = scope, labels
+    def __init__(
+        self,
+        scope: Scope,
+        labels: Callable[[tree.Name, Frame], Labels | None],
+        columns: Callable[[tree.Name], tuple[str, ...]],
+    ) -> None:
+        """`columns` gives the labels of a design matrix's."""
+        self.scope, self._labels, self._columns = scope, labels, columns
         self.groupings: dict[Dim, _Grouping] = {}
         self._dims: dict[Keys, Dim] = {}
         self._indices: dict[tuple[Keys, Dim, Dim], Index] = {}
@@ -55,6 +61,10 @@ class Levels:
 
     def keys(self, dim: Dim | None) -> Keys:
         return self.groupings[dim].keys if dim in self.groupings else ()
+
+    def is_columns(self, dim: Dim | None) -> bool:
+        """Whether the levels are the columns of a design matrix, and so belong to no rows."""
+        return any(key.text in self.scope.spec.formulas for key in self.keys(dim))
 
     def members(self, key: tree.Name) -> Keys:
         """The groupings whose labels are among this one's."""
@@ -73,6 +83,9 @@ class Levels:
 
     def _single(self, key: tree.Name) -> _Grouping:
         frames = self.scope.frames
+        if key.text in self.scope.spec.formulas:
+            names = self._columns(key)
+            return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
         found = [labels for name in self.members(key) for frame in frames if (labels := self._labels(name, frame))]
         names = found[0].names if len(found) == 1 else names_among(found)
         if len(found) > 1 and not any(frame.table.options.exact for frame in frames):
@@ -81,6 +94,9 @@ class Levels:
         return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
 
     def _combined(self, keys: Keys) -> _Grouping:
+        for key in (key for key in keys if key.text in self.scope.spec.formulas):
+            fix = "for slopes that vary by a group, write each one out, as in u[g] * x"
+            raise SpecError(f"the columns of {key.text} cannot be crossed with another grouping", key.span, fix)
         singles = [self.dim((key,)) for key in keys]
         shape = [single.size for single in singles]
         if np.prod(shape, dtype=float) > 2**62:
@@ -188,6 +204,9 @@ class Levels:
         if context and key in self.keys(context):
             grouping = self.groupings[context]
             return recode(Labels(grouping.parts[grouping.keys.index(key)], self.dim((key,)).labels), into.labels)
+        if key.text in self.scope.spec.formulas:
+            cause = f"'{key.span.text}' has one value for each column of {key.text}, which cannot be used here"
+            raise VariesError(cause, key.span, f'write {key.text} @ b for the product, or b["label"] for one value')
         return self.carry(lambda frame: self._own_codes(key, frame, into), context, key, owner)
 
     def index(self, keys: Keys, context: Dim | None, into: Dim, owner: str = "a") -> Index:

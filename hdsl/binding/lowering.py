@@ -1,12 +1,13 @@
 """Turn the spec's expressions into `Expr`s over a given grain: scalar, per level or per row."""
 
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.binding import aggregates, subscripts, text
+from hdsl.binding import aggregates, products, subscripts, text
 from hdsl.binding.base import BaseLowering
+from hdsl.binding.designs import Design
 from hdsl.binding.levels import Keys, Reader, VariesError
 from hdsl.binding.scope import Frame
 from hdsl.errors import SpecError
@@ -42,6 +43,31 @@ class Lowering(BaseLowering):
     def _labels(self, node: tree.Node, frame: Frame) -> Labels | None:
         return text.labels(self, node, frame)
 
+    @cached_property
+    def designs(self) -> dict[str, Design]:
+        return {}
+
+    def design(self, node: tree.Node) -> Design | None:
+        """The matrix that a node names, if it names one."""
+        if not isinstance(node, tree.Name) or node.text not in self.scope.spec.formulas:
+            return None
+        if node.text not in self.designs:
+            line = self.scope.spec.definitions[node.text]
+            with self.working_on(name := tree.Name(line.target.span, node.text)):
+                self.designs[node.text] = Design(self, name, self.scope.spec.formulas[node.text])
+        return self.designs[node.text]
+
+    def _columns(self, matrix: tree.Name) -> tuple[str, ...]:
+        design = self.design(matrix)
+        assert design
+        return design.labels
+
+    def _multiplied(self, node: tree.Operation) -> Design:
+        if design := self.design(products.matrix_in(node.operands[0])[0]):
+            return design
+        fix = "define X = terms(a + b), and write X @ b, (X - mean(X)) @ b or scale(X) @ b"
+        raise SpecError("the left of @ must be a matrix", node.operands[0].span, fix)
+
     def _grain_holding(self, keys: Keys) -> Dim:
         frame = self.scope.frame_of(self.rows_holding(keys))
         assert frame
@@ -67,7 +93,10 @@ class Lowering(BaseLowering):
             keys = subscripts.groupings(self, node)
             return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
         if isinstance(node, tree.Call) and is_aggregate(node):
-            return self.dim_of(keys_of(node))
+            design = self.design(node.args[0]) if node.args else None
+            return design.dim if design else self.dim_of(keys_of(node))
+        if isinstance(node, tree.Operation) and node.operator == "matmul":
+            return self._multiplied(node).grain
         grain = None
         for child in node.children:
             grain = self._finer(node, grain, self.grain(child))
@@ -77,7 +106,7 @@ class Lowering(BaseLowering):
         if name.text in self.scope.unknowns:
             return self.unknown(name)[1]
         if definition := self.scope.spec.definitions.get(name.text):
-            if definition.members:
+            if definition.members or definition.formula:
                 return self.levels.dim((name,))
             with self.working_on(name):
                 return self.dim_of(definition.target.keys) or self.grain(definition.right)
@@ -115,6 +144,8 @@ class Lowering(BaseLowering):
                 return subscripts.lower(self, node, context)
             case tree.Call():
                 return self._call(node, context)
+            case tree.Operation(operator="matmul"):
+                return products.product(self._multiplied(node), node, context)
             case tree.Operation(operator="eq" | "ne" | "in") if text.compares_text(self, node):
                 return self._carried(partial(text.matches, self, node), context, node)
             case tree.Operation(operator="in", operands=(left, choices)):
@@ -139,6 +170,9 @@ class Lowering(BaseLowering):
             own = self.scope.holders(name.text)[0].rows if self.scope.is_column(name.text) else self.grain(name)
             return self.spread(Data(name.text, self.replaced[name.text].values, own), own, context, name)
         definition = self.scope.spec.definitions.get(name.text)
+        if definition and definition.formula:
+            fix = f"write {name.text} @ b, with a line such as b[{name.text}] ~ Normal(0, 1)"
+            raise SpecError(f"'{name.text}' is a matrix, and a number is needed here", name.span, fix)
         if definition and not definition.members:
             return self._defined(name, definition, context)
         if not self._recorded:  # a column is one piece of data, however it is read
@@ -198,12 +232,13 @@ class Lowering(BaseLowering):
     def _call(self, node: tree.Call, context: Dim | None) -> Expr:
         function = node.function.text
         if is_aggregate(node):
-            own = self.grain(node)
-            return (
-                aggregates.aggregate(self, node)
-                if own is context
-                else self.spread(self.lower(node, own), own, context, node)
-            )
+            if (own := self.grain(node)) is not context:
+                return self.spread(self.lower(node, own), own, context, node)
+            if node.args and (design := self.design(node.args[0])):
+                return products.statistic(design, node)
+            if function == "partial_sd":
+                raise SpecError("partial_sd needs a matrix", node.span, "define X = terms(a + b), or write sd(x)")
+            return aggregates.aggregate(self, node)
         if function == "scale":
             return self.lower(aggregates.scaled(node), context)
         if function == "lag":

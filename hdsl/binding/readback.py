@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+from hdsl.binding import products
 from hdsl.binding.observed import Counts
 from hdsl.binding.sources import Tables
 from hdsl.binding.unknowns import Unknowns
@@ -31,10 +32,13 @@ def describe(
         yield f"Observed: {name} ~ {scope.observed[name].distribution.name}, {count.observed:,} values{details}"
     if columns := sorted(name for name in scope.spec.mentioned if scope.is_column(name) and name not in counts):
         yield f"Columns: {', '.join(columns)}"
+    for design in lowering.designs.values():
+        yield from products.describe(design)
     for role, title in (("unknown", "Unknowns"), ("derived", "Derived"), ("new", "Predicted")):
         if named := [q.name + (f"[{q.dim.name}]" if q.dim else "") for q in quantities if q.role == role]:
             yield f"{title}: {', '.join(named)}"
     dims = [dim for dim in levels.groupings if any(quantity.dim is dim for quantity in quantities)]
+    dims = [dim for dim in dims if not levels.is_columns(dim)]
     facts = [f"{dim.name} has {counted(dim.size, 'level')}" for dim in dims]
     for pair in combinations(dims[:MAX_COMPARED], 2):
         coarse, fine = sorted(pair, key=lambda dim: dim.size)

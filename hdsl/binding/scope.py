@@ -42,7 +42,8 @@ class Frame:
 
 class Scope:
     def __init__(self, spec: Spec, tables: Sequence[Table], constants: Mapping[str, float]) -> None:
-        self.spec, self.constants = spec, constants
+        in_file_order = list(dict.fromkeys(header for table in tables for header in table.header))
+        self.spec, self.constants = spec.with_columns(in_file_order), constants
         keys = [line.by for line in spec.data_lines] or [()]
         self.frames = [
             Frame(table, Dim(f"row{number + 1}" if number else ROW, table.size, table.row_numbers, is_rows=True), by)
@@ -163,8 +164,20 @@ class Scope:
             elif line.target.keys and name not in spec.definitions:
                 fix = f"write {spelled(name)} ~ with no brackets if it is observed; otherwise rename it"
                 yield SpecError(f"'{name}' is a column, so it takes no index", line.target.span, fix)
+        yield from self._own_predictors()
         yield from self._doubtful_spellings()
         yield from self._idle_unknowns()
+
+    def _own_predictors(self) -> Iterator[SpecError]:
+        """Where a formula has the response among its terms, or the one column that it is made from."""
+        for name, line in self.observed.items() if self.spec.formulas else ():
+            made_from = self.columns_in(tree.Name(line.target.span, name))
+            own = {name.casefold(), *(column.casefold() for column in made_from if len(made_from) == 1)}
+            for matrix in self.spec.formulas.keys() & self.reads(line.inputs):
+                for term in self.spec.formulas[matrix].variables:
+                    if isinstance(term, tree.Name) and term.text.casefold() in own:
+                        cause = f"'{term.text}' gives the response, so it cannot be a term of {matrix} too"
+                        yield SpecError(cause, term.span, f"take it out, as in terms(... - {spelled(term.text)})")
 
     def _doubtful_spellings(self) -> Iterator[SpecError]:
         """Where matching a header in another case leaves a line with two meanings."""

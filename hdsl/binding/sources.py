@@ -96,7 +96,7 @@ def uses_of(spec: Spec) -> Uses:
         for key, node in distribution.args.items():
             if isinstance(node, tree.Name) and distribution.convention.params[key].whole:
                 counts.add(node.text)
-    return Uses(frozenset(counts), frozenset(spec.stochastics))
+    return Uses(frozenset(counts), frozenset(spec.stochastics), spec.patterns)
 
 
 def check_constants(spec: Spec, constants: Mapping[str, float]) -> None:

@@ -19,6 +19,7 @@ class Statistics(Lowering):
         """`columns` has each response's variable, and the elements of it that count."""
         super().__init__(fitted.scope, {})
         self.fitted, self.levels, self.columns = fitted, fitted.levels, columns
+        self.designs = fitted.designs
 
     def counted(self, source: Expr, grain: Dim) -> Bools:
         found = super().counted(source, grain).copy()

@@ -63,6 +63,8 @@ def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | No
     """The expression's label in each row of a table, or None if the table lacks its columns."""
     scope, table = lowering.scope, frame.table
     definition = scope.spec.definitions.get(node.text) if isinstance(node, tree.Name) else None
+    if definition and definition.formula:
+        return None
     if definition and not definition.members:
         if definition.target.link is IDENTITY and not definition.constant:
             return lowering.labels(definition.right, frame)

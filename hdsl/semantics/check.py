@@ -7,6 +7,7 @@ from hdsl.errors import Source, SpecError, raise_together
 from hdsl.semantics import links
 from hdsl.semantics.arguments import match_distribution
 from hdsl.semantics.expressions import check_expression, reads_as_recorded
+from hdsl.semantics.formulas import inner as coded
 from hdsl.semantics.spec import Definition, Spec, Stochastic, Target
 from hdsl.syntax import tree, unparse
 
@@ -24,8 +25,8 @@ def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
             if isinstance(line, tree.DataLine):
                 errors += check_expression(line.where) if line.where else ()
             elif isinstance(line, tree.DefinitionLine):
-                definition = Definition(_target(line.left), line.right)
-                errors += _check_levels(definition) if definition.members else check_expression(line.right)
+                definition = Definition.of(_target(line.left), line.right)
+                errors += _check_definition(definition)
                 _declare(definitions, definition.target, definition)
             else:
                 for statement in _stochastics(line):
@@ -98,6 +99,14 @@ def _link(left: tree.Node) -> tuple[links.Link, tree.Node]:
             link, inner = _link(below)
             return (links.RECIPROCAL_SQUARE, inner) if link is links.SQUARE else (links.RECIPROCAL, below)
     return links.IDENTITY, left
+
+
+def _check_definition(definition: Definition) -> Iterator[SpecError]:
+    if definition.members:
+        yield from _check_levels(definition)
+    else:
+        for node in map(coded, definition.formula.variables) if definition.formula else [definition.right]:
+            yield from check_expression(node)
 
 
 def _check_levels(definition: Definition) -> Iterator[SpecError]:

@@ -4,18 +4,26 @@ from collections.abc import Iterator
 
 from hdsl.distributions import FAMILIES
 from hdsl.errors import SpecError, closest
+from hdsl.semantics.formulas import ONLY_IN_TERMS
 from hdsl.syntax import tree
 
 ELEMENTWISE = dict.fromkeys(
     ["exp", "log", "log1p", "sqrt", "abs", "logit", "inv_logit", "probit", "inv_probit", "cloglog", "inv_cloglog"],
     "(x)",
 ) | {"if_else": "(condition, a, b)"}
-AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count"})
+AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count", "partial_sd"})
 _USAGE = ELEMENTWISE | {"missing": "(x)", "scale": "(x)", "lag": "(y, t)", "count": "()"}
 _USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
 _QUESTIONS = {"P": "(condition)", "rank": "(p)"}
 _ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
-_ELSEWHERE |= {"ifelse": "if_else", "ln": "log", "phi": "inv_probit", "Phi": "inv_probit", "is.na": "missing"}
+_ELSEWHERE |= {
+    "ifelse": "if_else",
+    "ln": "log",
+    "phi": "inv_probit",
+    "Phi": "inv_probit",
+    "is.na": "missing",
+    "as.factor": "factor",
+}
 _WRITTEN_OUT = {"pow": "a^b", "log10": "log(x) / log(10)", "log2": "log(x) / log(2)", "var": "sd(x)^2"}
 
 
@@ -34,6 +42,9 @@ def check_expression(root: tree.Node, *, question: bool = False) -> Iterator[Spe
         match node:
             case tree.Call():
                 yield from _check_call(node, usage)
+            case tree.Operation(operator="interact"):
+                fix = "write * to multiply; interactions belong in a line such as X = terms(a * b)"
+                yield SpecError("':' has a meaning only between the terms of a formula", node.span, fix)
             case tree.Operation(operator="in", operands=(_, choices)) if not isinstance(choices, tree.ListOf):
                 yield SpecError("'in' needs a list", choices.span, 'write x in ["a", "b"]')
 
@@ -44,6 +55,11 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
         yield SpecError(f"{name} is a distribution, not a function", place, f"give it a line: x ~ {name}(...)")
     elif name == "levels":
         yield SpecError("levels(...) needs a line of its own", place, "write team = levels(home, away)")
+    elif name == "terms":
+        yield SpecError("terms(...) needs a line of its own", place, "write X = terms(a + b), and use X @ b")
+    elif name in ONLY_IN_TERMS:
+        fix = f"write X = terms({name}{ONLY_IN_TERMS[name]}), and use X @ b"
+        yield SpecError(f"{name}(...) can only be a whole term of a formula", place, fix)
     elif name not in usage:
         yield SpecError(f"unknown function '{name}'", place, _instead_of(name, usage))
     elif name not in ("min", "max") or len(node.args) != 2 or node.keywords:

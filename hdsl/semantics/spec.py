@@ -1,11 +1,12 @@
 """The checked spec: well-formed statements whose names have yet to meet a table."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hdsl.distributions import Convention, Family
-from hdsl.errors import Source, Span
+from hdsl.errors import Source, Span, SpecError
+from hdsl.semantics.formulas import Formula, calls, expand, patterns_in
 from hdsl.semantics.links import IDENTITY, Link
 from hdsl.syntax import tree
 
@@ -60,7 +61,17 @@ class Stochastic:
 @dataclass(frozen=True, eq=False)
 class Definition:
     target: Target
-    right: tree.Node
+    right: tree.Node  # of a `terms(...)` line, a list of the formula's variables
+    formula: Formula | None = None
+
+    @classmethod
+    def of(cls, target: Target, right: tree.Node, headers: Sequence[str] | None = None) -> Definition:
+        if not (isinstance(right, tree.Call) and calls(right, "terms")):
+            return cls(target, right)
+        if len(right.args) != 1 or right.keywords or target.keys or target.link is not IDENTITY:
+            raise SpecError("terms(...) takes one formula, under a plain name", right.span, "write X = terms(a + b)")
+        formula = expand(right.args[0], headers)
+        return cls(target, tree.ListOf(right.span, formula.variables), formula)
 
     @property
     def constant(self) -> tree.Number | None:
@@ -88,7 +99,26 @@ class Spec:
     @cached_property
     def mentioned(self) -> frozenset[str]:
         """Every name in the spec, any of which may be a column."""
-        return frozenset(name.text for line in self.lines for name in names_in(line))
+        parts = (*self.lines, *(self.definitions[name].right for name in self.formulas))
+        return frozenset(name.text for part in parts for name in names_in(part))
+
+    @cached_property
+    def formulas(self) -> Mapping[str, Formula]:
+        """Those of the `terms(...)` lines, by the name of each matrix."""
+        return {name: line.formula for name, line in self.definitions.items() if line.formula}
+
+    @cached_property
+    def patterns(self) -> tuple[str, ...]:
+        """Those of `columns(...)`."""
+        return tuple(pattern for line in self.lines for pattern in patterns_in(line))
+
+    def with_columns(self, headers: Sequence[str]) -> Spec:
+        """With `columns(...)` standing for the headers that it matches."""
+        definitions = dict(self.definitions)
+        for line in self.lines if self.patterns else ():
+            if isinstance(line, tree.DefinitionLine) and isinstance(line.left, tree.Name) and patterns_in(line):
+                definitions[line.left.text] = Definition.of(definitions[line.left.text].target, line.right, headers)
+        return replace(self, definitions=definitions) if self.patterns else self
 
 
 def names_in(node: tree.Node) -> Iterator[tree.Name]:

@@ -31,7 +31,7 @@ def _lark() -> Lark:
         parser="lalr",
         lexer="basic",
         postlex=Keywords(),
-        start=["spec", "question"],
+        start=["spec", "question", "formula"],
         propagate_positions=True,
         cache=str(cache_folder() / "grammar"),
     )
@@ -64,6 +64,16 @@ def parse_question(text: str) -> tree.Node:
     except UnexpectedInput as failure:
         raise explain(source, source.text, failure)[0] from None
     node: tree.Node = _Builder(source).build(parsed.children[0], 0)
+    return node
+
+
+def parse_formula(text: str) -> tree.ModelFormula:
+    source = _source(" ".join(text.strip().splitlines()), "formula")
+    try:
+        parsed = _lark().parse(source.text, "formula")
+    except UnexpectedInput as failure:
+        raise explain(source, source.text, failure, formula=True)[0] from None
+    node: tree.ModelFormula = _Builder(source).build(parsed, 0)
     return node
 
 
@@ -111,6 +121,16 @@ class _Builder:
 
     def _definition(self, span: Span, left: tree.Node, right: tree.Node) -> tree.DefinitionLine:
         return tree.DefinitionLine(span, left, right)
+
+    def _formula(self, span: Span, response: tree.Node, _: Token | None, *sides: Any) -> tree.ModelFormula:
+        return tree.ModelFormula(span, response, *sides)
+
+    def _varying(self, span: Span, terms: tree.Node, bar: Token, groups: tree.Node) -> tree.Varying:
+        return tree.Varying(span, terms, groups, bar == "|")
+
+    def _others(self, span: Span, dot: Token, _: Token | None, power: tree.Node | None) -> tree.Node:
+        others = tree.Call(span, tree.Name(span, dot), ())
+        return tree.Operation(span, "pow", (others, power)) if power else others
 
     def _binary(self, span: Span, left: tree.Node, operator: Token, right: tree.Node) -> tree.Node:
         if operator.type == "NOT_IN":

@@ -53,7 +53,7 @@ class ListOf(Node):
 
 @dataclass(frozen=True)
 class Operation(Node):
-    """An operator, named as in `hdsl.expr.functions`, or `in`."""
+    """An operator, named as in `hdsl.expr.functions`, or `in`, `matmul` (@) or `interact` (:)."""
 
     operator: str
     operands: tuple[Node, ...]
@@ -122,11 +122,37 @@ class DefinitionLine(Node):
         return (self.left, self.right)
 
 
+@dataclass(frozen=True)
+class Varying(Node):
+    """`(terms | groups)` in a formula of lme4."""
+
+    terms: Node
+    groups: Node
+    correlated: bool  # not with ||
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.terms, self.groups)
+
+
+@dataclass(frozen=True)
+class ModelFormula(Node):
+    """`response | additions ~ effects`, as lme4 and brms write a model."""
+
+    response: Node
+    additions: Node | None
+    effects: Node
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.response, *filter(None, [self.additions]), self.effects)
+
+
 type Line = DataLine | StochasticLine | DefinitionLine
 
 OPERATORS = {
     "or": "or", "and": "and", "in": "in", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne",
-    "+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "^": "pow",
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "^": "pow", "@": "matmul", ":": "interact",
 }  # fmt: skip
 
 

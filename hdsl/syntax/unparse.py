@@ -2,7 +2,7 @@
 
 import re
 
-from hdsl.expr.printer import ATOM, COMPARE, SUM, Code, Printer
+from hdsl.expr.printer import ATOM, COMPARE, PRODUCT, SUM, UNARY, Code, Printer
 from hdsl.syntax import tree
 
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
@@ -45,5 +45,12 @@ def _code(node: tree.Node) -> Code:
             return Code(" in ".join(_code(operand).at_least(SUM) for operand in node.operands), COMPARE)
         case tree.Operation(operator="not", operands=(inner,)) if (text := unparse(inner)).startswith("["):
             return _PRINTER.combine("not", Code(f"({text})"))  # `not [a]` would be a subscript
+        case tree.Operation(operator="matmul", operands=(left, right)):
+            return Code(f"{_code(left).at_least(ATOM)} @ {_code(right).at_least(ATOM)}", UNARY)
+        case tree.Operation(operator="interact", operands=(left, right)):
+            chained = isinstance(left, tree.Operation) and left.operator == "interact"
+            return Code(
+                f"{_code(left).at_least(PRODUCT if chained else UNARY)}:{_code(right).at_least(UNARY)}", PRODUCT
+            )
     assert isinstance(node, tree.Operation)
     return _PRINTER.combine(node.operator, *map(_code, node.operands))

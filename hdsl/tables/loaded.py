@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from hdsl.arrays import Ints
 from hdsl.errors import DataError
@@ -34,9 +35,20 @@ class Loaded:
     wordy_rows: int = 0
 
 
+class Wanted(frozenset[str]):
+    """Names, and patterns for more columns to load. The patterns play no part in finding the header."""
+
+    patterns: Collection[str] = ()
+
+
 def wanted_positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:
     """Where the header has one of the wanted names, which are already folded."""
-    return [position for position, name in enumerate(header) if name and folded(name) in wanted]
+    patterns = wanted.patterns if isinstance(wanted, Wanted) else ()
+    return [
+        position
+        for position, name in enumerate(header)
+        if name and (folded(name) in wanted or any(fnmatchcase(name, pattern) for pattern in patterns))
+    ]
 
 
 def no_rows(name: str) -> DataError:

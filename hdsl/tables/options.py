@@ -21,6 +21,7 @@ class Uses:
 
     counts: frozenset[str] = frozenset()
     responses: frozenset[str] = frozenset()
+    patterns: tuple[str, ...] = ()  # the columns that match one of these are wanted too
 
 
 @dataclass(frozen=True)

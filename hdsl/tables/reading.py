@@ -11,7 +11,7 @@ import numpy as np
 from hdsl.errors import DataError, UsageError
 from hdsl.tables.cells import NumberCells
 from hdsl.tables.frames import load_mapping, load_pandas
-from hdsl.tables.loaded import Loaded, no_rows, wanted_positions
+from hdsl.tables.loaded import Loaded, Wanted, no_rows, wanted_positions
 from hdsl.tables.options import ReadOptions, Uses
 from hdsl.tables.part import Part
 from hdsl.tables.spelling import clean_label, folded
@@ -40,7 +40,8 @@ def read_table(
     `wanted` holds every name that may be a column. It serves to find the header, and only the columns that match
     one of its names, ignoring case, are loaded.
     """
-    wanted = {folded(name) for name in wanted}
+    wanted = Wanted(map(folded, wanted))
+    wanted.patterns = uses.patterns
     name = _name_of(source)
     loaded = _load(source, name, wanted, options)
     if loaded.size == 0:
