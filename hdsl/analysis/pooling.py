@@ -114,6 +114,9 @@ def pooling(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) ->
 def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
     """The one continuous unknown that gives the quantity its levels."""
     model = draws.binding.model
+    if draws.binding.levels.is_columns(quantity.dim):
+        cause = f"'{quantity.name}' has a value for each term, and terms have no rows of their own to pool"
+        raise UsageError(cause, fix=f"name a group effect, or plot the intervals of {quantity.name}")
     effects = [u for u in model.program.unknowns if u.dim and u.dim is quantity.dim and len(block.reading(u.name)) == 1]
     if len(effects) != 1 or effects[0].var.discrete or effects[0].joint:
         known = [q.name for q in model.reported if q.dim and q.role == "unknown" and q is not quantity]

@@ -28,6 +28,7 @@ def variance_shares(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, effec
     program = draws.binding.model.program
     cells = {dim for _, dim in draws.binding.imputed.values()}
     effects = [u for u in program.unknowns if u.dim and u.dim not in cells and u.vars]
+    effects = [u for u in effects if not draws.binding.levels.is_columns(u.dim)]
     for rows in program.observations:
         if rows.law.family is NORMAL and rows.law.plain and (parts := _variances(draws, rows, effects, effect)):
             variances = np.stack(list(parts.values()), axis=1)

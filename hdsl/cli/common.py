@@ -107,7 +107,8 @@ def runner(arguments: Arguments) -> Iterator[dict[str, Any]]:
 
 
 def assignments(items: Iterable[str] | None, option: str) -> dict[str, str]:
-    pairs = [item.partition("=") for item in items or ()]
+    # A number holds no =, but the label in --set 'b[sex=male]=1' does.
+    pairs = [item.rpartition("=") if option == "--set" and "=" in item else item.partition("=") for item in items or ()]
     for name, sign, _ in pairs:
         if not sign:
             raise UsageError(f"{option} {name} has no value", fix=f"write {option} {name}=VALUE")

@@ -8,7 +8,7 @@ from html import escape
 from hdsl.errors import printable
 from hdsl.expr.printer import ATOM, POWER, PRODUCT, SUM, Code, Printer
 from hdsl.semantics import Spec
-from hdsl.syntax import tree
+from hdsl.syntax import tree, unparse
 
 _SIGNS = {
     "or": "∨", "and": "∧", "in": "∈", "lt": "<", "le": "≤", "gt": ">", "ge": "≥", "eq": "=", "ne": "≠", "add": "+",
@@ -87,6 +87,10 @@ class _Writer:
                 return Code(write.row(base, write.fenced(indices, "[]")))
             case tree.Call(function=tree.Name(text="sqrt"), args=(inner,)):
                 return Code(write.stacked("sqrt", self.code(inner).text))
+            case tree.Call(function=tree.Name(text="terms"), args=(formula,)):  # its operators are not arithmetic
+                return Code(write.row(write.word("terms"), write.fenced(write.word(unparse(formula)))))
+            case tree.Operation(operator="matmul", operands=(left, right)):
+                return Code(write.row(self.at_least(left, ATOM), write.sign("⋅"), self.at_least(right, ATOM)), PRODUCT)
             case tree.Call():
                 named = [
                     write.row(write.word(name), write.sign("="), self.at_least(value, SUM))

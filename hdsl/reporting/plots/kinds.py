@@ -22,8 +22,9 @@ type Names = Sequence[str]
 
 def effects(posterior: Posterior) -> list[Quantity]:
     """The reported quantities that have a value for each level of a grouping or for each row, unknowns first."""
-    grouped = posterior.binding.levels.keys
-    return [q for q in posterior.binding.model.reported if q.dim and (grouped(q.dim) or q.dim.is_rows)]
+    levels = posterior.binding.levels
+    found = [q for q in posterior.binding.model.reported if q.dim and (levels.keys(q.dim) or q.dim.is_rows)]
+    return sorted(found, key=lambda quantity: levels.is_columns(quantity.dim))  # coefficients are not groups
 
 
 def predictive_check(posterior: Posterior, statistics: Sequence[Statistic], interval: float) -> PredictiveCheck:
