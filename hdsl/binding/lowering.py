@@ -129,7 +129,11 @@ class Lowering(BaseLowering):
             except VariesError:
                 # Its parts vary, but it may not: `Year > 1940` within a decade.
                 grain = self.grain(node) if context and isinstance(node, tree.Operation | tree.Call) else None
-                if not (frame := self.scope.frame_of(grain)) or (by_row := self.lower(node, grain)).vars:
+                if (
+                    grain is context
+                    or not (frame := self.scope.frame_of(grain))
+                    or (by_row := self.lower(node, grain)).vars
+                ):
                     raise
                 self._done[key] = self._carried(lambda f: evaluate(by_row) if f is frame else None, context, node)
         return self._done[key]

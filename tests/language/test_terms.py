@@ -11,6 +11,7 @@ from hdsl.expr import evaluate
 from hdsl.syntax import parse_question, unparse
 
 PRIORS = "\ny ~ Normal(a + X @ b, 1); b[X] ~ Normal(0, 3); a ~ Normal(0, 3)"
+ENGINES = [pytest.param(name, marks=pytest.mark.engines) for name in ("jags", "stanli", "pymc")]
 
 
 def table(rows=60, seed=0):
@@ -50,7 +51,8 @@ def refusal(text, t=T):
         ("g - 1", {"g=u": gu, "g=v": gv}),
         ("(x + z + t)^2 - x:t", {"x": T.x, "z": T.z, "t=True": T.t, "x:z": T.x * T.z, "z:t=True": T.z * T.t}),
         ('factor(n, ref=2) + factor(f, ref="c")', {"n=1": T.n == 1, "n=3": T.n == 3, "f=a": fa, "f=b": fb}),
-        ("I(x^2) + scale(z) + log(n)", {"I(x^2)": T.x**2, "scale(z)": (T.z - T.z.mean()) / T.z.std(), "log(n)": np.log(T.n)}),
+        ("I(x^2) + log(n)", {"I(x^2)": T.x**2, "log(n)": np.log(T.n)}),
+        ("scale(z)", {"scale(z)": (T.z - T.z.mean()) / T.z.std()}),
         ('columns("?") - y - f - t', {"x": T.x, "z": T.z, "n": T.n, "g=v": gv}),
     ],
 )  # fmt: skip
@@ -86,7 +88,7 @@ def test_the_source_says_what_is_a_factor():
     assert list(columns("n + k", t)) == ["n=1", "n=2", "k=1", "k=2+"]
 
 
-@pytest.mark.parametrize("backend", ["native", *(pytest.param(b, marks=pytest.mark.engines) for b in ["jags", "stanli", "pymc"])])  # fmt: skip
+@pytest.mark.parametrize("backend", ["native", *ENGINES])
 def test_the_posterior_is_the_closed_form(backend):
     design = np.column_stack([np.ones(len(T)), fb, fc, T.z, fb * T.z, fc * T.z])
     covariance = np.linalg.inv(design.T @ design + np.eye(6) / 9)
