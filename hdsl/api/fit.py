@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from hdsl.analysis.ppc import Statistic
+    from hdsl.api.averaging import Averaging
     from hdsl.api.model import Model
     from hdsl.reporting.canvas import Picture
 
@@ -171,6 +172,33 @@ class Fit:
         dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
         predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
         return predicted if found.rows.index is None else labelled.indexed(predicted, found.rows.index)
+
+    def average(self, **options: Unpack[Averaging]) -> Any:
+        """The expected response, averaged over the fitted rows, or over the rows of `over` with their `weights`.
+
+        `at` sets columns in every row, each to a value or to several. `by` gives a result for each level, and
+        `population` integrates over fresh group effects. With `draws`, the result is a labelled array.
+        """
+        return self._averaged({}, options)
+
+    def effect(
+        self, column: str, *, from_: Any = None, to: Any = None, ratio: bool = False, **options: Unpack[Averaging]
+    ) -> Any:
+        """How `average` changes with a column: for a factor, each level against the reference; for a number, its slope.
+
+        `from_` and `to` name two values instead, and `ratio` divides their averages.
+        """
+        return self._averaged({"column": column, "start": from_, "end": to, "ratio": ratio}, options)
+
+    def _averaged(self, change: dict[str, Any], options: Averaging) -> Any:
+        from hdsl.analysis.averages import averages
+        from hdsl.api.averaging import as_array, request_of
+
+        rng = answer_rng(self.posterior.run.options, options.get("seed"))
+        found = averages(self.posterior.draws, request_of(change, options), rng)
+        if options.get("draws"):
+            return as_array(found, self.posterior)
+        return self._frame(found.summary(options.get("interval", DEFAULT_INTERVAL)), found.notes)
 
     def ppc(
         self,

@@ -54,6 +54,10 @@ class Binding:
         require_present(self._lowering, node, expr, dim, None)
         return expr, dim
 
+    def recorded(self, node: tree.Node, dim: Dim) -> Expr:
+        """An expression for each element of `dim`, in which a missing cell stays missing."""
+        return self._lowering.as_recorded(node, dim)
+
     def statistic(self, node: tree.Node, columns: Mapping[str, tuple[Var, Bools]]) -> tuple[Expr, Dim | None]:
         """An expression in which each of these responses is a variable, of which only the marked elements count."""
         lowering = Statistics(self._lowering, columns)

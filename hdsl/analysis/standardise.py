@@ -1,0 +1,210 @@
+"""One response's mean, averaged over a set of rows under each of some changes: standardisation (Robins, 1986)."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hdsl.analysis.expectation import chance_of, expected, trials_of, unread_by_mean
+from hdsl.analysis.population import by_row, drawn_afresh, integrated
+from hdsl.analysis.predict import carry_over
+from hdsl.analysis.projection import Projection
+from hdsl.arrays import Floats, Ints
+from hdsl.binding import Changes, Forward, Nudge, Scenario
+from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
+from hdsl.distributions.family import FRACTION
+from hdsl.distributions.maths import exp, log
+from hdsl.errors import DataError, HdslError, UsageError
+from hdsl.expr import ONE, Apply, Dim, Expr, Product, Take, Var, evaluate, range_of, substitute, walk
+from hdsl.ir import Response, Unknown, prefixed, shown, suffixed
+from hdsl.results import ModelDraws
+from hdsl.simulation import Block, Reader, slices, spaced
+
+TRIED_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """Which unknowns are integrated out."""
+
+    rows: bool = False  # those with a value for each row, since the rows are not the fitted ones
+    groupings: Collection[str] = ()  # the effects that a population gives to the levels of any of these
+
+
+def categories_of(response: Response) -> list[int]:
+    """The values of an ordinal response; none for any other."""
+    if not response.law.family.whole_vectors:
+        return []
+    low, high = range_of(response.value)
+    return list(range(int(low), int(high) + 1))
+
+
+def is_share(response: Response) -> bool:
+    return trials_of(response) is not None
+
+
+class Standardiser:
+    """`rows` are positions in the response of `base`. Every scenario must change the same columns as `first`."""
+
+    def __init__(
+        self, draws: ModelDraws, base: Forward, fitted: Response, rows: Ints, first: Changes, fresh: Fresh
+    ) -> None:
+        self.draws, self.base, self.fitted, self.rows = draws, base, fitted, rows
+        self.line = base.scope.observed[fitted.name]
+        link = self.line.target.link
+        self._by_quadrature = link.domain is FRACTION and fitted.law.family is NORMAL and fitted.law.plain
+        self._unread = set[str]() if self._by_quadrature else unread_by_mean(self.line, fitted)
+        self._per_trial = is_share(fitted) and not fitted.law.truncated
+        self._unread |= {"n"} if self._per_trial else set()
+        response = Scenario(base, first).response(fitted.name, None, self._unread)
+        self.dim, self._needed = response.dim, np.zeros(response.dim.size, bool)
+        self._needed[rows] = True
+        self.integrated = self._to_integrate(list(response.law.exprs), fresh)
+
+    def _to_integrate(self, exprs: list[Expr], fresh: Fresh) -> list[str]:
+        levels, read, found = self.base.levels, {name for expr in exprs for name in expr.vars}, []
+        scaled = _scaled_by_unknowns(exprs) if fresh.groupings else set()
+        kept = set[str]()
+        for unknown in reversed(self.base.declared):
+            if unknown.name not in read | kept or not unknown.dim:
+                continue
+            keys = [member.text for key in levels.keys(unknown.dim) for member in levels.members(key)]
+            pooled = (unknown.vars or unknown.name in scaled) and not unknown.name.endswith(suffixed("", "free"))
+            of_group = pooled and not unknown.joint and any(key in fresh.groupings for key in keys)
+            if unknown.name not in kept and (of_group or (fresh.rows and unknown.dim is self.dim)):
+                found.append(unknown.name)
+                read |= unknown.vars
+            else:  # a level that keeps its effect keeps its parents' too
+                kept |= unknown.vars
+        return found[::-1]
+
+    def start(self, rng: np.random.Generator, most: int | None = None) -> None:
+        """Give the unknowns their draws, of which at most `most` are used."""
+        count = self.draws.shape[0] * self.draws.shape[1]
+        projection = Projection(self.base, [], count, rng)
+        laws = [expr for response in projection.responses.values() for expr in response.law.exprs]
+        carry_over(self.draws, projection, () if laws else self.integrated)
+        projection.draw_cells()
+        self.reader = Reader(projection, chosen=spaced(count, most)) if most and most < count else projection.reader
+        self._few = Reader(projection, chosen=spaced(count, TRIED_DRAWS))
+
+    def weights(self, changes: Changes) -> Floats | None:
+        """What each row counts for by the model's own line: its trials, and its weight. None if the rows lack them."""
+        found, scenario = np.ones(len(self.rows)), Scenario(self.base, changes)
+        nodes = [self.line.distribution.args["n"]] if is_share(self.fitted) else []
+        for node in nodes + [node for key, node in self.line.distribution.options.items() if key == "weights"]:
+            values = np.broadcast_to(evaluate(scenario.as_recorded(node, self.dim)), self.dim.size)[self.rows]
+            if np.isnan(values).all():
+                return None
+            if (bad := ~(values >= 0)).any():
+                cause = f"{node.span.text} is {'missing' if np.isnan(values[bad.argmax()]) else 'negative'} here"
+                raise self.fail_at(self.rows[bad.argmax()], cause, "correct the cell, or give --weights")
+            found = found * values
+        return found
+
+    def fail_at(self, position: int, cause: str, fix: str) -> HdslError:
+        frame = self.base.scope.frame_of(self.dim)
+        place = frame.table.place(int(position)) if frame else f"{self.dim.name} '{self.dim.labels[position]}'"
+        return DataError(cause, place, fix)
+
+    def means(self, changes: Changes) -> list[Expr]:
+        """Each row's expected response, or its chance of each category."""
+        return integrated(self._means(Scenario(self.base, changes)), self.dim, self.rows, self._few)
+
+    def slopes(self, changes: Changes, column: str, step: Nudge) -> list[Expr]:
+        """By central differences, since a column may be read by any function, a basis or a lag."""
+        up, down = (Scenario(self.base, {**changes, column: own}) for own in (step, replace(step, size=-step.size)))
+        both = integrated([*self._means(up), *self._means(down)], self.dim, self.rows, self._few)
+        half = len(both) // 2
+        return [(above - below) / (2 * step.size) for above, below in zip(both[:half], both[half:], strict=True)]
+
+    def _means(self, scenario: Scenario) -> list[Expr]:
+        response = scenario.response(self.fitted.name, self._needed, self._unread)
+        unknowns = [scenario.moved.get(u.name, u) for u in self.base.declared if u.name in self.integrated]
+        if categories := categories_of(self.fitted):
+            means = [chance_of(response, value) for value in categories]
+        elif self._by_quadrature:
+            unknowns.append(Unknown.of(prefixed("left", response.name), self.dim, response.law))
+            means = [response.to_column(unknowns[-1].var)]
+        else:
+            mean = expected(self.line, response)
+            mean = mean / response.law.args[0] if is_share(self.fitted) else mean
+            means = [mean if unknowns else mean + response.law.walls()]
+        means = [drawn_afresh(mean, unknowns, self.dim) if unknowns else mean for mean in means]
+        moved = self._moved(scenario)
+        return [substitute(mean, moved) for mean in means]
+
+    def _moved(self, scenario: Scenario) -> dict[str, Expr]:
+        """Where a change reaches an effect's own line, each level keeps its standardised distance from its centre."""
+        found: dict[str, Expr] = {}
+        for before in (u for u in self.base.declared if u.name in scenario.moved and u.name not in self.integrated):
+            after, family = scenario.moved[before.name].law.map(lambda e: substitute(e, found)), before.law.family
+            if not after.plain or (family.location is None and family is not LOG_NORMAL):
+                cause = f"the change reaches the line of {shown(before.name)}, but a fitted level of a {family.name}"
+                raise UsageError(f"{cause} cannot be moved with it", fix="add --population, to draw fresh levels")
+            (centre, scale), (new_centre, new_scale) = before.law.args[-2:], after.args[-2:]
+            value = log(before.var) if family is LOG_NORMAL else before.var
+            value = new_centre + (value - centre) * (ONE if new_scale is scale else new_scale / scale)
+            found[before.name] = exp(value) if family is LOG_NORMAL else value
+        return found
+
+    def averages(self, exprs: Sequence[Expr], among: Ints, weights: Floats, groups: Ints) -> Floats:
+        """Over the rows `among` these, within each of the groups from 0 up. A row for each draw, group by group."""
+        from scipy import sparse
+
+        positions, kinds = _distinct(exprs, self.dim, self.rows[among])
+        shares = weights / np.bincount(groups, weights)[groups]
+        summing = sparse.csr_array((shares, (kinds, groups)))
+        found = np.zeros((len(exprs), self.reader.count, summing.shape[1]))
+        for run in slices(len(positions), self.reader.count):
+            block, part = Block(exprs, self.dim, positions[run]), summing[run].toarray()
+            for total, values in zip(found, block.tape(self.reader.inputs(block)), strict=True):
+                values = np.broadcast_to(values, (self.reader.count, block.size))
+                with np.errstate(all="ignore"):
+                    total += values @ part
+                if not np.isfinite(total).all():
+                    raise self._undefined(values, positions[run])
+        return found.transpose(1, 2, 0).reshape(self.reader.count, -1)
+
+    def _undefined(self, values: Floats, positions: Ints) -> HdslError:
+        shares = (~np.isfinite(values)).mean(axis=0)
+        cause = f"the mean of {self.fitted.name} is undefined here in {100 * shares.max():.3g}% of the draws"
+        fix = "an argument leaves its range, or the tails are too heavy: a StudentT has a mean only if df has lower=1"
+        return self.fail_at(positions[shares.argmax()], cause, fix)
+
+
+def _scaled_by_unknowns(exprs: Sequence[Expr]) -> set[str]:
+    """Effects that are written non-centred, as in `tau * z[g]`."""
+    found = set()
+    for node in walk(map(by_row, exprs)):
+        if isinstance(node, Apply) and node.function == "mul":
+            for effect, scale in (node.children, node.children[::-1]):
+                source = effect.source if isinstance(effect, Take) else effect
+                if isinstance(source, Var) and source.low < 0 and scale.vars and range_of(scale).low >= 0:
+                    found.add(source.name)
+    return found
+
+
+def _distinct(exprs: Sequence[Expr], dim: Dim, positions: Ints) -> tuple[Ints, Ints]:
+    """One of each kind of row that the expressions can tell apart, and each row's kind."""
+    block, kinds = Block(exprs, dim, positions), np.zeros(len(positions), np.intp)
+    for column in _told_by(block):
+        codes = np.unique(column, return_inverse=True)[1]
+        kinds = np.unique(kinds * len(positions) + codes, return_inverse=True)[1]
+        if kinds.max() + 1 == len(positions):
+            return positions, np.arange(len(positions))
+    return positions[np.unique(kinds, return_index=True)[1]], kinds
+
+
+def _told_by(block: Block) -> Iterator[Floats | Ints]:
+    for leaf in block.leaves.values():
+        if isinstance(leaf.node, Product) and leaf.positions is not None:
+            # Two rows of a matrix that differ have different products with almost every vector.
+            rows = leaf.node.matrix.values[leaf.positions]
+            sizes = np.asarray(abs(rows).sum(axis=0)).ravel()
+            yield rows @ (np.random.default_rng(0).uniform(1, 2, len(sizes)) / np.where(sizes > 0, sizes, 1))
+        elif leaf.positions is not None:
+            yield leaf.positions
+    for node in walk(block.exprs, lambda node: node.vars):
+        if not node.vars and node.dim:
+            yield evaluate(node)

@@ -1,0 +1,254 @@
+"""A fitted model bound again with some columns changed in every row, so that all that is made from them follows."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Floats, Ints
+from hdsl.binding import aggregates, text
+from hdsl.binding.bound import Binding
+from hdsl.binding.forward import Forward
+from hdsl.binding.levels import Keys, Levels, gather
+from hdsl.binding.new_rows import read_rows, with_rows
+from hdsl.binding.predictors import Value, is_step, names_read
+from hdsl.binding.scope import Frame
+from hdsl.distributions import Law
+from hdsl.errors import DataError, UsageError
+from hdsl.expr import Data, Dim, Expr, Var, evaluate
+from hdsl.ir import Unknown
+from hdsl.ir.domains import Ordered
+from hdsl.semantics import Stochastic
+from hdsl.semantics.expressions import is_aggregate
+from hdsl.syntax import tree
+from hdsl.tables import Labels, Table, labels_of_numbers, recode
+from hdsl.tables.changed import ChangedTable, Column
+from hdsl.tables.spelling import folded
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """A small step from each row's own number, for a slope."""
+
+    size: float  # with its sign
+    start: float | None = None  # in place of each row's own number
+
+    def of(self, values: Floats) -> Floats:
+        return (values if self.start is None else np.full(len(values), self.start)) + self.size
+
+
+type Changes = Mapping[str, Value | Nudge]
+
+
+class _SameLevels(Levels):
+    """Rows may move between levels, but the levels stay those of the unchanged tables."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        super().__init__(scenario.scope, scenario.labels, scenario._columns)
+        self._unchanged = scenario.base.levels
+        self.groupings = self._unchanged.groupings
+
+    def dim(self, keys: Keys) -> Dim:
+        return self._unchanged.dim(keys)
+
+
+class Scenario(Forward):
+    """Its expressions are over the variables and dims of `base`, so two scenarios can be compared draw by draw.
+
+    A level keeps what belongs to it: when every row is moved to one county, each county still has its own soil.
+    """
+
+    judges_labels = False  # `base` has done so
+
+    def __init__(self, base: Forward, changes: Changes, whole: Scenario | None = None) -> None:
+        """`whole` is the scenario of which this one has only some of the changes."""
+        self.base, self.changes, self._whole = base, changes, whole
+        scope = copy(base.scope)
+        kept = {name: line for name, line in scope.spec.definitions.items() if name not in changes}
+        scope.spec = replace(scope.spec, definitions=kept)  # a derived column that is set is read as a plain one
+        scope.frames = [replace(frame, table=self._changed(frame)) for frame in scope.frames]
+        super().__init__(scope, {}, base.fitted)
+        self.frozen, self.declared, self._cholesky = base.frozen, base.declared, base._cholesky
+        self.levels = _SameLevels(self)
+        self.moved: dict[str, Unknown] = {}  # the unknowns whose laws the changes reach, with those laws
+        self._without = cache(self._fewer)
+
+    def _changed(self, frame: Frame) -> Table:
+        scope, columns = self.base.scope, {}
+        for name, change in self.changes.items():
+            key = self._key(name)
+            derived = name in scope.spec.definitions and scope.belongs_to(frame, [key])
+            header = name if derived else frame.column(name)
+            if header is None or any(name in self._sources(by) for by in frame.by):
+                continue
+            if isinstance(change, Nudge):
+                numbers: Floats | None = change.of(text.known_values(self.base, key, frame))
+            else:
+                numbers = None if change.number is None else np.full(frame.rows.size, change.number)
+            columns[header] = Column(numbers, cache(partial(self._labels_after, key, frame, change)))
+        return ChangedTable.of(frame.table, columns) if columns else frame.table
+
+    def _key(self, name: str) -> tree.Name:
+        return tree.Name(self.base.scope.spec.lines[0].span, name)
+
+    def _labels_after(self, key: tree.Name, frame: Frame, change: Value | Nudge) -> Labels:
+        before = self.base.labels(key, frame)
+        assert before
+        if isinstance(change, Nudge):
+            return before
+        names = before.names if change.label in before.names else (*before.names, change.label)
+        return Labels(np.full(frame.rows.size, names.index(change.label)), names, before.order)
+
+    def _sources(self, key: tree.Name) -> frozenset[str]:
+        """The changed columns that a grouping is made from."""
+        read = set(map(folded, self.base.scope.reads(key)))
+        return frozenset(name for name in self.changes if folded(name) in read)
+
+    def _fewer(self, names: frozenset[str]) -> Scenario:
+        changes = {name: change for name, change in self.changes.items() if name not in names}
+        return Scenario(self.base, changes, self._whole or self)
+
+    @cached_property
+    def _still(self) -> Scenario:
+        """With no nudge. A step has no slope, so this is what comparisons and labels see."""
+        changes: dict[str, Value | Nudge] = {}
+        for name, change in self.changes.items():
+            if isinstance(change, Value):
+                changes[name] = change
+            elif change.start is not None:
+                changes[name] = Value(labels_of_numbers(np.array([change.start])).names[0], change.start)
+        return Scenario(self.base, changes, self._whole or self)
+
+    @cached_property
+    def _nudged(self) -> bool:
+        return any(isinstance(change, Nudge) for change in self.changes.values())
+
+    def grain(self, node: tree.Node) -> Dim | None:
+        return self.base.grain(node)
+
+    def lower(self, node: tree.Node, context: Dim | None) -> Expr:
+        held = frozenset().union(*map(self._sources, self.levels.keys(context)))
+        if held or (self._nudged and is_step(node)):
+            with (fewer := self._without(held) if held else self._still).reading(recorded=self._recorded):
+                return fewer.lower(node, context)
+        return super().lower(node, context)
+
+    def _labels(self, node: tree.Node, frame: Frame) -> Labels | None:
+        at = self.scope.frames.index(frame)
+        if self._nudged:
+            return self._still.labels(node, self._still.scope.frames[at])
+        after = super()._labels(node, frame)
+        if after is None or not isinstance(node, tree.Name) or not self._sources(node):
+            return after
+        before = self.base.labels(node, self.base.scope.frames[at]) or after
+        names = tuple(dict.fromkeys([*before.names, *after.names]))
+        return Labels(recode(after, names), names, before.order)
+
+    def _call(self, node: tree.Call, context: Dim | None) -> Expr:
+        if is_aggregate(node):
+            own = self.grain(node)
+            return self.spread(self.base.lower(node, own), own, context, node)
+        if node.function.text == "lag":
+            return self._carried(partial(self._lagged, node), context, node)
+        return super()._call(node, context)
+
+    def _lagged(self, node: tree.Call, frame: Frame) -> Floats | None:
+        """Each row keeps its predecessor, even if the times or the series are what is changed."""
+        if not self.scope.belongs_to(frame, node.children):
+            return None
+        unchanged = self.base.scope.frames[self.scope.frames.index(frame)]
+        return gather(text.known_values(self, node.args[0], frame), aggregates.predecessors(self.base, node, unchanged))
+
+    def completed(self, name: str) -> Expr | None:
+        """Only the cells that the fit imputed are filled in."""
+        assert self.fitted
+        change = next((change for own, change in self.changes.items() if folded(own) == folded(name)), None)
+        if name not in self.fitted.imputed or isinstance(change, Value) or (change and change.start is not None):
+            return None
+        fitted, column = self.fitted.completed(name), self.base.completed(name)
+        assert fitted and fitted.dim and column and column.dim
+        if column.dim.is_rows and column.dim.size > fitted.dim.size:  # a cell that a new row lacks stays missing
+            is_fitted = np.arange(column.dim.size) < fitted.dim.size
+            needs = ~is_fitted & np.isnan(evaluate(self.base.as_recorded(self._key(name), column.dim)))
+            column = column + Data(name, np.where(needs, np.nan, 0), column.dim)
+        if change is None and (sources := self._sources(self._key(name))):
+            cause = f"{name} is made from {', '.join(sorted(sources))}, but its missing cells are imputed as they stand"
+            raise UsageError(cause, fix=f"change {name} itself")
+        return column + change.size if change else column
+
+    def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
+        if self._whole:
+            return self._whole.unknown(name)
+        found = self.base.unknown(name)
+        return super().unknown(name) if self._reaches(self.scope.unknowns[name.text]) else found
+
+    def _reaches(self, line: Stochastic) -> bool:
+        read = set(map(folded, names_read(self.base.scope, line.inputs)))
+        own = frozenset().union(*map(self._sources, line.target.keys))
+        return bool(line.target.keys) and any(folded(name) in read for name in self.changes.keys() - own)
+
+    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
+        self.moved[name] = replace(next(own for own in self.declared if own.name == name), law=law)
+        return self.moved[name].var
+
+    def _carry(self, value: Expr, fitted_dim: Dim | None, dim: Dim | None) -> Var:
+        return next(var for var, (carried, _) in self.base.carried.items() if carried is value)
+
+    def unseen(self, names: Sequence[str], dim: Dim, rows: Ints) -> list[dict[str, str | None]]:
+        """The cells of a row for each combination, or derived level, that `rows` are moved to and that `base` lacks."""
+        frame, scope, found = self.scope.frame_of(dim), self.base.scope, []
+        read = names_read(scope, *(scope.observed[name].inputs for name in names))
+        for own in dict.fromkeys(line.target.keys for name in read if (line := scope.unknowns.get(name))):
+            for keys in product(*map(self.levels.members, own)):
+                is_plain = len(keys) == 1 and keys[0].text in self.changes
+                if not frame or is_plain or not any(map(self._sources, keys)):
+                    continue
+                labels = [part for key in keys if (part := self.labels(key, frame))]
+                if len(labels) < len(keys):
+                    continue
+                placed = np.all([part.codes[rows] >= 0 for part in labels], axis=0)
+                lacking = rows[placed & (self.levels.index(keys, dim, self.levels.dim(own)).values[rows] < 0)]
+                _, first = np.unique([part.codes[lacking] for part in labels], axis=1, return_index=True)
+                columns = [name for key in keys for name in scope.columns_in(key)]
+                found += [{name: self._cell(name, frame, row) for name in columns} for row in lacking[first]]
+        return found
+
+    def _cell(self, name: str, frame: Frame, row: int) -> str | None:
+        labels = self.labels(self._key(name), frame)
+        return labels.names[labels.codes[row]] if labels else None
+
+
+def bind_changes(
+    binding: Binding,
+    names: Sequence[str],
+    dim: Dim,
+    over: Table | None,
+    scenarios: Sequence[Changes],
+    rows: Ints,
+    *,
+    new_levels: bool,
+) -> Forward:
+    """The base of these scenarios: the fitted tables, then the rows of `over`, then a row for each unseen level."""
+    frame, scope = binding.scope.frame_of(dim), binding.scope
+    if frame is None:
+        return binding.forward()
+    base = with_rows(binding, frame, names, over, new_levels=new_levels) if over else binding.forward()
+    own, further = base.scope.frames[scope.frames.index(frame)].rows, list[dict[str, Any]]()
+    for changes in scenarios:
+        values = {name: change for name, change in changes.items() if isinstance(change, Value)}
+        if any(value.is_new for value in values.values()):
+            further.append({name: value.label for name, value in values.items() if scope.is_column(name)})
+        if values:
+            further += Scenario(base, values).unseen(names, own, rows)
+    if not further:
+        return base
+    columns = dict.fromkeys(name for row in further for name in row)
+    try:
+        more = read_rows(binding, frame, {name: [row.get(name) for row in further] for name in columns}, {})
+        return with_rows(binding, frame, names, over.extended(more) if over else more, new_levels=new_levels)
+    except DataError as error:  # these rows are in no file of the caller's
+        raise UsageError(error.problems[0].cause, fix=error.problems[0].fix) from None
