@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from hdsl.arrays import Floats
 from hdsl.diagnostics import ess_of_mean
 from hdsl.results import Grid, Posterior
+from hdsl.results.choosing import kinds_of
 from hdsl.results.options import LEAST_ESS
 from hdsl.results.verdict import element_name
 
@@ -89,7 +90,7 @@ def compare_runs(outcomes: Mapping[str, Posterior | str]) -> Comparison:
 def _columns(runs: Mapping[str, Posterior]) -> tuple[list[str], dict[str, Floats]]:
     if not runs:
         return [], {}
-    quantities = sorted(next(iter(runs.values())).binding.model.reported, key=lambda quantity: quantity.dim is not None)
+    quantities = kinds_of(next(iter(runs.values())).binding)
     levels = {q: np.arange(0, q.dim.size, -(-q.dim.size // MAX_LEVELS)) if q.dim else np.arange(1) for q in quantities}
     names = [element_name(q, level) for q in quantities for level in levels[q].tolist()]
     return names, {

@@ -11,7 +11,8 @@ from hdsl.diagnostics import ess_of_mean
 from hdsl.errors import SpecError
 from hdsl.expr import Dim
 from hdsl.results import Grid, ModelDraws
-from hdsl.results.summary import DEFAULT_INTERVAL, element_names, summary_rows
+from hdsl.results.choosing import element_names
+from hdsl.results.summary import DEFAULT_INTERVAL, summary_rows
 from hdsl.simulation import Reader
 from hdsl.syntax import parse_question, tree
 

@@ -14,7 +14,7 @@ from hdsl.expr import evaluate
 from hdsl.ir import Response
 from hdsl.ir.domains import Ordered
 from hdsl.results import Grid
-from hdsl.results.summary import element_names
+from hdsl.results.choosing import element_names
 from hdsl.semantics import Spec
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree

@@ -15,11 +15,11 @@ from hdsl.codegen import Backend
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError, printable
 from hdsl.expr import Dim
-from hdsl.reporting.formats import as_brief_text, interval_titles
+from hdsl.reporting.formats import as_brief_text, by_name, interval_titles
 from hdsl.results import Grid, ModelDraws, Options, Posterior, Verdict, labelled, recipes, storage
 from hdsl.results.indexes import index_at
 from hdsl.results.options import ANSWERS
-from hdsl.results.summary import DEFAULT_INTERVAL, summarise
+from hdsl.results.summary import DEFAULT_INTERVAL, draws_frame, summarise
 from hdsl.simulation import Draws, Values
 from hdsl.simulation.reader import MOST_VALUES
 from hdsl.tables import TableSource
@@ -36,6 +36,10 @@ if TYPE_CHECKING:
 def answer_rng(options: Options, seed: int | None = None) -> np.random.Generator:
     """For what an answer draws. By default it follows from the fit's seed, so a question always gets one answer."""
     return (options if seed is None else Options(seed=seed)).rng(ANSWERS)
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names
 
 
 def frame_of(grid: Grid, **attrs: Any) -> Any:
@@ -96,8 +100,17 @@ class Fit:
         return values.assign_coords(index=(values.dims[-1], index.to_flat_index().to_numpy()))
 
     def summary(self, names: str | Sequence[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> Any:
-        """A pandas frame with a row for each value. A mean or sd that may not exist is NaN."""
-        return summarise(self.posterior.draws, interval, [names] if isinstance(names, str) else names).to_pandas()
+        """A pandas frame with a row for each value. A mean or sd that may not exist is NaN.
+
+        A name may be an element's, or a pattern such as `b*`.
+        """
+        return summarise(self.posterior.draws, interval, _listed(names)).to_pandas()
+
+    def draws(self, names: str | Sequence[str] | None = None) -> Any:
+        """A pandas frame with a row for each chain and draw, and a column for each row of the summary."""
+        frame = draws_frame(self.posterior.draws, _listed(names))
+        frame.attrs["trusted"] = self.converged
+        return frame
 
     def save(self, path: str | os.PathLike[str]) -> None:
         protect_sources(self.posterior.binding, [path])
@@ -200,6 +213,24 @@ class Fit:
             return as_array(found, self.posterior)
         return self._frame(found.summary(options.get("interval", DEFAULT_INTERVAL)), found.notes)
 
+    def fitted(
+        self, *, response: str | None = None, interval: float = DEFAULT_INTERVAL, seed: int | None = None
+    ) -> Any:
+        """Each row's fitted value, residual and quantile residual. `attrs["r2"]` has the Bayesian R² by name."""
+        from hdsl.analysis.fitted import fitted
+
+        found = fitted(self.posterior.draws, answer_rng(self.posterior.run.options, seed), response, interval)
+        frame = self._frame(found.table, found.notes)
+        frame.attrs["r2"] = by_name(found.r2)
+        return frame
+
+    def sensitivity(self, names: str | Sequence[str] | None = None) -> Any:
+        """How far each result moves as the priors, or the data, are given more or less weight."""
+        from hdsl.analysis.sensitivity import sensitivity
+
+        found = sensitivity(self.posterior.draws, _listed(names))
+        return self._frame(found.table, found.notes)
+
     def ppc(
         self,
         *statistics: Statistic,
@@ -260,7 +291,7 @@ class Fit:
         backends: Sequence[str | Backend] | None = None,
         progress: bool | Progress = False,
     ) -> Picture:
-        """A Matplotlib figure: data, intervals, shrinkage, density, pairs, ranks, trace, ppc or compare.
+        """A Matplotlib figure of one of the kinds that `hdsl plot --help` lists.
 
         `names` say what to show, and each kind has a default. Only compare samples, on `backends` or on all.
         """

@@ -16,9 +16,10 @@ from hdsl.binding import Tables
 from hdsl.binding.splitting import split
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import no_progress
-from hdsl.errors import HdslError, UsageError, printable, raise_together
+from hdsl.errors import HdslError, printable, raise_together
 from hdsl.reporting.formats import as_text, interval_titles
 from hdsl.results import Grid, Options, Verdict
+from hdsl.results.choosing import choose
 from hdsl.results.summary import check_interval, summarise
 
 LISTED = 5
@@ -144,8 +145,6 @@ def _fit(
 ) -> Segment:
     recipe, seed = job
     binding = recipe.bind()
-    known = [quantity.name for quantity in binding.model.quantities]
-    for name in sorted(set(names or ()).difference(known)):  # before sampling, so that a slip does not cost every fit
-        raise UsageError(f"the model has nothing called '{name}'", fix=f"its names are {', '.join(known)}")
+    choose(binding, names)  # before sampling, so that a slip does not cost every fit
     posterior = engines.run(binding, find_backend(backend), replace(options, seed=seed), no_progress)
     return Segment(seed, summarise(posterior.draws, interval, names), posterior.verdict, posterior.readback)

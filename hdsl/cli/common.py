@@ -11,7 +11,8 @@ from hdsl.api.model import Inputs, Sampling
 from hdsl.api.outputs import protect_sources
 from hdsl.errors import UsageError, printable
 from hdsl.files import AnyPath, check_outputs
-from hdsl.reporting.formats import as_csv, as_json
+from hdsl.reporting.formats import as_csv, as_json, interval_titles
+from hdsl.reporting.papers import FOR_PAPERS
 from hdsl.results import Grid
 from hdsl.results.storage import is_saved_fit
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -82,7 +83,7 @@ def output(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--interval", type=lambda text: check_interval(float(text)), default=DEFAULT_INTERVAL, help="central (0.9)"
     )
-    group.add_argument("--format", choices=["table", "json", "csv"], default="table")
+    group.add_argument("--format", choices=["table", "json", "csv", *FOR_PAPERS], default="table")
     group.add_argument("--quiet", action="store_true", help="no read-back and no progress bar")
 
 
@@ -180,6 +181,9 @@ def show(
     arguments: Arguments, *, text: Callable[[], str], grid: Grid, document: Callable[[], Mapping[str, Any]]
 ) -> None:
     """Print a result in the format asked for."""
+    if arguments.format in FOR_PAPERS:
+        print(FOR_PAPERS[arguments.format](grid, interval_titles(arguments.interval)))
+        return
     print(text() if arguments.format == "table" else as_csv(grid) if arguments.format == "csv" else as_json(document()))
 
 

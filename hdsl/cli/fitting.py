@@ -55,7 +55,7 @@ def run(arguments: Arguments) -> int:
             "summary": by_name(summary),
         },
     )
-    if arguments.format == "csv" and not arguments.quiet:
+    if arguments.format not in ("table", "json") and not arguments.quiet:
         print(*readback, *[verdict] * fit.converged, sep="\n", file=sys.stderr)
     if arguments.format == "table" and sys.stdout.isatty():  # the verdict is on the screen already
         return 0 if fit.converged else common.UNTRUSTED
@@ -146,7 +146,7 @@ def compare(arguments: Arguments) -> int:
             "differences": [asdict(difference) for difference in found.differences],
         },
     )
-    if arguments.format == "csv":
+    if arguments.format not in ("table", "json"):
         print(verdict, file=sys.stderr)
     return 0 if found.verdict == "agree" else common.UNTRUSTED
 
@@ -157,7 +157,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--by", metavar="COLUMN", help="fit the rows of each label alone, and give one table")
     parser.add_argument("--out", metavar="FILE", help="save the fit; or, to a .csv or .parquet file, its whole summary")
     parser.add_argument(
-        "--show", action="append", metavar="NAME", help="summarise only these; also values not shown unasked"
+        "--show", action="append", metavar="NAME", help="only these names or patterns; also values not shown unasked"
     )
     add_command(commands, check, common.spec, common.backend, *shared)
     parser = add_command(commands, compile_, common.spec, common.backend, common.data)

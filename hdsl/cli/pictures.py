@@ -14,7 +14,8 @@ from hdsl.results.summary import DEFAULT_INTERVAL
 if TYPE_CHECKING:
     from hdsl.reporting.canvas import Picture
 
-KINDS = ("data", "intervals", "shrinkage", "density", "pairs", "ranks", "trace", "ppc", "compare")
+KINDS: tuple[str, ...] = ("data", "intervals", "shrinkage", "density", "pairs", "ranks", "trace", "ppc", "compare")
+KINDS += ("coefficients", "forest", "residuals", "calibration")
 IMAGES = {"svg": "svg", "png": "png", "pdf": "pdf"}
 GRAPHS = IMAGES | {"dot": "dot", "gv": "dot", "tex": "latex"}  # a file's ending, and its format
 

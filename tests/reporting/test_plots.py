@@ -185,3 +185,74 @@ def test_compare_overlays_the_backends(fitted):
 def test_mistakes_are_explained(fitted, arguments, message):
     with pytest.raises(hdsl.HdslError, match=message):
         fitted("hospitals").plot(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "residuals") for name in ("cbpp", "censored", "ordinal", "two_tables", "ar1", "radon")),
+        *[("cbpp", "calibration"), ("radon", "coefficients"), ("birds", "forest")],
+    ],
+)
+def test_checks_and_estimates_are_legible(fitted, name, kind):
+    assert_legible(fitted(name).plot(kind))
+
+
+@pytest.mark.parametrize("call", [("residuals",), ("calibration",), ("coefficients", "p"), ("forest", "p")])
+def test_checks_and_estimates_keep_labels_as_text(awkward, call):
+    assert_legible(figure := awkward.plot(*call))
+    assert b"<script" not in rendered(figure, "svg")
+
+
+@pytest.mark.parametrize(("name", "shown"), [("sleepstudy", ["mu_b"]), ("ordinal", ["b_contact", "b_warm"])])
+def test_coefficients_leave_out_intercepts_and_cut_points(fitted, name, shown):
+    (axes,) = fitted(name).plot("coefficients").axes
+    assert level_labels(axes) == shown
+    assert np.allclose(axes.lines[-1].get_xdata(), fitted(name).summary(shown[::-1])["median"])
+
+
+STUDIES = {"study": list("ABCDE"), "y": np.array([2.0, -1, 4, 0.5, 3]), "se": np.array([1, 2, 1.5, 0.7, 3])}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "y ~ Normal(theta[study], se); theta[study] ~ Normal(mu, tau)",
+        "y ~ Normal(mu + tau * z[study], se); z[study] ~ Normal(0, 1)",
+        "y ~ Normal(mu, sqrt(se^2 + tau^2))",
+    ],
+)
+def test_a_forest_matches_the_inverse_variance_formulae(lines):
+    fit = hdsl.parse(f"{lines}; mu ~ Normal(0, 100); tau ~ Uniform(1.999, 2.001)").fit(STUDIES, seed=1, ess=8000)
+    each, below = fit.plot("forest").axes
+    weights, reach = 1 / (STUDIES["se"] ** 2 + 4), stats.norm.ppf(0.95) * np.array([-1, 1])
+    centre, variance = np.average(STUDIES["y"], weights=weights), 1 / weights.sum()
+    assert np.allclose(each.collections[0].get_segments()[1][:, 0], -1 + 2 * reach)
+    assert np.allclose(below.patches[0].get_xy()[[0, 2], 0], centre + reach * variance**0.5, atol=0.1)
+    assert np.allclose(below.collections[0].get_segments()[0][:, 0], centre + reach * (variance + 4) ** 0.5, atol=0.2)
+
+
+def test_a_forest_refuses_moderators():
+    fit = hdsl.parse("y ~ Normal(mu + b * se, se); mu, b ~ Normal(0, 10)").fit(STUDIES, seed=1)
+    with pytest.raises(hdsl.UsageError, match="no one pooled value"):
+        fit.plot("forest")
+
+
+@pytest.mark.parametrize("kind", ["forest", "calibration", "coefficients"])
+def test_a_plot_that_does_not_suit_the_model_is_refused(fitted, kind):
+    with pytest.raises(hdsl.UsageError):
+        fitted("schools").plot(kind)
+
+
+@pytest.mark.parametrize("bend", [0, 1])
+def test_calibration_fails_only_for_a_wrong_model(bend):
+    rng, g = np.random.default_rng(0), np.arange(900) // 3
+    x = rng.normal(size=900)
+    y = 1 * (rng.logistic(x + bend * (x**2 - 1) + (1 - bend) * rng.normal(0, 1.5, 300)[g]) > 0)
+    effect = "))" if bend else " + u[g])); u[g] ~ Normal(0, t); t ~ HalfNormal(2)"
+    model = hdsl.parse(f"y ~ Bernoulli(inv_logit(a + b * x{effect}; a, b ~ Normal(0, 3)")
+    (axes,) = model.fit({"x": x, "g": g, "y": y}, seed=1, ess=200).plot("calibration").axes
+    (lower, upper), observed = np.array(axes.collections[0].get_segments())[..., 1].T, line(axes, "data")[1]
+    assert observed.mean() == pytest.approx(y.mean(), abs=0.01)
+    outside = ((observed < lower) | (observed > upper)).sum()
+    assert outside >= 4 if bend else outside == 0

@@ -7,10 +7,13 @@ from hdsl.analysis.ask import ask
 from hdsl.analysis.pooling import pooling
 from hdsl.analysis.ppc import PredictiveCheck, Statistic, ppc
 from hdsl.analysis.rank import rank
+from hdsl.analysis.reliability import reliability, yes_or_no
+from hdsl.analysis.responses import chosen_responses
+from hdsl.analysis.studies import studies
 from hdsl.errors import SpecError, UsageError, closest
 from hdsl.ir import Quantity
 from hdsl.reporting.canvas import ORANGE, Picture, finished
-from hdsl.reporting.plots import chains, densities, levels, observations, series
+from hdsl.reporting.plots import chains, densities, estimates, levels, observations, residuals, series
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -95,9 +98,48 @@ def _ppc(posterior: Posterior, names: Names, interval: float) -> Picture:
     return observations.ppc_figure(predictive_check(posterior, names, interval))
 
 
+def _coefficients(posterior: Posterior, names: Names, interval: float) -> Picture:
+    return estimates.coefficients_figure(posterior.draws, names, interval)
+
+
+def _forest(posterior: Posterior, names: Names, interval: float) -> Picture:
+    if len(names) > 1:
+        raise UsageError("this plot shows one response or one effect", fix=f"name one, such as {names[0]}")
+    found = studies(posterior.draws, posterior.run.options.rng(ANSWERS), next(iter(names), None), interval)
+    return estimates.forest_figure(found, interval)
+
+
+def _residuals(posterior: Posterior, names: Names, interval: float) -> Picture:
+    observed = [line.name for line in posterior.binding.model.responses if line.parts]
+    named = [name for name in names[:1] if name in observed]
+    (line,) = chosen_responses(posterior.binding, (named or observed)[0])
+    return residuals.residuals_figure(posterior.draws, line, names[len(named) :], posterior.run.options.rng(ANSWERS))
+
+
+def _calibration(posterior: Posterior, names: Names, interval: float) -> Picture:
+    if len(names) > 1:
+        raise UsageError("this plot shows one response", fix=f"name one, such as {names[0]}")
+    line = yes_or_no(posterior.binding, next(iter(names), None))
+    found = reliability(posterior.draws, line, posterior.run.options.rng(ANSWERS), interval)
+    return residuals.calibration_figure(line.name, found, interval)
+
+
 _KINDS = {
     function.__name__.lstrip("_"): function
-    for function in (_data, _intervals, _shrinkage, _density, _pairs, _ranks, _trace, _ppc)
+    for function in (
+        _data,
+        _intervals,
+        _shrinkage,
+        _density,
+        _pairs,
+        _ranks,
+        _trace,
+        _ppc,
+        _coefficients,
+        _forest,
+        _residuals,
+        _calibration,
+    )
 }
 
 
