@@ -14,7 +14,7 @@ from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, LOG_NORMAL, NORMAL, STUDENT_T
 from hdsl.expr import Expr, Tape, evaluate, range_of, substitute
-from hdsl.ir import Factor, Program, Unknown, prefixed
+from hdsl.ir import Factor, Observation, Program, Unknown, prefixed
 
 
 def _has_pole(unknown: Unknown) -> bool:
@@ -30,7 +30,7 @@ def _is_precision(unknown: Unknown, program: Program) -> bool:
     """Whether a reader's scale grows without bound at the pole. That takes the pole away, and may be conjugate."""
     pole = 1e200 if unknown.law.family.poles[0] is None else 1e-200
     for reader in program.readers(unknown.name) if None in unknown.law.family.poles else ():
-        if isinstance(reader, Factor) or getattr(reader, "censored", False) or not reader.law.plain:
+        if isinstance(reader, Factor) or not (reader.plain if isinstance(reader, Observation) else reader.law.plain):
             continue
         if reader.law.family in (NORMAL, LOG_NORMAL, STUDENT_T):
             at = {u.name: np.full(u.size, pole if u is unknown else 1.0) for u in program.unknowns}

@@ -31,7 +31,7 @@ def _is_approximated(law: Law) -> bool:
 
 def _predictor(line: Unknown | Observation | Factor) -> tuple[Expr, frozenset[str]]:
     """The statement's linear predictor, or 0 if the module does not know its kind; and what it reads elsewhere."""
-    if not isinstance(line, Factor) and line.law.plain and not getattr(line, "censored", False):
+    if not isinstance(line, Factor) and (line.plain if isinstance(line, Observation) else line.law.plain):
         family, args = line.law.family, line.law.args
         if family in (NORMAL, ORDERED_LOGISTIC):
             return args[0], args[1].vars

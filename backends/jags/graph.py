@@ -69,7 +69,7 @@ def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
 
 def unspelled(program: Program) -> list[Unknown | Observation | Factor]:
     """The rows, factors and priors with poles that JAGS is given as a log density, by the zeros trick."""
-    rows = (rows for rows in program.observations if rows.censored or not has_spelling(rows.law))
+    rows = (rows for rows in program.observations if rows.censored or rows.weights or not has_spelling(rows.law))
     return [*with_poles(program), *rows, *program.factors]
 
 
@@ -117,19 +117,20 @@ class Graph:
 
     def _observation(self, observation: Observation) -> None:
         law, dim, name = observation.law, observation.dim, observation.name
-        if law.family is ORDERED_LOGISTIC and not observation.censored:
+        if law.family is ORDERED_LOGISTIC and observation.plain:
             eta, cuts, least = law.args
             category = _known(name, observation.value - least + 1, dim)
             self.relations.append(Relation(category, "dordered.logit", (eta, cuts)))
         elif observation.censored:
             factor = Factor(f"{name}_censored", observation.log_density(), dim)
             self._zeros(factor, "The chance of a value beyond the limit", is_chance=True)
-        elif not self._rounds_to_impossible(observation) and (
+        elif not (observation.weights or self._rounds_to_impossible(observation)) and (
             relation := self._native(_known(self._name_of(observation), observation.value, dim), name, law)
         ):
             self.relations.append(relation)
         else:
-            words = f"The {'zero-inflated ' if law.zero_inflated else ''}{law.family.name} log likelihood"
+            kind = "hurdle " if law.is_hurdle else "zero-inflated " if law.zero_inflated else ""
+            words = f"The {'weighted ' if observation.weights else ''}{kind}{law.family.name} log likelihood"
             self._zeros(Factor(name, observation.log_density(), dim), words, is_chance=law.family.discrete)
 
     def _rounds_to_impossible(self, observation: Observation) -> bool:

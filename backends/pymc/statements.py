@@ -100,7 +100,8 @@ def _observation(observation: Observation, rewritten: bool) -> Statement:
     # PyMC recomputes a count's normalising constant at every step. That is the price of a model that can also
     # simulate data, which a rewritten one cannot anyway.
     slow = rewritten and law.family.discrete
-    if spelled is None or slow or observation.censored or observation.value.dim is not observation.dim:
+    is_unusual = observation.censored or observation.weights or observation.value.dim is not observation.dim
+    if spelled is None or slow or is_unusual:
         return _potential(Factor(name, observation.log_density(), observation.dim))
     ordinal = spelled.name == "OrderedLogistic"
     arguments = {**spelled.arguments, "observed": observation.value - law.args[2] if ordinal else observation.value}

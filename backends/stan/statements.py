@@ -83,7 +83,7 @@ def _split(statement: Unknown | Observation, program: Program) -> tuple[Tilde | 
 
 def _left_side(observation: Observation) -> Expr | None:
     value, law, dim = observation.value, observation.law, observation.dim
-    if observation.censored or (law.family.discrete and not _fits_int(value)):
+    if observation.censored or observation.weights or (law.family.discrete and not _fits_int(value)):
         return None
     if law.family.name == "OrderedLogistic":  # Stan counts categories from 1
         return Data(f"{observation.name}_category", evaluate(value - law.args[2] + 1), dim)

@@ -14,16 +14,18 @@ from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import (
     censoring_of,
     chosen_responses,
+    copies_of,
     on_column_scale,
     positions_of,
     scored,
+    upper_limits,
     values_or_limits,
 )
 from hdsl.analysis.walls import bounding_rows
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.errors import HdslError, UsageError, counted
-from hdsl.expr import ZERO, Dim, Index, evaluate, restrict
+from hdsl.expr import ZERO, Data, Dim, Index, call, evaluate, fold
 from hdsl.ir import Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
 from hdsl.simulation import Reader, spaced
@@ -66,9 +68,15 @@ class ScoredRows:
             yield from ((line, part, rows, numbers[positions_of(line, rows)]) for part, rows in line.parts)
             start = numbers[-1] + 1
 
+    def counts(self) -> Floats:
+        """How many times each term's score counts. One of a row's copies is scored, or all of a weight below 1."""
+        return np.concatenate([np.maximum(copies_of(line)[scored(line)], 1) for line in self.responses])
+
     def same_data(self, other: ScoredRows) -> bool:
         def cells(line: Response) -> Floats:
-            return np.array([values_or_limits(line), censoring_of(line)])[:, scored(line)]
+            return np.array([values_or_limits(line), upper_limits(line), censoring_of(line), copies_of(line)])[
+                :, scored(line)
+            ]
 
         def same(a: Floats, b: Floats) -> bool:
             """But for rounding, since a limit comes back through the line's link."""
@@ -89,6 +97,20 @@ class Score:
     refitted: Bools
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
+    counts: Floats  # how many times each `elpd` counts
+
+    @property
+    def total(self) -> float:
+        return float(self.counts @ self.elpd)
+
+
+def _one_copy(part: Observation) -> Observation:
+    return replace(part, weights=fold(call("min", part.weights, 1), "weight")) if part.weights else part
+
+
+def _only_copies(part: Observation) -> Bools:
+    """The rows of which nothing stays when one copy is left out. Only they can own a value or be a bound."""
+    return evaluate(part.weights) <= 1 if part.weights else np.ones(part.dim.size if part.dim else 1, bool)
 
 
 def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Runner, refits: int = REFITS) -> Score:
@@ -98,20 +120,21 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
         raise UsageError(f"{reader.count} draws are too few for LOO", fix=f"fit with at least {FEWEST_DRAWS}")
     model, rng = posterior.binding.model, posterior.run.options.rng(_NODES)
     ownership, observations = Ownership(model), model.program.observations
-    batches = {id(part): list(ownership.batches(part, np.arange(len(ownership.span(part))))) for part in observations}
-    bounds = dict(zip(batches, bounding_rows(posterior.draws, model.program, [*batches.values()], rng), strict=True))
+    batches = {id(part): list(ownership.batches(part, np.flatnonzero(_only_copies(part)))) for part in observations}
+    walls = zip(observations, bounding_rows(posterior.draws, model.program, [*batches.values()], rng), strict=True)
+    bounds = {id(part): rows[_only_copies(part)[rows]] for part, rows in walls}
     (elpd, shapes), integrated = np.empty((2, terms.size)), 0
     for line, part, rows, numbers in terms.parts():
         sampled = as_sampled(model, part)
-        found, shapes[numbers] = _weighted(posterior, reader, sampled, batches[id(sampled)], rng)
-        elpd[numbers] = found + evaluate(on_column_scale(ZERO, line, part, rows))
+        found, shapes[numbers] = _weighted(posterior, reader, _one_copy(sampled), batches[id(sampled)], rng)
+        elpd[numbers] = found + evaluate(on_column_scale(ZERO, line, _one_copy(part), rows))
         shapes[numbers[bounds[id(sampled)]]] = np.inf  # some weights are infinite, though no draw shows it
         integrated += sum(len(batch.rows) for batch in batches[id(sampled)] if can_integrate(sampled, batch))
     limit, labels = min(0.7, 1 - 1 / np.log10(reader.count)), terms.labels()
     unreliable = np.argsort(-shapes, kind="stable")[: int((shapes > limit).sum())]
     refitted, doubts = np.zeros(terms.size, bool), list[str]()
     folds = [np.array([number]) for number in unreliable[: max(0, refits)]]
-    for (number,), outcome in zip(folds, _refits(posterior, response, folds, fit, run), strict=True):
+    for (number,), outcome in zip(folds, _refits(posterior, response, folds, fit, run, whole=False), strict=True):
         if isinstance(outcome, str):
             doubts.append(f"without {labels[number]}, {outcome}")
         else:
@@ -124,7 +147,9 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
     if count := sum(len(bounds[id(as_sampled(model, part))]) for _, part, _, _ in terms.parts()):
         which = counted(count, "row")
         notes.append(f"Pareto k is infinite for {which} without which an unknown could take other values")
-    return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts))
+    if any(line.weights for line in terms.responses):
+        notes.append("left out one copy of each weighted row, whose score counts once for each copy")
+    return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts), terms.counts())
 
 
 def by_group(
@@ -133,11 +158,13 @@ def by_group(
     """One refit without each group. Its rows are scored one by one, with its own effects drawn from their priors."""
     present = np.unique(groups)
     folds = [np.flatnonzero(groups == group) for group in present]
-    outcomes, labels = _refits(posterior, response, folds, fit, run), [labels[group] for group in present]
-    elpd = np.array([np.nan if isinstance(outcome, str) else outcome.sum() for outcome in outcomes])
+    outcomes, labels = _refits(posterior, response, folds, fit, run, whole=True), [labels[group] for group in present]
+    terms = ScoredRows.of(posterior.binding, response)
+    counts = terms.counts()
+    elpd = np.array([np.nan if isinstance(o, str) else o @ counts[at] for o, at in zip(outcomes, folds, strict=True)])
     doubts = [f"without {label}, {why}" for label, why in zip(labels, outcomes, strict=True) if isinstance(why, str)]
-    fitted = _fitted(Reader(posterior.draws), ScoredRows.of(posterior.binding, response))
-    return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts))
+    fitted = _fitted(Reader(posterior.draws), terms)
+    return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts), np.ones(len(elpd)))
 
 
 def _weighted(
@@ -189,27 +216,33 @@ def _log_mean(log_values: Floats) -> Floats:
 
 
 def _fitted(reader: Reader, terms: ScoredRows) -> float:
-    return sum(
-        float(_log_mean(values).sum())
-        for line, part, rows, _ in terms.parts()
-        for _, values in reader.runs(on_column_scale(part.log_density(), line, part, rows), part.dim)
-    )
+    found, counts = 0.0, terms.counts()
+    for line, part, rows, numbers in terms.parts():
+        one = _one_copy(part)
+        for run, values in reader.runs(on_column_scale(one.log_density(), line, one, rows), part.dim):
+            found += float((_log_mean(values) * counts[numbers[run]]).sum())
+    return found
 
 
 def _refits(
-    posterior: Posterior, response: str | None, folds: Sequence[Ints], fit: FitFunction, run: Runner
+    posterior: Posterior, response: str | None, folds: Sequence[Ints], fit: FitFunction, run: Runner, *, whole: bool
 ) -> list[Floats | str]:
-    """For each fold, the log predictive density of its terms, or why that cannot be trusted."""
+    """For each fold, the log predictive density of its terms, or why that cannot be trusted.
+
+    A weighted row is left out `whole`, or else only one of its copies is.
+    """
     options = posterior.run.options
     jobs = [(fold, replace(options, seed=int(options.rng(7, int(fold[0])).integers(2**31)))) for fold in folds]
-    outcomes = run(partial(_held_out, Recipe.of(posterior.binding), response, fit), jobs)
+    outcomes = run(partial(_held_out, Recipe.of(posterior.binding), response, fit, whole), jobs)
     return [f"the refit failed: {o.problems[0].cause}" if isinstance(o, HdslError) else o for o in outcomes]
 
 
-def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple[Ints, Options]) -> Floats | str:
+def _held_out(
+    recipe: Recipe, response: str | None, fit: FitFunction, whole: bool, job: tuple[Ints, Options]
+) -> Floats | str:
     (fold, options), binding = job, recipe.bind()
     terms = ScoredRows.of(binding, response)
-    refit = fit(_without(binding, terms, fold), options)
+    refit = fit(_without(binding, terms, fold, whole), options)
     if not refit.verdict.trusted:
         return f"the refit is not to be trusted: {refit.verdict.doubts[0]}"
     elpd, effective = _predictive(refit.draws, binding, terms, fold, options.rng(_NODES))
@@ -218,7 +251,7 @@ def _held_out(recipe: Recipe, response: str | None, fit: FitFunction, job: tuple
     return elpd
 
 
-def _without(binding: Binding, terms: ScoredRows, fold: Ints) -> Binding:
+def _without(binding: Binding, terms: ScoredRows, fold: Ints, whole: bool) -> Binding:
     """Only the terms go. Levels, aggregates and the values that a lag reads stay as they were."""
     model = binding.model
     held = {id(as_sampled(model, part)): np.isin(numbers, fold) for _, part, _, numbers in terms.parts()}
@@ -226,9 +259,12 @@ def _without(binding: Binding, terms: ScoredRows, fold: Ints) -> Binding:
     for rows in model.program.observations:
         if id(rows) not in held or not held[id(rows)].any():
             kept.append(rows)
-        elif rows.dim and (positions := np.flatnonzero(~held[id(rows)])).size:
+            continue
+        gone = held[id(rows)] & (whole | _only_copies(rows))
+        if rows.dim and (positions := np.flatnonzero(~gone)).size:
+            fewer = rows.weights and Data("weight", evaluate(rows.weights) - held[id(rows)], rows.dim)
             rest = Index("kept", positions, rows.dim.subset(positions), rows.dim)
-            kept.append(replace(rows, value=restrict(rows.value, rest), law=rows.law.restrict(rest), dim=rest.dim))
+            kept.append(replace(rows, weights=fewer).restrict(rest))
     return replace(binding, model=replace(model, program=replace(model.program, observations=tuple(kept))))
 
 
@@ -239,23 +275,23 @@ def _predictive(
 
     The refit never saw these rows, so it drew their own values fairly. Integrating them out only lessens the noise.
     """
-    reader, ownership, found, fewest = Reader(draws), Ownership(binding.model), [], np.inf
+    reader, ownership, found, fewest = Reader(draws), Ownership(binding.model), np.empty(terms.size), np.inf
     parts = [(line, part, rows, np.flatnonzero(np.isin(numbers, fold))) for line, part, rows, numbers in terms.parts()]
     held = np.concatenate([ownership.span(as_sampled(binding.model, part))[at] for _, part, _, at in parts])
-    for line, part, rows, positions in parts:
+    for (line, part, rows, positions), (*_, numbers) in zip(parts, terms.parts(), strict=True):
         sampled = as_sampled(binding.model, part)
         elpd, effective = np.zeros((2, len(ownership.span(sampled))))
-        for run, values in reader.runs(term_of(sampled), part.dim, positions):
+        for run, values in reader.runs(term_of(_one_copy(sampled)), part.dim, positions):
             elpd[positions[run]], effective[positions[run]] = _averaged(values)
-        noisy = effective[positions] < AMPLE_EFFECTIVE
+        noisy = (effective[positions] < AMPLE_EFFECTIVE) & _only_copies(sampled)[positions]
         batches = [b for b in ownership.batches(sampled, positions[noisy], held) if can_integrate(sampled, b)]
         batches += [b for b in ownership.batches(sampled, positions[~noisy], held) if exact_term(sampled, b)]
         for batch in batches:
             for some in marginals(reader, sampled, batch, rng, fitted_with=False):
                 elpd[some.rows], effective[some.rows] = _averaged(some.log_likelihood)
-        found.append((elpd + evaluate(on_column_scale(ZERO, line, part, rows)))[positions])
+        found[numbers[positions]] = (elpd + evaluate(on_column_scale(ZERO, line, _one_copy(part), rows)))[positions]
         fewest = effective[positions].min(initial=fewest)
-    return np.concatenate(found), fewest
+    return found[fold], fewest
 
 
 def _averaged(log_values: Floats) -> tuple[Floats, Floats]:

@@ -47,7 +47,7 @@ def term_of(statement: Unknown | Observation) -> Expr:
 def exact_term(part: Observation, batch: Batch) -> Expr | None:
     """The integral in closed form, which a conjugate prior gives at no more cost than the plain log-likelihood."""
     effect, *others = batch.unknowns
-    if others or batch.others or batch.tangled or part.censored or not (part.law.plain and effect.law.plain):
+    if others or batch.others or batch.tangled or not (part.plain and effect.law.plain):
         return None
     return (_normal_marginal if effect.law.family is part.law.family is NORMAL else row_marginal)(part, effect)
 

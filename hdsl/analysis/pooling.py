@@ -163,8 +163,9 @@ def _sizes(statements: Sequence[Statement], effect: Unknown) -> tuple[Floats, st
         measures = [(ONE, "rows")] * max(1, len(statements))
     size = np.zeros(effect.size)
     for statement, (amount, _) in zip(statements, measures, strict=False):
+        copies = getattr(statement, "weights", None) or ONE
         for levels in Block([statement.log_density()], statement.dim).reading(effect.name).values():
-            size += np.bincount(levels, np.broadcast_to(evaluate(amount), len(levels)), effect.size)
+            size += np.bincount(levels, np.broadcast_to(evaluate(copies * amount), len(levels)), effect.size)
     return size, measures[0][1]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from hdsl.analysis.responses import (
     beyond_censoring,
     censoring_of,
     chosen_responses,
-    scored,
+    copies_of,
+    upper_limits,
     values_or_limits,
 )
 from hdsl.analysis.rounding import strict
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
-from hdsl.distributions.discrete import BERNOULLI, ORDERED_LOGISTIC
+from hdsl.distributions.discrete import BERNOULLI
 from hdsl.errors import SpecError, UsageError
 from hdsl.expr import Tape, Var, evaluate, walk
 from hdsl.ir import Response, prefixed
@@ -32,10 +34,11 @@ from hdsl.syntax.unparse import spelled
 
 REPLICATES = 1000
 EXAMPLES = 30
+MOST_COPIES = 100_000  # of weighted rows; beyond that, and beyond the rows' own number, a random sample is checked
 SURPRISING = 0.005  # in either tail
 
 type Statistic = str | Callable[[Floats], float]
-type Columns = Mapping[str, Floats]  # each response, shaped (replicate, element); NaN where an element gives no term
+type Columns = Mapping[str, Floats]  # each response, shaped (replicate, slot); NaN where an element gives no term
 type Measure = Callable[[Columns, slice], Floats]
 
 
@@ -48,6 +51,39 @@ class Example:
     observed: Floats  # or the limit
     censored: Ints  # as `Censored`
     replicated: Floats
+    up_to: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Copies:
+    """The values of a response that are checked: one for each time that an element counts."""
+
+    line: Response
+    counts: Ints
+
+    @classmethod
+    def of(cls, line: Response, rng: np.random.Generator) -> _Copies:
+        weights = copies_of(line)
+        counts = weights.astype(np.intp)
+        if (weights != counts).any():  # rounded at random, after scaling up weights that would leave few rows
+            weights = weights / min(1, weights[weights > 0].mean())
+            counts = (weights + rng.random(len(weights))).astype(np.intp)
+        most = max(MOST_COPIES, len(counts))
+        return cls(line, rng.binomial(counts, most / counts.sum()) if counts.sum() > most else counts)
+
+    @cached_property
+    def elements(self) -> Ints:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def slots(self) -> Ints:
+        """Where a statistic reads each value."""
+        return np.arange(len(self.elements)) if self.counts.max() > 1 else self.elements
+
+    def laid_out(self, values: Floats) -> Floats:
+        found = np.full((len(values), len(self.slots if self.counts.max() > 1 else self.counts)), np.nan)
+        found[:, self.slots] = values
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,35 +117,38 @@ def ppc(
     """`draws` come from the posterior or from the prior. With no `statistics`, the standard ones."""
     binding, reader, tail = draws.binding, Reader(draws, REPLICATES), (1 - check_interval(interval)) / 2
     responses = [line for line in chosen_responses(binding, response) if line.parts]
-    masks = {line.name: scored(line) for line in responses}
+    checked = [_Copies.of(line, rng) for line in responses]
     wanted = statistics or [text for line in responses for text in _standard(line, grouped=by is not None)]
-    measures = [_measure(statistic, binding, reader, responses, by) for statistic in wanted]
+    measures = [_measure(statistic, binding, reader, checked, by) for statistic in wanted]
     names = [name for own, _ in measures for name in own]
-    sources = [(line, Replicator(line, np.flatnonzero(masks[line.name])), beyond_censoring(line)) for line in responses]
+    sources = [(own, Replicator(own.line, own.elements), beyond_censoring(own.line, own.elements)) for own in checked]
     observed, replicated = np.empty((2, reader.count, len(names)))
     shown_draws, kept = spaced(reader.count, EXAMPLES), {line.name: list[Floats]() for line in responses}
-    for among in slices(reader.count, sum(line.dim.size for line in responses)):
+    for among in slices(reader.count, sum(max(own.line.dim.size, len(own.slots)) for own in checked)):
         data, copies, count = {}, {}, among.stop - among.start
-        for line, fresh, completion in sources:
-            mask = masks[line.name]
-            data[line.name] = np.where(mask, evaluate(line.value), np.nan)[None].repeat(count if completion else 1, 0)
-            for positions, source in completion:
-                data[line.name][:, positions] = source.draw(reader, rng, among)
-            copies[line.name] = np.full((count, len(mask)), np.nan)
-            copies[line.name][:, mask] = values = fresh.draw(reader, rng, among)
-            kept[line.name].append(values[np.isin(np.arange(among.start, among.stop), shown_draws)])
+        for own, fresh, completion in sources:
+            name, known = (
+                own.line.name,
+                evaluate(own.line.value)[None, own.elements].repeat(count if completion else 1, 0),
+            )
+            for places, source in completion:
+                known[:, places] = source.draw(reader, rng, among)
+            values = fresh.draw(reader, rng, among)
+            data[name], copies[name] = own.laid_out(known), own.laid_out(values)
+            kept[name].append(values[np.isin(np.arange(among.start, among.stop), shown_draws)])
         for found, columns in ((observed, data), (replicated, copies)):
             parts = [np.broadcast_to(measure(columns, among), (count, len(own))) for own, measure in measures]
             found[among] = np.concatenate(parts, axis=1)
     examples = tuple(
         Example(
-            line.name,
-            line.law.family.discrete,
-            values_or_limits(line)[masks[line.name]],
-            censoring_of(line)[masks[line.name]],
-            np.concatenate(kept[line.name]),
+            own.line.name,
+            own.line.law.family.discrete,
+            values_or_limits(own.line)[own.elements],
+            censoring_of(own.line)[own.elements],
+            np.concatenate(kept[own.line.name]),
+            upper_limits(own.line)[own.elements],
         )
-        for line in responses
+        for own in checked
     )
     defined = np.isfinite(observed).any(axis=0)  # a group of one row has no sd
     table = _table(names, observed, replicated, tail).rows(np.flatnonzero(defined))
@@ -119,6 +158,11 @@ def ppc(
         notes.append(f"With so many levels, there are only {reader.count:,} replicates.")
     if any(completion for _, _, completion in sources):
         notes.append("Censored rows are completed from the model in each replicate, so `observed` is a median.")
+    for own in (own for own in checked if own.line.weights):
+        if np.array_equal(own.counts, copies_of(own.line)):
+            notes.append(f"Each row of {own.line.name} counts, and is replicated, as many times as its weight.")
+        else:
+            notes.append(f"The check is of {len(own.slots):,} values of {own.line.name}, sampled by their weights.")
     return PredictiveCheck(table, replicated[:, defined], examples, tuple(notes))
 
 
@@ -142,26 +186,33 @@ def _standard(response: Response, *, grouped: bool) -> list[str]:
     name, family = spelled(response.name), response.law.family
     if family is BERNOULLI:
         return [f"mean({name})"]
-    zeros = [f"mean({name} == 0)"] if family.discrete and family is not ORDERED_LOGISTIC and not grouped else []
+    has_zeros = response.law.is_hurdle or (family.discrete and not family.whole_vectors)
+    zeros = [f"mean({name} == 0)"] if has_zeros and not grouped else []
     return [*(f"{how}({name})" for how in ("mean", "sd", "min", "max")[: 2 if grouped else 4]), *zeros]
 
 
 def _measure(
-    statistic: Statistic, binding: Binding, reader: Reader, responses: list[Response], by: str | None
+    statistic: Statistic, binding: Binding, reader: Reader, checked: list[_Copies], by: str | None
 ) -> tuple[list[str], Measure]:
     """The names of a statistic's values, and how to compute them."""
     if not isinstance(statistic, str):
-        return _of_function(statistic, binding, responses, by)
+        return _of_function(statistic, binding, checked, by)
+    responses = [own.line for own in checked]
     node, key = parse_question(statistic), binding.grouping(by) if by else None
     binding.scope.require_known(node, check_expression(node))
     variables = {line.name: Var(prefixed("replicate", line.name), line.dim) for line in responses}
-    columns = {line.name: (variables[line.name], scored(line)) for line in responses}
+    named = [own for own in checked if any(name.text == own.line.name for name in names_in(node))]
+    if any(own.line.weights for own in named) and not all(np.array_equal(own.counts, named[0].counts) for own in named):
+        raise SpecError("these responses are weighted differently", node.span, "check one of them at a time")
+    columns = {own.line.name: (variables[own.line.name], own.counts) for own in named}
     expr, dim = binding.statistic(_grouped(node, key, set(variables)) if key else node, columns)
     if expr.vars.isdisjoint(var.name for var in variables.values()) or (dim and dim.is_rows):
         example = f"max({spelled(responses[0].name)})"
         raise SpecError("a statistic must sum up an observed column", node.span, f"write one such as {example}")
     tape = Tape([strict(expr)])
-    read = [var for var in walk([expr]) if isinstance(var, Var) and var not in variables.values()]
+    read = [
+        var for var in walk([expr]) if isinstance(var, Var) and var.name not in {v.name for v in variables.values()}
+    ]
     unknowns = Block(read, None)
 
     def measure(columns: Columns, among: slice) -> Floats:
@@ -182,15 +233,15 @@ def _grouped(node: tree.Node, key: tree.Name, responses: set[str]) -> tree.Node:
 
 
 def _of_function(
-    function: Callable[[Floats], float], binding: Binding, responses: list[Response], by: str | None
+    function: Callable[[Floats], float], binding: Binding, checked: list[_Copies], by: str | None
 ) -> tuple[list[str], Measure]:
-    if len(responses) > 1:
-        raise UsageError("a function checks one response", fix=f"choose it, as in response='{responses[0].name}'")
-    (line,), title = responses, getattr(function, "__name__", "statistic")
-    groups = {f"{title}({line.name})": np.flatnonzero(scored(line))}
+    if len(checked) > 1:
+        raise UsageError("a function checks one response", fix=f"choose it, as in response='{checked[0].line.name}'")
+    own, line, title = checked[0], checked[0].line, getattr(function, "__name__", "statistic")
+    groups = {f"{title}({line.name})": own.slots}
     if by:
         index, ((name, rows),) = binding.levels.of((binding.grouping(by),), line.dim), groups.items()
-        dim, codes = index.into, index.values[rows]
+        dim, codes = index.into, index.values[own.elements]
         groups = {f"{name}[{dim.labels[code]}]": rows[codes == code] for code in np.unique(codes[codes >= 0])}
 
     def measure(columns: Columns, among: slice) -> Floats:

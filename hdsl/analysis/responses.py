@@ -8,7 +8,7 @@ from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
 from hdsl.errors import UsageError, did_you_mean
-from hdsl.expr import Data, Expr, Index, Var, evaluate, restrict
+from hdsl.expr import ONE, Data, Expr, Index, Var, evaluate, restrict
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Censored, Observation, Response
 from hdsl.simulation import Block, Reader, draw_from, slices
@@ -44,6 +44,20 @@ def values_or_limits(response: Response) -> Floats:
     return found
 
 
+def upper_limits(response: Response) -> Floats:
+    """As `values_or_limits`, but with the upper end of each interval."""
+    found = values_or_limits(response)
+    for part, rows in response.parts:
+        if part.up_to:
+            found[positions_of(response, rows)] = to_column(response, evaluate(part.up_to))
+    return found
+
+
+def copies_of(response: Response) -> Floats:
+    """How many times each element counts."""
+    return evaluate(response.weights) if response.weights else scored(response).astype(float)
+
+
 def scored(response: Response) -> Bools:
     """The elements that give a term."""
     found = np.zeros(response.dim.size, bool)
@@ -55,7 +69,8 @@ def scored(response: Response) -> Bools:
 def on_column_scale(term: Expr, response: Response, part: Observation, rows: Index | None) -> Expr:
     """A log density of the left side as one of the column. A censored row's is a probability, on any scale."""
     (term,) = stabilise([term]) if part.censored or part.law.truncated else (term,)
-    return term if part.censored else term + (restrict(response.log_jacobian, rows) if rows else response.log_jacobian)
+    log_jacobian = restrict(response.log_jacobian, rows) if rows else response.log_jacobian
+    return term if part.censored else term + (part.weights or ONE) * log_jacobian
 
 
 def log_likelihoods(reader: Reader, response: Response) -> Iterator[tuple[Ints, Floats]]:
@@ -89,14 +104,21 @@ def replicates(reader: Reader, response: Response, positions: Ints, rng: np.rand
     return found
 
 
-def beyond_censoring(response: Response) -> list[tuple[Ints, Replicator]]:
-    """For each kind of censored element: its positions, and a source of true values that lie beyond their limits."""
+def beyond_censoring(response: Response, elements: Ints) -> list[tuple[Ints, Replicator]]:
+    """For each kind of censored element: its places among these, and a source of true values within their limits."""
+
+    def limit(expr: Expr, positions: Ints) -> Expr:
+        limits = np.zeros(response.dim.size)
+        limits[positions] = evaluate(expr)
+        return Data("limit", limits, response.dim)
+
     found = []
     for part, rows in response.parts:
-        if part.censored:
-            positions, limits, law = positions_of(response, rows), np.zeros(response.dim.size), response.law
-            limits[positions] = evaluate(part.value)
-            limit = Data("limit", limits, response.dim)
-            law = law.given_above(limit) if part.censored is Censored.ABOVE else law.given_at_most(limit)
-            found.append((positions, Replicator(response, positions, law)))
+        positions, law = positions_of(response, rows), response.law
+        if part.censored and (places := np.flatnonzero(np.isin(elements, positions))).size:
+            if part.censored is Censored.BELOW or part.up_to:
+                law = law.given_at_most(limit(part.up_to or part.value, positions))
+            if part.censored is not Censored.BELOW:
+                law = law.given_above(limit(part.value, positions))
+            found.append((places, Replicator(response, elements[places], law)))
     return found

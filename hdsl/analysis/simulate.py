@@ -54,8 +54,10 @@ class Simulation:
                 raise SpecError(f"{name} is not a column, so no table can hold it", line.target.span, "make it one")
             if (number := scope.frames.index(frame)) not in found:
                 found[number] = columns_of(frame.table, scope.spec, keep)
+            written = self.projection.forward.interval_columns(name, frame, limits)
             self.projection.forward.mark_uncensored(name, found[number], frame, limits.sides)
-            found[number][frame.column(name) or name] = whole_if_possible(values)
+            written = written or {frame.column(name) or name: values}
+            found[number] |= {column: whole_if_possible(cells) for column, cells in written.items()}
         return {number: Grid(columns, keyed=False) for number, columns in sorted(found.items())}
 
 
@@ -90,6 +92,10 @@ def simulate(
     for name in grouping_names(spec) & scope.observed.keys():
         cause = f"'{name}' is both a response and a grouping, so its levels would change with each simulation"
         raise SpecError(cause, scope.observed[name].target.span, "use it as a number, or remove its line")
+    for line in scope.observed.values():
+        if weights := line.distribution.options.get("weights"):
+            cause = "a simulated table has one value in each row, but weights= makes a row stand for several"
+            raise SpecError(cause, weights.span, "simulate or calibrate without weights=, on a row for each value")
     projection = Projection(forward, list(scope.observed), 1, rng)
     given, wanted = {}, {}
     for name, response in projection.responses.items():

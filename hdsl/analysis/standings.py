@@ -6,7 +6,7 @@ import numpy as np
 
 from hdsl.analysis.loo import Score, ScoredRows
 from hdsl.analysis.refits import Outcome
-from hdsl.analysis.responses import scored
+from hdsl.analysis.responses import scored, values_or_limits
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.errors import DataError, HdslError, UsageError
@@ -21,12 +21,16 @@ def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> 
             cause = f"{first} ({one}) and {name} ({other}) are not fits of the same rows, so they cannot be compared"
             raise UsageError(
                 cause,
-                fix="fit both to the same rows, in one order and censored alike; --response scores one column",
+                fix="fit both to the same rows in one order, censored and weighted alike; --response picks a column",
             )
         for a, b in zip(reference.responses, terms.responses, strict=True):
             if a.law.family.discrete != b.law.family.discrete:
                 cause = f"one of {first} and {name} gives {a.name} a probability and the other a density"
                 raise UsageError(cause, fix="compare counts with counts, and measurements with measurements")
+            has_zeros = (values_or_limits(a)[scored(a)] == 0).any()
+            if has_zeros and a.law.is_hurdle != b.law.is_hurdle and not a.law.family.discrete:
+                cause = f"one of {first} and {name} gives a {a.name} of 0 a probability and the other a density"
+                raise UsageError(cause, fix="compare a hurdle with another hurdle")
 
 
 def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: str) -> tuple[Ints, tuple[str, ...]]:
@@ -49,22 +53,25 @@ def groups_of(bindings: Mapping[str, Binding], response: str | None, grouping: s
     raise errors[0]
 
 
-def _standard_error(pointwise: Floats) -> float:
-    return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
+def _standard_error(pointwise: Floats, counts: Floats) -> float:
+    size = counts.sum()
+    squares = counts @ (pointwise - counts @ pointwise / size) ** 2
+    return float(np.sqrt(squares * size / (size - 1))) if size > 1 else np.nan
 
 
 def standings(scores: Mapping[str, Score]) -> Outcome:
     """The table is best first; the details have each model's score for each held-out row or group."""
-    names = sorted(scores, key=lambda name: -np.nan_to_num(scores[name].elpd.sum(), nan=-np.inf))
+    names = sorted(scores, key=lambda name: -np.nan_to_num(scores[name].total, nan=-np.inf))
     ordered = [scores[name] for name in names]
+    counts = ordered[0].counts
     with np.errstate(invalid="ignore"):
         gaps = [score.elpd - ordered[0].elpd for score in ordered]
         columns = {
-            "elpd": [score.elpd.sum() for score in ordered],
-            "se": [_standard_error(score.elpd) for score in ordered],
-            "p_loo": [score.fitted - score.elpd.sum() for score in ordered],
-            "elpd_diff": [gap.sum() for gap in gaps],
-            "se_diff": [_standard_error(gap) for gap in gaps],
+            "elpd": [score.total for score in ordered],
+            "se": [_standard_error(score.elpd, counts) for score in ordered],
+            "p_loo": [score.fitted - score.total for score in ordered],
+            "elpd_diff": [counts @ gap for gap in gaps],
+            "se_diff": [_standard_error(gap, counts) for gap in gaps],
             "worst_k": [np.nan if score.pareto_k is None else score.pareto_k.max() for score in ordered],
             "refits": [int(score.refitted.sum()) for score in ordered],
         }
@@ -76,6 +83,7 @@ def standings(scores: Mapping[str, Score]) -> Outcome:
                 "model": [name] * len(score.elpd),
                 "held_out": score.labels,
                 "elpd": score.elpd,
+                **({"weight": counts} if (counts != 1).any() else {}),
                 "pareto_k": np.full(len(score.elpd), np.nan) if score.pareto_k is None else score.pareto_k,
                 "refitted": score.refitted,
             },
@@ -85,7 +93,7 @@ def standings(scores: Mapping[str, Score]) -> Outcome:
     ]
     notes = [f"{name}: {note}" for name in names for note in scores[name].notes]
     rivals = zip(names[1:], gaps[1:], strict=True)
-    if close := [name for name, gap in rivals if -gap.sum() < max(4, 2 * _standard_error(gap))]:
+    if close := [name for name, gap in rivals if -counts @ gap < max(4, 2 * _standard_error(gap, counts))]:
         notes.append(f"{names[0]} is not clearly better than {', '.join(close)}")
     doubts = tuple(f"{name}: {doubt}" for name in names for doubt in scores[name].doubts)
     table = Grid({"model": names, **{key: np.array(cells) for key, cells in columns.items()}})

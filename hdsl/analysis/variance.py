@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.diagnostics import spread
 from hdsl.distributions.continuous import NORMAL
-from hdsl.expr import Apply, Data, Expr, Reduce, as_expr, call, substitute, transform
+from hdsl.expr import Apply, Data, Expr, Reduce, as_expr, call, evaluate, substitute, transform
 from hdsl.expr.linear import NotLinearError, linear_form, matrix_of
 from hdsl.ir import Observation, Unknown
 from hdsl.results import Grid, ModelDraws
@@ -30,7 +30,11 @@ def variance_shares(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, effec
     effects = [u for u in program.unknowns if u.dim and u.dim not in cells and u.vars]
     effects = [u for u in effects if not draws.binding.levels.is_columns(u.dim)]
     for rows in program.observations:
-        if rows.law.family is NORMAL and rows.law.plain and (parts := _variances(draws, rows, effects, effect)):
+        if (
+            rows.law.family is NORMAL
+            and not (rows.law.truncated or rows.law.zero_inflated)
+            and (parts := _variances(draws, rows, effects, effect))
+        ):
             variances = np.stack(list(parts.values()), axis=1)
             shares = spread((variances / variances.sum(axis=1, keepdims=True))[None], check_interval(interval))
             columns = {"sd": np.median(np.sqrt(variances), axis=0), "share": shares.median}
@@ -64,7 +68,8 @@ def _variances(draws: ModelDraws, rows: Observation, effects: list[Unknown], wan
             squares = Data("squares", matrix_of(atom, np.ones(size)).power(2).sum(axis=1), rows.dim)
             parts[levels[name]] += coefficient**2 * squares
     reader = Reader(draws, max(400, min(DRAWS, MOST_VALUES // size)))
-    return {level: _averaged(reader, part) for level, part in parts.items()}
+    shares = rows.weights / float(evaluate(rows.weights).mean()) if rows.weights else as_expr(1)
+    return {level: _averaged(reader, shares * part if part.dim else part) for level, part in parts.items()}
 
 
 def _for_new_levels(names: Set[str], node: Expr) -> Expr:

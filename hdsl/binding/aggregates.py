@@ -29,12 +29,13 @@ def aggregate(lowering: BaseLowering, node: tree.Call) -> Expr:
         if node.args and not source.vars:
             text.require_defined(lowering, node.args[0], evaluate(source), grain)
         index = lowering.levels.index(keys, grain, into) if into else None
-        present, every_row = lowering.counted(source, grain), index
-        present = present & (index.values >= 0) if index else present
-        if not present.any():
+        copies, every_row = lowering.counted(source, grain), index
+        copies = copies * (index.values >= 0) if index else copies
+        if not copies.any():
             raise SpecError(f"{written} has no values to run over", node.span, "check that column's cells")
-        if not present.all():
-            kept = Index("present", np.flatnonzero(present), Dim("present", int(present.sum())), grain)
+        if (copies != 1).any():
+            present = np.repeat(np.arange(grain.size), copies)
+            kept = Index("present", present, Dim("present", len(present)), grain)
             source, grain = restrict(source, kept), kept.dim
             index = index and Index(index.name, index.values[present], grain, index.into)
         result = _reduced(how, source, grain, index)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hdsl.arrays import Bools, Floats, Ints
+from hdsl.arrays import Floats, Ints
 from hdsl.binding.levels import Keys, Levels
 from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import SpecError
@@ -32,6 +32,7 @@ class Limits(NamedTuple):
 
     sides: Ints
     values: Floats
+    up_to: Floats | None = None  # read only where the true value lies between two limits
 
 
 class Replacement(NamedTuple):
@@ -70,9 +71,9 @@ class BaseLowering(ABC):
     @abstractmethod
     def _columns(self, matrix: tree.Name) -> tuple[str, ...]: ...
 
-    def counted(self, source: Expr, grain: Dim) -> Bools:
-        """The elements that an aggregate runs over."""
-        return np.broadcast_to(bool(source.vars) or ~np.isnan(evaluate(source)), grain.size)
+    def counted(self, source: Expr, grain: Dim) -> Ints:
+        """How many times an aggregate runs over each element."""
+        return np.broadcast_to(bool(source.vars) or ~np.isnan(evaluate(source)), grain.size).astype(np.intp)
 
     @property
     def owner(self) -> str:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from hdsl.arrays import Bools
+from hdsl.arrays import Ints
 from hdsl.binding import codings, readback, text
 from hdsl.binding.base import Frozen, Replacement
 from hdsl.binding.forward import Forward
@@ -58,11 +58,14 @@ class Binding:
         """An expression for each element of `dim`, in which a missing cell stays missing."""
         return self._lowering.as_recorded(node, dim)
 
-    def statistic(self, node: tree.Node, columns: Mapping[str, tuple[Var, Bools]]) -> tuple[Expr, Dim | None]:
-        """An expression in which each of these responses is a variable, of which only the marked elements count."""
+    def statistic(self, node: tree.Node, columns: Mapping[str, tuple[Var, Ints]]) -> tuple[Expr, Dim | None]:
+        """An expression in which each of these responses is a variable, whose elements count so many times.
+
+        If any counts more than once, the variable has a value for each copy, and else one for each element.
+        """
         lowering = Statistics(self._lowering, columns)
         dim = lowering.grain(node)
-        return lowering.lower(node, dim), dim
+        return lowering.by_copy(lowering.lower(node, dim)), dim
 
     def grouping(self, name: str) -> tree.Name:
         """A grouping that a caller names, as a key for `levels`."""

@@ -229,9 +229,9 @@ def conditions_of(lowering: Lowering, line: Stochastic, value: Expr, needed: Boo
 
 def limits_of(lowering: Lowering, line: Stochastic, value: Expr, needed: Bools) -> Limits:
     if replaced := lowering.replaced.get(line.target.name):
-        return Limits(replaced.limits.sides * needed, replaced.limits.values)
+        return replaced.limits._replace(sides=replaced.limits.sides * needed)
     sides, limits = np.zeros(len(needed), np.intp), evaluate(value)
-    for condition in conditions_of(lowering, line, value, needed):
+    for condition in conditions_of(lowering, line, value, needed & ~np.isnan(limits)):
         if (both := condition.holds & (sides != 0)).any():
             cause, fix = "censored= and censored_below= both hold", "change the conditions so that at most one does"
             raise fail_at(lowering, value.dim, int(both.argmax()), condition.node, cause, fix)

@@ -7,8 +7,9 @@ import numpy as np
 
 from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.binding import aggregates, observed
-from hdsl.binding.base import Frozen, Replacement
-from hdsl.binding.censoring import Condition, as_observed, conditions_of
+from hdsl.binding.base import Frozen, Limits, Replacement
+from hdsl.binding.censoring import Condition, as_observed, conditions_of, limits_of
+from hdsl.binding.intervals import as_inspected, upper_node, with_intervals
 from hdsl.binding.scope import Frame, Scope
 from hdsl.binding.sources import Tables
 from hdsl.binding.text import find_label
@@ -16,7 +17,7 @@ from hdsl.binding.unknowns import Unknowns
 from hdsl.distributions import Law
 from hdsl.errors import SpecError, UsageError, raise_together
 from hdsl.expr import Const, Data, Dim, Expr, Index, Var, call, evaluate, range_of, take, total
-from hdsl.ir import Response, prefixed, suffixed
+from hdsl.ir import Censored, Response, prefixed, suffixed
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import is_aggregate
 from hdsl.syntax import tree
@@ -70,8 +71,24 @@ class Forward(Unknowns):
         cells, line = evaluate(response.value), self.scope.observed[response.name]
         self._conditions[response.name] = conditions_of(self, line, response.value, wanted & ~np.isnan(cells))
         found = as_observed(self._conditions[response.name], np.where(wanted, drawn, np.nan))
+        if upper_node(line):
+            marked = limits_of(self, line, response.value, wanted)
+            design, _ = with_intervals(self, line, response.law, response.dim, marked, wanted)
+            found = as_inspected(design._replace(sides=design.sides * (marked.sides == 0)), found)
         found.values[~wanted] = cells[~wanted]
         return found
+
+    def interval_columns(self, name: str, frame: Frame, limits: Limits) -> dict[str, Floats]:
+        """For a line with `up_to=`, both of its columns as a table would hold them."""
+        if (node := upper_node(self.scope.observed[name])) is None:
+            return {}
+        left, right = frame.column(name), frame.column(node.text) if isinstance(node, tree.Name) else None
+        if not (left and right) or self._conditions[name]:
+            fix = "give both ends as plain columns, and leave a cell empty where there is no limit"
+            raise SpecError("hdsl cannot tell how to write these intervals in a table", node.span, fix)
+        sides, values, ends = limits
+        ends = np.select([sides == Censored.BETWEEN, sides == Censored.ABOVE], [np.asarray(ends), np.nan], values)
+        return {left: np.where(sides == Censored.BELOW, np.nan, values), right: ends}
 
     def mark_uncensored(self, name: str, columns: dict[str, Array], frame: Frame, sides: Ints) -> None:
         """A row whose true value is now within its limit takes the status of a row that was not censored."""

@@ -1,6 +1,7 @@
 """Build the law of a `~` line, and check its arguments for the elements that need them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
-from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, evaluate, range_of, walk
+from hdsl.expr import ONE, Apply, Data, Dim, Expr, Product, Reduce, Take, Var, call, evaluate, fold, range_of, walk
 from hdsl.expr.build import map_known
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
@@ -27,7 +28,8 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
     assert family
     if "zero_inflated" in options and (not family.discrete or family.whole_vectors):
         cause = f"{family.name} is not a count distribution, so it cannot be zero-inflated"
-        raise SpecError(cause, options["zero_inflated"].span, "use Poisson, NegBinomial or Binomial")
+        fix = "use Poisson, NegBinomial or Binomial; for positive values with some zeros, write hurdle="
+        raise SpecError(cause, options["zero_inflated"].span, fix)
     domains = distribution.convention.params
     args = [
         lowering.lower(node, lowering.grain(node))
@@ -41,6 +43,13 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
         for key, domain in (("lower", bound), ("upper", bound), ("zero_inflated", PROBABILITY))
     )
     law = Law(family, distribution.convention.to_standard(*args), *extras)
+    if "hurdle" in options:
+        chance = argument(lowering, distribution, "hurdle", options["hurdle"], PROBABILITY, context, needed)
+        law = _with_hurdle(law, chance, options["hurdle"])
+    if law.zero_inflated and replace(law, zero_inflated=None).range().low < 0:
+        cause = f"extra zeros are for counts and positive values, but this {family.name} can be below 0"
+        fix = "use a distribution such as LogNormal, Gamma or Poisson, or add lower=0"
+        raise SpecError(cause, (options.get("hurdle") or options["zero_inflated"]).span, fix)
     for end in filter(None, (law.lower, law.upper)):
         require_summable(law, range_of(end).high, distribution.call)
     low, high = law.ends()
@@ -50,6 +59,15 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
             cause = f"these bounds leave {family.name} no values"
             raise SpecError(cause, distribution.call.span, "make the lower bound less than the upper one")
     return law
+
+
+def _with_hurdle(law: Law, chance: Expr, node: tree.Node) -> Law:
+    if law.zero_inflated:
+        fix = "keep hurdle= if every zero has one cause, or zero_inflated= if the counts can be 0 too"
+        raise SpecError("hurdle= and zero_inflated= both say where the zeros come from", node.span, fix)
+    if law.family.discrete and law.range().low >= 0:
+        law = replace(law, lower=fold(call("max", law.lower, 1), "lower") if law.lower else ONE)
+    return replace(law, zero_inflated=chance)
 
 
 def require_summable(law: Law, end: float, node: tree.Node) -> None:

@@ -7,9 +7,11 @@ import numpy as np
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding.base import Frozen
 from hdsl.binding.censoring import limits_of
+from hdsl.binding.intervals import upper_ends, with_intervals
 from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_summable
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.text import require_defined
+from hdsl.binding.weights import refuse_own_unknowns, weights_of
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import NON_NEGATIVE, PROBABILITY, WHOLE
@@ -26,7 +28,6 @@ from hdsl.expr import (
     evaluate,
     fold,
     range_of,
-    restrict,
     substitute,
 )
 from hdsl.expr.derivatives import gradient
@@ -40,6 +41,7 @@ from hdsl.syntax.unparse import spelled
 
 MAX_CATEGORIES = 200  # of an ordinal response
 LONG_GAP = 5  # unused points of its scale in a row
+_PARTS = dict(zip(Censored, ("observed", "censored", "censored_below", "interval"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Counts:
     missing: int
     above: int  # of the observed ones, those that are censored
     below: int
+    between: int
     given: int  # with no predecessor for a lag
+    weightless: int
+    weight: float | None  # of the observed ones in all, if the line has weights
 
 
 def _name(line: Stochastic) -> tree.Name:
@@ -128,7 +133,7 @@ def law_of(lowering: Lowering, line: Stochastic, dim: Dim, needed: Bools) -> Law
     distribution = line.distribution
     ordinal = distribution.name == "OrderedLogistic"
     for key, node in distribution.options.items():
-        if key in ("ref", "sum") or ordinal:
+        if key in ("ref", "sum") or (ordinal and key != "weights"):
             raise SpecError(f"{key}= cannot be used on this observed line", node.span, "remove it")
     law = build_law(lowering, distribution, dim, needed)
     if ordinal:
@@ -138,6 +143,9 @@ def law_of(lowering: Lowering, line: Stochastic, dim: Dim, needed: Bools) -> Law
                 "the cut points must be an unknown", distribution.args["cuts"].span, "write cuts ~ Normal(0, 5)"
             )
         return replace(law, args=(*law.args, Const(int(cuts.dim.labels[0]))))
+    if "hurdle" in distribution.options and line.target.link is not IDENTITY:
+        fix = f"write {spelled(line.target.name)} ~ LogNormal(..., hurdle=z), or Gamma or Beta"
+        raise SpecError("hurdle= needs the column itself on the left", distribution.options["hurdle"].span, fix)
     if law.family is FLAT or (law.family.discrete and line.target.link is not IDENTITY):
         cause = f"{line.target.span.text} cannot be observed under {law.family.name}"
         raise SpecError(
@@ -150,16 +158,25 @@ def bind_observed(lowering: Lowering, line: Stochastic) -> tuple[Response, Count
     name, link, distribution = line.target.name, line.target.link, line.distribution
     value, dim = column_of(lowering, line)
     present = ~np.isnan(evaluate(value))
+    is_recorded = name not in lowering.replaced
+    if is_recorded and (ends := upper_ends(lowering, line, dim)) is not None:
+        present |= ~np.isnan(ends)
     given = np.zeros(dim.size, bool)
     for lag in lowering.scope.lags(name):
         given |= present & np.isnan(evaluate(lowering.lower(lag, dim)))
     needed = present & ~given
+    weights = weights_of(lowering, line, dim, needed)
+    weightless = needed & (weights is not None and weights == 0)
+    needed &= ~weightless
     with lowering.working_on(tree.Name(line.target.span, f"the line for {name}")):
         law = law_of(lowering, line, dim, needed)
     if not law.vars and not lowering.completed(name):
         cause = f"'{name}' is a column, so this line is observed, but it says nothing about any unknown"
         raise SpecError(cause, line.target.span, "rename the unknown or the column, or remove the line")
-    sides, limits = limits_of(lowering, line, value, needed)
+    found = limits_of(lowering, line, value, needed)
+    if is_recorded:
+        found, needed = with_intervals(lowering, line, law, dim, found, needed)
+    sides, limits, ends = found
     if sides.any():
         condition = next(node for key, node in distribution.options.items() if key in CENSORING)
         if lowering.scope.is_predictor(name):
@@ -171,17 +188,31 @@ def bind_observed(lowering: Lowering, line: Stochastic) -> tuple[Response, Count
         value_or_limit = value
     require_domain(lowering, _name(line), value_or_limit, link.domain, f"the column in {line.target.span.text}", needed)
     left = fold(link.forward(value_or_limit), f"{link.prefix}_{name}")
-    _require_support(lowering, line, left, law, needed, sides)
+    _require_support(lowering, line, left, law, needed, np.minimum(sides, Censored.ABOVE))
+    right = None
+    if (between := sides == Censored.BETWEEN).any():
+        assert ends is not None
+        right = fold(link.forward(Data(f"{name}_up_to", np.where(between, ends, limits), dim)), f"{name}_up_to")
+        _require_support(lowering, line, right, law, between, np.full(dim.size, Censored.BELOW), "up_to")
+        require_summable(law, ends[between].max(), distribution.options["up_to"])
+    copies = None
+    if weights is not None and (weights[needed] != 1).any():
+        refuse_own_unknowns(line, law, weights)
+        copies = Data(f"{name}_weight", weights * needed, dim)
     parts: list[tuple[Observation, Index | None]] = []
-    for side, words in ((Censored.NO, "observed"), (Censored.ABOVE, "censored"), (Censored.BELOW, "censored_below")):
+    for side, words in _PARTS.items():
+        whole = Observation(name, left, law, dim, side, right if side is Censored.BETWEEN else None, copies)
         if (chosen := needed & (sides == side)).all():
-            parts.append((Observation(name, left, law, dim, side), None))
+            parts.append((whole, None))
         elif chosen.any():
             rows = subset(f"{name}_{words}", dim, chosen)
-            parts.append((Observation(name, restrict(left, rows), law.restrict(rows), rows.dim, side), rows))
-    response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value))
-    kinds = (needed, ~present, sides == Censored.ABOVE, sides == Censored.BELOW, given)
-    return response, Counts(*(int(kind.sum()) for kind in kinds))
+            parts.append((whole.restrict(rows), rows))
+    response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value), copies)
+    missing = ~(needed | given | weightless)
+    kinds = (needed, missing, sides == Censored.ABOVE, sides == Censored.BELOW, between, given, weightless)
+    observed, absent, above, below, within, taken, idle = (int(kind.sum()) for kind in kinds)
+    weight = None if weights is None else float(weights[needed].sum())
+    return response, Counts(observed, absent, above, below, within, taken, idle, weight)
 
 
 def _log_jacobian(link: Link, value: Expr) -> Expr:
@@ -191,11 +222,16 @@ def _log_jacobian(link: Link, value: Expr) -> Expr:
     return call("log", call("abs", substitute(gradient(link.forward(x), [x])[0], {"x": value})))
 
 
-def _require_support(lowering: Lowering, line: Stochastic, left: Expr, law: Law, needed: Bools, sides: Ints) -> None:
-    node = tree.Name(line.target.span, line.target.span.text if line.target.link is not IDENTITY else line.target.name)
+def _require_support(
+    lowering: Lowering, line: Stochastic, left: Expr, law: Law, needed: Bools, sides: Ints, key: str = ""
+) -> None:
+    """Of the left side, or of the limits that the option `key` gives."""
+    written_as = line.target.span.text if line.target.link is not IDENTITY else line.target.name
+    node = tree.Name(line.target.span, unparse(line.distribution.options[key]) if key else written_as)
     values, censored, discrete = evaluate(left), sides == Censored.ABOVE, law.family.discrete
     needed = needed & ~(censored & discrete & (values == -1))  # at least 0
-    require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed)
+    is_extra = (values == 0) & law.is_hurdle
+    require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed & ~is_extra)
     for arg, domain, written in zip(
         law.args, law.family.params.values(), line.distribution.args.values(), strict=False
     ):
@@ -208,7 +244,7 @@ def _require_support(lowering: Lowering, line: Stochastic, left: Expr, law: Law,
             fix = "correct the cells, or leave the row out with 'where'"
             raise fail_at(lowering, left.dim, int(bad.argmax()), node, cause, fix)
     if law.zero_inflated:
-        needed = needed & ((values != 0) & (sides == 0) | censored)
+        needed = needed & ((values != 0) & (sides == 0) | censored & (values != 0) | (values < 0))
     low, high = law.ends()
     for end, side, words in ((low, "lower", "below"), (high, "upper", "above")):
         if end and not end.vars:

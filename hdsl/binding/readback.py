@@ -25,10 +25,13 @@ def describe(
         extras = (
             (count.above, "of them censored"),
             (count.below, "of them censored below"),
+            (count.between, "of them within an interval"),
             (count.missing, missing),
+            (count.weightless, "left out for a weight of 0"),
             (count.given, "taken as given for lag"),
         )
         details = "".join(f", {number:,} {words}" for number, words in extras if number)
+        details += "" if count.weight is None else f"; the weights total {count.weight:,.10g}"
         yield f"Observed: {name} ~ {scope.observed[name].distribution.name}, {count.observed:,} values{details}"
     if columns := sorted(name for name in scope.spec.mentioned if scope.is_column(name) and name not in counts):
         yield f"Columns: {', '.join(columns)}"

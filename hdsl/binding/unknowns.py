@@ -15,11 +15,11 @@ from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError
 from hdsl.expr import Data, Dim, Expr, Index, Range, call, evaluate, take, total
-from hdsl.ir import Factor, Unknown, prefixed, suffixed
+from hdsl.ir import Factor, Unknown, prefixed, shown, suffixed
 from hdsl.ir.domains import Ordered
 from hdsl.semantics import Stochastic, Target
 from hdsl.semantics.links import IDENTITY
-from hdsl.semantics.spec import CENSORING
+from hdsl.semantics.spec import RECORDING
 from hdsl.syntax import tree
 
 CORRELATION = Constraint("strictly between -1 and 1", Range(-1, 1), open=True)
@@ -40,9 +40,10 @@ class Unknowns(Lowering):
     def unknown(self, name: tree.Name) -> tuple[Expr, Dim | None]:
         if name.text not in self._values:
             line = self.scope.unknowns[name.text]
-            for key in line.distribution.options.keys() & CENSORING:
-                cause = "only an observed column can be censored"
-                raise SpecError(cause, line.distribution.options[key].span, "use lower= or upper= to bound an unknown")
+            for key in line.distribution.options.keys() & RECORDING:
+                cause = f"only an observed column can be {'weighted' if key == 'weights' else 'censored'}"
+                fix = "remove weights=" if key == "weights" else "use lower= or upper= to bound an unknown"
+                raise SpecError(cause, line.distribution.options[key].span, fix)
             builders = {"Density": self._density, "MvNormal": self._correlated, "LKJ": self._lkj}
             with self.working_on(name), self.reading(recorded=False):
                 builders.get(line.distribution.name, self._single)(line)
@@ -59,6 +60,10 @@ class Unknowns(Lowering):
         unknown = Unknown.of(name, dim, law, joint)
         if line.new and law.family.draw is None:
             raise SpecError("nothing can be drawn from Flat", line.right.span, "give it a proper distribution")
+        if law.zero_inflated and not (law.family.discrete or line.new):
+            cause = f"{shown(name)} is not observed, and hdsl cannot sample a value that is either 0 or continuous"
+            fix = "write it as a Bernoulli unknown times a positive one, or leave out the rows in which it is missing"
+            raise SpecError(cause, line.right.span, fix)
         (self.predictions if line.new else self.declared).append(unknown)
         return unknown.var
 
@@ -68,6 +73,9 @@ class Unknowns(Lowering):
         missing = np.isnan(evaluate(value))
         if not missing.any() or not self.scope.is_predictor(name) or line.distribution.name == "OrderedLogistic":
             return None
+        for key in line.distribution.options.keys() & {"up_to", "weights"}:
+            cause = f"another line reads '{name}', which has missing cells, so its own line cannot take {key}="
+            raise SpecError(cause, line.distribution.options[key].span, f"add 'where not missing({name})'")
         cells = observed.subset(f"{name}_missing", dim, missing)
         assert cells.dim
         with self.working_on(tree.Name(line.target.span, f"the missing {name}")):

@@ -50,7 +50,7 @@ def hazards_of(program: Program) -> Hazards:
         if law.family in (CAUCHY, STUDENT_T):
             rugged |= law.args[-2].vars
         walled |= law.walls(line.value if isinstance(line, Observation) else None).vars
-        if law.zero_inflated or (isinstance(line, Observation) and line.vars & discrete):
+        if (law.zero_inflated and not law.is_hurdle) or (isinstance(line, Observation) and line.vars & discrete):
             rugged |= line.vars
         if isinstance(line, Observation):
             rugged |= {name for arg in law.exprs if not _is_linked_predictor(arg) for name in arg.vars}

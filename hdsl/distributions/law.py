@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import Family
@@ -39,13 +39,17 @@ def _tighter(how: str, own: Expr | None, given: Expr | None) -> Expr | None:
 
 @dataclass(frozen=True)
 class Law:
-    """`args` follow `family.params`. `lower` and `upper` truncate, inclusively; zero inflation applies after."""
+    """`args` follow `family.params`. `lower` and `upper` truncate, inclusively; zero inflation applies after.
+
+    A hurdle is zero inflation of a law that has no zero of its own: a continuous one, or counts from 1.
+    """
 
     family: Family
     args: tuple[Expr, ...] = ()
     lower: Expr | None = None
     upper: Expr | None = None
     zero_inflated: Expr | None = None
+    weighted: bool = field(default=False, kw_only=True)  # its line has weights, which no closed form allows for
 
     @property
     def truncated(self) -> bool:
@@ -53,7 +57,12 @@ class Law:
 
     @property
     def plain(self) -> bool:
-        return not self.truncated and self.zero_inflated is None
+        return not (self.truncated or self.zero_inflated or self.weighted)
+
+    @property
+    def is_hurdle(self) -> bool:
+        has_own_zero = self.family.discrete and not (self.lower and range_of(self.lower).low > 0)
+        return self.zero_inflated is not None and not has_own_zero
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -65,7 +74,7 @@ class Law:
 
     def map(self, change: Callable[[Expr], Expr]) -> Law:
         extras = (part and change(part) for part in (self.lower, self.upper, self.zero_inflated))
-        return Law(self.family, tuple(map(change, self.args)), *extras)
+        return Law(self.family, tuple(map(change, self.args)), *extras, weighted=self.weighted)
 
     def restrict(self, index: Index) -> Law:
         """The law of the elements that `index` picks."""
@@ -108,9 +117,12 @@ class Law:
         if self.zero_inflated is None:
             return self.family.log_density(x, *self.args) - self.log_mass() + self.walls(None if inside else x)
         is_zero, extra = call("eq", x, 0), self.zero_inflated
-        counted = log(1 - extra) + replace(self, zero_inflated=None).log_density(x, inside=True)
+        at = x if self.family.discrete else x + 0.5 * is_zero  # an unused branch must still have a gradient
+        counted = log(1 - extra) + replace(self, zero_inflated=None).log_density(at, inside=True)
         zeros = call("log_add_exp", log(extra), counted)
-        if self.lower:  # truncation may leave the extra zeros as the only ones
+        if self.is_hurdle:
+            zeros = log(extra)
+        elif self.lower:  # truncation may leave the extra zeros as the only ones
             zeros = call("if_else", call("gt", self.lower, 0), log(extra), zeros)
         return call("if_else", is_zero, zeros, counted + self._support_walls(x)) + self.walls()
 
@@ -123,12 +135,18 @@ class Law:
 
     def log_cdf(self, x: Expr) -> Expr:
         """log P(X <= x), for x no less than the least value."""
-        top = _tighter("min", _tighter("max", x, self.lower) if self.zero_inflated else x, self.upper)
+        top = _tighter("min", self._past_the_zeros(x), self.upper)
         below = self._log_between(self._just_below(), top) - self.log_mass()
         if extra := self.zero_inflated:
             below = call("log_add_exp", log(extra), log(1 - extra) + below)
-            below = _unless(call("lt", x, self.lower), log(extra), below) if self.lower else below
+            if least := self.lower if self.family.discrete else self.ends()[0]:
+                below = _unless(call("lt" if self.family.discrete else "le", x, least), log(extra), below)
         return below + self.walls()
+
+    def log_chance(self, low: Expr, high: Expr) -> Expr:
+        """log P(low < X <= high), for an interval that holds some values and none of the extra zeros."""
+        inside = self._log_between(_tighter("max", low, self._just_below()), _tighter("min", high, self.upper))
+        return inside - self.log_mass() + log(1 - (self.zero_inflated or ZERO)) + self.walls()
 
     def given_above(self, x: Expr) -> Law:
         """The law of X, given that X > x."""
@@ -140,12 +158,19 @@ class Law:
         """The law of X, given that X <= x."""
         if self.zero_inflated is None:
             return replace(self, upper=_tighter("min", x, self.upper))
-        upper = _tighter("min", _tighter("max", x, self.lower), self.upper)
+        upper = _tighter("min", self._past_the_zeros(x), self.upper)
         return replace(self, upper=upper, zero_inflated=exp(log(self.zero_inflated) - self.log_cdf(x)))
 
     def log_mass(self) -> Expr:
         """The log of the probability that truncation keeps."""
         return ZERO if self.family is FLAT else self._log_between(self._just_below(), self.upper)
+
+    def _past_the_zeros(self, x: Expr) -> Expr | None:
+        """A limit that leaves only the extra zeros is moved to where the rest has some chance, and so a gradient."""
+        if self.zero_inflated is None or self.family.discrete:
+            return _tighter("max", x, self.lower) if self.zero_inflated else x
+        least = self.ends()[0] or ZERO
+        return _unless(call("le", x, least), 2 * least + 0.5, x)
 
     def _just_below(self) -> Expr | None:
         return self.lower - 1 if self.lower and self.family.discrete else self.lower

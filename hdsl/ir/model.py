@@ -9,7 +9,7 @@ from typing import Any
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import ZERO, Dim, Expr, Index, Var, substitute, sum_of, total
+from hdsl.expr import ZERO, Dim, Expr, Index, Var, restrict, substitute, sum_of, total
 from hdsl.ir.domains import Domain, Whole, between
 
 
@@ -80,6 +80,7 @@ class Censored(IntEnum):
     NO = 0  # it is the term's value
     ABOVE = 1  # it is above that
     BELOW = -1  # it is at most that
+    BETWEEN = 2  # it is above that, and at most the term's `up_to`
 
 
 @dataclass(frozen=True)
@@ -91,15 +92,36 @@ class Observation:
     law: Law
     dim: Dim | None
     censored: Censored = Censored.NO  # otherwise `value` is a limit, which need not be the recorded value
+    up_to: Expr | None = None
+    weights: Expr | None = None  # how many times each element counts; known, and above 0
+
+    def __post_init__(self) -> None:
+        if self.law.weighted != bool(self.weights):
+            object.__setattr__(self, "law", replace(self.law, weighted=bool(self.weights)))
+
+    @property
+    def plain(self) -> bool:
+        """Whether each element adds just its family's log density. Code that reads only the arguments needs that."""
+        return self.law.plain and not self.censored
 
     @property
     def vars(self) -> frozenset[str]:
         return self.law.vars
 
     def log_density(self) -> Expr:
-        if not self.censored:
-            return self.law.log_density(self.value)
-        return self.law.log_sf(self.value) if self.censored is Censored.ABOVE else self.law.log_cdf(self.value)
+        if self.up_to:
+            term = self.law.log_chance(self.value, self.up_to)
+        elif self.censored:
+            term = self.law.log_sf(self.value) if self.censored is Censored.ABOVE else self.law.log_cdf(self.value)
+        else:
+            term = self.law.log_density(self.value)
+        return self.weights * term if self.weights else term
+
+    def restrict(self, index: Index) -> Observation:
+        """The elements that `index` picks."""
+        up_to, weights = (part and restrict(part, index) for part in (self.up_to, self.weights))
+        value, law = restrict(self.value, index), self.law.restrict(index)
+        return Observation(self.name, value, law, index.dim, self.censored, up_to, weights)
 
 
 @dataclass(frozen=True)
@@ -202,6 +224,7 @@ class Response:
     to_column: Callable[[Expr], Expr]  # from the left side back to the column's scale
     parts: tuple[tuple[Observation, Index | None], ...]  # its terms, and which elements they are; None for all
     log_jacobian: Expr = ZERO  # turns a log density of the left side into one of the column
+    weights: Expr | None = None  # how many times each element counts; 0 where it gives no term
 
 
 @dataclass(frozen=True)

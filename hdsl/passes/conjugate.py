@@ -104,14 +104,15 @@ def _collapse(program: Program, effect: Unknown) -> Plan | str:
     for rows in readers:
         if not isinstance(rows, Observation):
             return f"it shapes {shown(rows.name)}, which is not an observed line"
-        if rows.censored or not rows.law.plain:
+        if not replace(rows, weights=None).plain:
             return f"{rows.name} is censored, truncated or zero-inflated"
         if rows.law.family not in likelihoods or not (evidence := read(rows, effect)) or evidence.signed:
             return f"it does not enter {rows.name} in a conjugate way"
-        for sums, part in ((hits, evidence.hits), (rest, evidence.rest)):
+        copies = rows.weights or ONE
+        for sums, part in ((hits, copies * evidence.hits), (rest, copies * evidence.rest)):
             index = evidence.atom.index if isinstance(evidence.atom, Take) else None
             sums.append(sum_by(part, index) if index else part if effect.dim else total(part, rows.dim))
-        others.append(Factor(rows.name, evidence.other, rows.dim))
+        others.append(Factor(rows.name, copies * evidence.other, rows.dim))
         pair = f"{effect.law.family.name}-{rows.law.family.name}"
     if not readers:
         return "nothing reads it"

@@ -54,10 +54,10 @@ def _gains_from_ties(program: Program, line: Observation, spread: Expr) -> bool:
     owners = by_level.index.values if by_level else np.zeros(len(values), np.intp)
     if line.censored or len(owners) != len(values):
         return False
-    counts, sample = np.bincount(owners), np.zeros(owners.max() + 1)
+    counts, sample = np.bincount(owners, evaluate(line.weights) if line.weights else None), np.zeros(owners.max() + 1)
     sample[owners] = values
     counts[owners[values != sample[owners]]] = 0
-    if counts.max() < 2:
+    if counts.max() <= 1:
         return False
     density, level = Density(program), counts.argmax()
     row = int(np.argmax(owners == level)) if spread.dim else 0

@@ -5,10 +5,10 @@ import re
 from hdsl.distributions import FAMILIES, Convention
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError, closest
-from hdsl.semantics.spec import CENSORING, Distribution
+from hdsl.semantics.spec import RECORDING, Distribution
 from hdsl.syntax import tree, unparse
 
-_OPTIONS = ("lower", "upper", *CENSORING, "zero_inflated", "ref", "sum")
+_OPTIONS = ("lower", "upper", *RECORDING, "zero_inflated", "hurdle", "ref", "sum")
 _COMPOSITES = {
     "Density": ({"density": REAL}, ("lower", "upper")),
     "MvNormal": ({"mean": REAL, "sd": POSITIVE, "corr": REAL}, ()),

@@ -10,7 +10,8 @@ from hdsl.semantics.formulas import Formula, calls, expand, patterns_in
 from hdsl.semantics.links import IDENTITY, Link
 from hdsl.syntax import tree
 
-CENSORING = ("censored", "censored_below")
+CENSORING = ("censored", "censored_below", "up_to")
+RECORDING = (*CENSORING, "weights")  # options that say how a column was recorded, and nothing of its law
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Distribution:
     family: Family | None  # None for Density, MvNormal and LKJ, which binding builds from simpler parts
     convention: Convention
     args: Mapping[str, tree.Node]  # in the convention's order
-    options: Mapping[str, tree.Node]  # lower, upper, censored, censored_below, zero_inflated, ref, sum
+    options: Mapping[str, tree.Node]  # lower, upper, zero_inflated, hurdle, ref, sum, and those of RECORDING
     call: tree.Call
 
 
@@ -53,8 +54,8 @@ class Stochastic:
 
     @property
     def inputs(self) -> tree.Node:
-        """What the law reads. That leaves out censoring, which looks at the cells as recorded."""
-        options = (node for key, node in self.distribution.options.items() if key not in CENSORING)
+        """What the law reads. That leaves out censoring and weights, which look at the cells as recorded."""
+        options = (node for key, node in self.distribution.options.items() if key not in RECORDING)
         return tree.ListOf(self.right.span, (*self.distribution.args.values(), *options))
 
 

@@ -126,7 +126,7 @@ def test_a_count_censored_below_keeps_its_extra_zeros():
     fit = hdsl.parse("y ~ Poisson(m, zero_inflated=0.3, censored_below=y <= 1); m ~ Normal(2, 1e-6, lower=0)").fit(
         {"y": [1, 1, 1, 4]}, seed=1
     )
-    ((_, source),) = beyond_censoring(fit.posterior.binding.model.responses[0])
+    ((_, source),) = beyond_censoring(fit.posterior.binding.model.responses[0], np.arange(3))
     drawn = source.draw(Reader(fit.posterior.draws), np.random.default_rng(0))
     assert drawn.mean() == pytest.approx(0.7 * COUNT.pmf(1) / (0.3 + 0.7 * COUNT.cdf(1)), abs=0.025)
 

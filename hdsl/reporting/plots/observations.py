@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hdsl.analysis.ppc import Example, PredictiveCheck
-from hdsl.analysis.responses import censoring_of
+from hdsl.analysis.responses import censoring_of, upper_limits, values_or_limits
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
@@ -19,6 +19,7 @@ MARKS = {
     Censored.NO: ("o", BLUE, "observed"),
     Censored.ABOVE: (">", ORANGE, "at least this"),
     Censored.BELOW: ("<", ORANGE, "at most this"),
+    Censored.BETWEEN: ("D", ORANGE, "middle of an interval"),
 }
 SELF_CONSISTENCY_ROUNDS = 200
 
@@ -38,19 +39,25 @@ def _grouping(binding: Binding, response: Response, name: str | None) -> Index |
 
 def data_figure(binding: Binding, response: Response, grouping: str | None) -> Picture:
     values, what, law = evaluate(response.value), response.name, response.law
+    if any(part.up_to or part.censored is Censored.BELOW for part, _ in response.parts):
+        values = (values_or_limits(response) + upper_limits(response)) / 2
+    weights = evaluate(response.weights) if response.weights else np.ones(len(values))
     if law.family in (BINOMIAL, BETA_BINOMIAL) and not law.args[0].vars:
         trials = evaluate(law.args[0])
         values, what = values / np.where(trials > 0, trials, np.nan), f"{what} per trial"
     censored, index = censoring_of(response), _grouping(binding, response, grouping)
     codes = index.values if index else np.zeros(len(values), int)
-    kept = np.isfinite(values) & (codes >= 0)
-    values, codes, censored = values[kept], codes[kept], censored[kept]
+    kept = np.isfinite(values) & (codes >= 0) & (weights > 0)
+    values, codes, censored, weights = values[kept], codes[kept], censored[kept], weights[kept]
     dim = index.into if index else Dim("", 1, ["all rows"])
     counts = np.bincount(codes, minlength=dim.size)
-    means = np.bincount(codes, values, dim.size) / np.where(counts, counts, np.nan)
+    means = np.bincount(codes, weights * values, dim.size) / np.where(
+        counts, np.bincount(codes, weights, dim.size), np.nan
+    )
     order = np.argsort(np.nan_to_num(means, nan=-np.inf), kind="stable")
     labels, several = [dim.labels[level] for level in order], counts.max() > 1
     note = f"{len(values):,} observed values" + ", with the levels sorted by their mean" * bool(index and several)
+    note += ". A mark is a row, whatever its weight; means are weighted" * bool(response.weights)
     title = f"{what}, by {dim.name}" if index else what
     figure = frame.new_figure(title, 0.7 + 0.3 * several + frame.levels_height(labels), f"{note}.")
     (axes,) = frame.panels(figure, 1)
@@ -75,7 +82,9 @@ def ppc_figure(check: PredictiveCheck) -> Picture:
     note = "Below are statistics of the replicates, with the data's as a line. A line far out in a tail is a misfit."
     note += f" The first {count} of {len(check.table):,} are shown." if count < len(check.table) else ""
     if sides := {side for example in check.examples for side in example.censored[example.censored != 0].tolist()}:
-        note += f" Censored data are shown by their {'Turnbull' if Censored.BELOW in sides else 'Kaplan-Meier'} curve."
+        note += (
+            f" Censored data are shown by their {'Kaplan-Meier' if sides == {Censored.ABOVE} else 'Turnbull'} curve."
+        )
     note = " ".join([note, *check.notes])
     heights = [2.0] * curves + [0.9] * -(-count // 2)
     figure = frame.new_figure("The data beside replicates from the model", sum(heights) + 0.5 * len(heights), note)
@@ -108,22 +117,29 @@ def _bins(values: Floats) -> Array:
 
 
 def censored_shares(example: Example, points: Floats) -> Floats:
-    """The share at or below each point (Turnbull 1974): Kaplan-Meier, with the rows censored below spread out."""
-    values, places = np.unique(example.observed, return_inverse=True)
-    exact, above, below = (np.bincount(places[example.censored == side], minlength=len(values)) for side in Censored)
-    events = exact + below
-    for _ in range(SELF_CONSISTENCY_ROUNDS if below.any() else 1):
+    """The share at or below each point (Turnbull 1974): Kaplan-Meier, with each interval spread out over its ends."""
+    sides, tops = example.censored, example.observed if example.up_to is None else example.up_to
+    values = np.union1d(example.observed, tops)
+    count, places = len(values), np.searchsorted(values, example.observed)
+    exact, above = (np.bincount(places[sides == side], minlength=count) for side in (Censored.NO, Censored.ABOVE))
+    spread = (sides == Censored.BELOW) | (sides == Censored.BETWEEN)
+    firsts, ends = np.where(sides < 0, 0, places + 1)[spread], np.searchsorted(values, tops[spread]) + 1
+    events = exact + np.bincount(ends - 1, minlength=count)
+    for _ in range(SELF_CONSISTENCY_ROUNDS if spread.any() else 1):
         at_risk = np.cumsum((events + above)[::-1])[::-1]
-        shares = 1 - np.cumprod(1 - events / np.maximum(at_risk, 1e-300))
-        events = exact + np.diff(shares, prepend=0) * np.cumsum((below / np.maximum(shares, 1e-300))[::-1])[::-1]
-    return np.asarray(np.append(0, shares)[np.searchsorted(values, points, side="right")])
+        shares = np.append(0, 1 - np.cumprod(1 - events / np.maximum(at_risk, 1e-300)))
+        pulls = 1 / np.maximum(shares[ends] - shares[firsts], 1e-300)
+        covering = np.cumsum(np.bincount(firsts, pulls, count + 1) - np.bincount(ends, pulls, count + 1))
+        events = exact + np.diff(shares) * covering[:-1]
+    return np.asarray(shares[np.searchsorted(values, points, side="right")])
 
 
 def _cumulative(axes: Axes, example: Example) -> None:
     pooled = np.concatenate([example.observed, example.replicated[np.isfinite(example.replicated)]])
     low, high = np.quantile(pooled, [0.002, 0.998], method="nearest")
     # The data say nothing of the curve beyond their outermost limits.
-    high = example.observed.max() if Censored.ABOVE in example.censored else max(high, example.observed.max())
+    top = (example.observed if example.up_to is None else example.up_to).max()
+    high = top if Censored.ABOVE in example.censored else max(high, top)
     low = example.observed.min() if Censored.BELOW in example.censored else min(low, example.observed.min())
     points = np.linspace(low, high, STEPS)
     if example.discrete:
