@@ -13,11 +13,13 @@ from hdsl.passes.pool import pool_rows, pool_terms
 from hdsl.passes.rotation import rotate
 from hdsl.passes.units import choose_units
 from hdsl.passes.unread import defer_unread_levels
+from hdsl.passes.weights import absorb_weights
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
 # parameterising comes late because it hides each effect's law inside a factor. A Gibbs engine's passes then each take
 # what the one before has left.
 PASSES = (
+    absorb_weights,
     sum_out_indicators,
     collapse_conjugates,
     collapse_normals,

@@ -56,7 +56,25 @@ OTHERS = [
 ]
 
 
-def random_case(seed):
+RECORDED = [
+    "y ~ Normal({}, s, weights=n)",
+    "y ~ Normal({}, v[g] * se, weights=se)",
+    "y ~ Normal({}, se, weights=hits)",
+    "y ~ Normal({}, s, up_to=y + yes, weights=n)",
+    "hits ~ Binomial(n, inv_logit({}), weights=n)",
+    "yes ~ Bernoulli(inv_logit({}), weights=se)",
+    "yes ~ Bernoulli(inv_logit({}), weights=hits)",
+    "hits ~ Poisson(se * exp({}), weights=n)",
+    "hits ~ Poisson(exp({}), hurdle=q)",
+    "hits ~ Gamma(k, exp({}), hurdle=q)",
+    "y ~ Normal({}, s); hits ~ Poisson(l[g], weights=se); se ~ Exponential(l[g], weights=n); l[g] ~ Gamma(k, s)",
+    "y ~ Normal({}, s); hits ~ Binomial(n, p[g], weights=se); p[g] ~ Beta(mean=q, size=k)",
+    "y ~ Normal({}, s); hits ~ Poisson(l[g], hurdle=q); se ~ Exponential(l[g], up_to=2 * se); l[g] ~ Gamma(k, s)",
+    "y ~ Normal(if_else(on[g], {}, c), s, weights=n); on[g] ~ Bernoulli(q)",
+]
+
+
+def random_case(seed, line=None):
     """An unbalanced table with gaps, and a model put together from parts."""
     rng = np.random.default_rng(seed)
     size = rng.integers(25, 70)
@@ -70,6 +88,7 @@ def random_case(seed):
     observed = [f"y ~ Normal({mean}, {rng.choice(SDS)})"] * 4
     observed += [f"hits ~ Binomial(n, inv_logit({mean}))", f"hits ~ Poisson(se * exp({mean}))"]
     text = rng.choice(OTHERS) if seed % 4 == 0 else f"{rng.choice(observed)}; {effect}"
+    text = f"{line.format(mean)}; {effect}" if line else text
     while missing := (hdsl.parse(text).spec.mentioned & HYPER.keys()) - hdsl.parse(text).spec.stochastics.keys():
         text = "; ".join([text, *(HYPER[name] for name in sorted(missing))])
     return hdsl.parse(text).bind(table).model.program
@@ -80,6 +99,18 @@ def test_random_models(seed):
     program = random_case(seed)
     for capabilities in ALL:
         assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(seed)) < 1e-6
+
+
+@pytest.mark.parametrize(("seed", "line"), list(enumerate(RECORDED)))
+def test_random_models_of_other_observations(seed, line):
+    program = random_case(seed, line)
+    for capabilities in ALL:
+        assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(seed)) < 1e-6
+
+
+def test_weighted_rows_are_collapsed_as_plain_ones_are():
+    report = hdsl.parse("y ~ Normal(p[g], s, weights=n + c); p[g] ~ Normal(0, 2); s ~ HalfNormal(1)").check(TABLE)
+    assert report[-1] == "To sample: 1 of 4 unknown values"
 
 
 @pytest.mark.parametrize("name", GALLERY)
