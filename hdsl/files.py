@@ -79,6 +79,19 @@ def write_files(contents: Mapping[Path, str | bytes], *, make_folder: bool = Fal
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def write_new(path: AnyPath, text: str) -> None:
+    """Take the name first, so that a file that has appeared meanwhile is not replaced."""
+    try:
+        Path(path).touch(exist_ok=False)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}", fix="choose another name or folder") from error
+    try:
+        write_files({Path(path): text})
+    except BaseException:
+        Path(path).unlink()
+        raise
+
+
 @contextmanager
 def written_whole(path: AnyPath, *, make_folder: bool = False) -> Iterator[Path]:
     """Yield a scratch path to write to. It replaces `path` only if the block ends well."""

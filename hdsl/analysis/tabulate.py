@@ -9,9 +9,11 @@ from hdsl.arrays import Array, Floats
 from hdsl.errors import DataError
 from hdsl.semantics import Spec
 from hdsl.semantics.expressions import keys_of
+from hdsl.semantics.formulas import calls, inner
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.tables import Table
+from hdsl.tables.kinds import holds_labels
 
 
 def grouping_names(spec: Spec) -> set[str]:
@@ -22,7 +24,8 @@ def grouping_names(spec: Spec) -> set[str]:
         keys += (
             node.indices if isinstance(node, tree.Subscript) else keys_of(node) if isinstance(node, tree.Call) else ()
         )
-    return {name.text for key in keys for name in names_in(key)}
+    keys += [inner(node) for own in spec.formulas.values() for node in own.variables if calls(node, "factor")]
+    return {name.text for key in keys for name in names_in(key)} - spec.formulas.keys()
 
 
 def whole_if_possible(values: Floats) -> Array:
@@ -35,10 +38,14 @@ def columns_of(table: Table, spec: Spec, keep: Collection[str] = ()) -> dict[str
         {name.casefold() for name in (*names, *keep)} for names in (spec.mentioned, grouping_names(spec))
     )
     found = {}
+    terms = {
+        node.text.casefold() for own in spec.formulas.values() for node in own.variables if isinstance(node, tree.Name)
+    }
     for column in (column for column in table.header if column.casefold() in wanted):
         if column.casefold() not in as_text:
             with suppress(DataError):
-                found[column] = whole_if_possible(table.numbers(column))
+                if column.casefold() not in terms or not holds_labels(table, column):
+                    found[column] = whole_if_possible(table.numbers(column))
         if column not in found:
             labels = table.labels(column, checked=False)
             found[column] = np.array([*labels.names, ""], dtype=object)[labels.codes]

@@ -75,12 +75,13 @@ class Model:
     spec: Spec
     folder: Path = field(default_factory=Path)
     fitted: tuple[Tables, Mapping[str, float]] | None = None  # a fit's tables and constants, in place of the files
+    given: tuple[TableSource, Mapping[str, Any]] | None = field(default=None, compare=False)  # with how to read it
 
     def __repr__(self) -> str:
         return self.spec.source.text.strip()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _remade, (self.spec.source, self.folder, self.fitted)
+        return _remade, (self.spec.source, self.folder, self.fitted, self.given)
 
     def _repr_html_(self) -> str:
         from hdsl.reporting.pages.notebook import model_html
@@ -110,6 +111,8 @@ class Model:
 
     def _read(self, table: TableSource | None, inputs: Inputs) -> tuple[Spec, Tables, dict[str, float]]:
         reading: dict[str, Any] = {key: value for key, value in inputs.items() if key not in ("tables", "set", "keep")}
+        if self.given and table is None and not inputs.get("tables"):
+            table, reading = self.given[0], {**self.given[1], **reading}
         constants, options = dict(inputs.get("set") or {}), replace(ReadOptions(), **reading)
         if self.fitted:
             constants = {**self.fitted[1], **constants}
@@ -305,9 +308,9 @@ class Model:
         return export.source
 
 
-def _remade(source: Source, folder: Path, fitted: tuple[Tables, Mapping[str, float]] | None) -> Model:
+def _remade(source: Source, *fields: Any) -> Model:
     """A copy is checked again, since the parts of a spec are compared by identity."""
-    return Model(spec_of(source), folder, fitted)
+    return Model(spec_of(source), *fields)
 
 
 def parse(text: str, name: str = "spec") -> Model:

@@ -81,7 +81,7 @@ def coding_of(lowering: BaseLowering, variable: tree.Node, grain: Dim, *, fitted
     if key not in lowering.frozen and not fitted:
         if calls(variable, "poly"):
             lowering.frozen[key] = Frozen(_basis(lowering, variable, grain))
-        elif calls(variable, "factor") or _is_factor(lowering, node):
+        elif calls(variable, "factor") or is_factor(lowering, node):
             lowering.frozen[key] = _levels(lowering, variable, grain)
     if (frozen := lowering.frozen.get(key)) is None:
         return Numbers(variable)
@@ -93,14 +93,14 @@ def coding_of(lowering: BaseLowering, variable: tree.Node, grain: Dim, *, fitted
     return Factor(node, frozen.labels, int(frozen.values))
 
 
-def _is_factor(lowering: BaseLowering, node: tree.Node) -> bool:
+def is_factor(lowering: BaseLowering, node: tree.Node) -> bool:
     scope = lowering.scope
     if text.is_text(lowering, node):
         return True
     if not isinstance(node, tree.Name) or node.text in scope.observed:
         return False
     if definition := scope.spec.definitions.get(node.text):
-        return definition.target.link is IDENTITY and _is_factor(lowering, definition.right)
+        return definition.target.link is IDENTITY and is_factor(lowering, definition.right)
     return any(holds_labels(frame.table, frame.column(node.text) or "") for frame in scope.holders(node.text))
 
 

@@ -90,6 +90,8 @@ class Lowering(BaseLowering):
                 self._grains[node.text] = self._name_grain(node)
             return self._grains[node.text]
         if isinstance(node, tree.Subscript):
+            if design := self.design(node.base):
+                return design.grain
             keys = subscripts.groupings(self, node)
             return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
         if isinstance(node, tree.Call) and is_aggregate(node):
@@ -144,6 +146,8 @@ class Lowering(BaseLowering):
                 return Const(node.value)
             case tree.Name():
                 return self._name(node, context)
+            case tree.Subscript() if design := self.design(node.base):
+                return products.column(design, node, context)
             case tree.Subscript():
                 return subscripts.lower(self, node, context)
             case tree.Call():

@@ -11,8 +11,9 @@ from hdsl.arrays import Floats
 from hdsl.binding.base import Frozen
 from hdsl.binding.codings import Factor, Numbers, written
 from hdsl.binding.designs import Design
+from hdsl.binding.text import find_label, literal_label
 from hdsl.errors import SpecError, counted, some_of
-from hdsl.expr import ONE, Data, Dim, Expr, evaluate
+from hdsl.expr import ONE, Data, Dim, Expr, evaluate, fold
 from hdsl.syntax import tree, unparse
 
 MOST_COMPARED, MOST_WORK = 1000, 2e10  # columns, and products of two entries, in the search for dependence
@@ -37,16 +38,30 @@ def product(design: Design, node: tree.Operation, context: Dim | None) -> Expr:
         shown = right.text if isinstance(right, tree.Name) else "b"
         cause = f"the right of @ needs one value for each column of {name}"
         raise SpecError(cause, right.span, f"give the coefficients a line such as {shown}[{name}] ~ Normal(0, 1)")
-    if context is None or context is design.dim:
-        cause = f"{unparse(node)} has a value for each row, which cannot be used here"
-        raise SpecError(cause, node.span, f"use it in an observed line, or write mean({unparse(node)})")
     coefficients, form = lowering.lower(right, design.dim), matrix_in(left)[1]
     if form == "scaled":
         if not (design.sds > 0).all():
             cause = f"{design.labels[(design.sds > 0).argmin()]} is the same throughout, so it cannot be scaled"
             raise SpecError(cause, left.span, "these rows say nothing about its effect: drop the term")
         coefficients = coefficients / Data(f"sd_{name}", design.sds, design.dim)
-    return design.times(coefficients, context, centred=bool(form))
+    return design.times(coefficients, _rows(design, node, context), centred=bool(form))
+
+
+def column(design: Design, node: tree.Subscript, context: Dim | None) -> Expr:
+    """`X["label"]`."""
+    name, label = design.name.text, literal_label(design.lowering, node.indices[0])
+    if label is None or len(node.indices) > 1:
+        fix = f'write {name}["{design.labels[0]}"]'
+        raise SpecError("a matrix takes the label of one column in its brackets", node.span, fix)
+    chosen = np.arange(len(design.labels)) == find_label(label, design.labels, name, node)
+    return fold(design.times(Data("is_chosen", chosen, design.dim), _rows(design, node, context)), f"{name}_column")
+
+
+def _rows(design: Design, node: tree.Node, context: Dim | None) -> Dim:
+    if context is None or context is design.dim:
+        cause = f"{unparse(node)} has a value for each row, which cannot be used here"
+        raise SpecError(cause, node.span, f"use it in an observed line, or write mean({unparse(node)})")
+    return context
 
 
 def statistic(design: Design, node: tree.Call) -> Expr:

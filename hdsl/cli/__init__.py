@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from hdsl.cli import checks, effects, engines, fitting, looking, pictures, questions
+from hdsl.cli import checks, effects, engines, fitting, formulas, looking, pictures, questions
 from hdsl.errors import HdslError
 
 INTERRUPTED = 130
@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"hdsl {version('hdsl')}", help="show the version and exit"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (fitting, looking, questions, effects, checks, pictures, engines):
+    for module in (formulas, fitting, looking, questions, effects, checks, pictures, engines):
         module.register(commands)
     return parser
 

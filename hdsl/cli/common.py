@@ -54,6 +54,10 @@ def data(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--set", action="append", metavar="NAME=VALUE", help="override a constant")
     group.add_argument("--keep", action="append", metavar="COLUMN", help="also keep this column, for later questions")
+    reading(group)
+
+
+def reading(group: Any) -> None:
     group.add_argument("--encoding", help="of a text table (UTF-8)")
     group.add_argument(
         "--decimal", choices=["point", "comma"], help="the decimal mark, where a table leaves it in doubt"

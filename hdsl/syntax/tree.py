@@ -1,7 +1,7 @@
 """The syntax tree. Each node knows its span, which equality ignores."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hdsl.errors import Span
 
@@ -154,6 +154,23 @@ OPERATORS = {
     "or": "or", "and": "and", "in": "in", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne",
     "+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow", "^": "pow", "@": "matmul", ":": "interact",
 }  # fmt: skip
+
+
+def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
+    """An expression rebuilt from the leaves up, with each part passed through `change`."""
+
+    def each(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        return tuple(mapped(part, change) for part in nodes)
+
+    match node:
+        case Operation():
+            node = replace(node, operands=each(node.operands))
+        case Call():
+            keywords = tuple((name, mapped(value, change)) for name, value in node.keywords)
+            node = replace(node, args=each(node.args), keywords=keywords)
+        case Varying():
+            node = replace(node, terms=mapped(node.terms, change), groups=mapped(node.groups, change))
+    return change(node)
 
 
 def literal_number(node: Node) -> Number | None:

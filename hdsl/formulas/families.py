@@ -1,0 +1,72 @@
+"""The families and links that a formula may have, as the text that each puts in a spec."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hdsl.errors import UsageError, did_you_mean
+
+# Each link's inverse.
+LINKS = {
+    "identity": "{}",
+    "log": "exp({})",
+    "logit": "inv_logit({})",
+    "probit": "inv_probit({})",
+    "cloglog": "inv_cloglog({})",
+    "inverse": "1 / ({})",
+}
+CHANCES = ("logit", "probit", "cloglog")
+_SD = "Exponential(scale={spread})"
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    law: str  # without its closing bracket, before which the options go
+    links: tuple[str, ...]  # the usual one first
+    priors: Mapping[str, str] = field(default_factory=dict)  # of its other unknowns
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("normal", "Normal({mean}, {sd}", ("identity", "log", "inverse"), {"sigma": _SD}),
+        Family(
+            "student",
+            "StudentT({nu}, {mean}, {sd}",
+            ("identity", "log", "inverse"),
+            {"sigma": _SD, "nu": "Gamma(2, 0.1, lower=1)"},
+        ),
+        Family("lognormal", "LogNormal({mean}, {sd}", ("identity",), {"sigma": _SD}),
+        Family(
+            "gamma",
+            "Gamma({shape}, scale={mean} / {shape}",
+            ("log", "inverse", "identity"),
+            {"shape": "LogNormal(2, 3)"},
+        ),
+        Family("beta", "Beta(mean={mean}, size={phi}", CHANCES, {"phi": "LogNormal(2, 3)"}),
+        Family("weibull", "Weibull({shape}, {mean}", ("log",), {"shape": "LogNormal(0.5, 1.5)"}),
+        Family("bernoulli", "Bernoulli({mean}", CHANCES),
+        Family("binomial", "Binomial({n}, {mean}", CHANCES),
+        Family("poisson", "Poisson({mean}", ("log", "identity")),
+        Family("negbinomial", "NegBinomial({mean}, {shape}", ("log", "identity"), {"shape": "LogNormal(1, 2)"}),
+        Family("ordinal", "Ordered{Link}({eta}, {cuts}", ("logit", "probit")),
+    )
+}
+_ELSEWHERE = {"gaussian": "normal", "cumulative": "ordinal", "negative_binomial": "negbinomial", "t": "student"}
+
+
+def family_named(name: str) -> Family:
+    name = _ELSEWHERE.get(name.lower(), name.lower())
+    if name in ("categorical", "multinomial"):
+        fix = 'use ordinal if the levels have an order, or model one level against the rest: I(y == "a") ~ x'
+        raise UsageError("the categorical family is not supported", fix=fix)
+    if name not in FAMILIES:
+        fix = did_you_mean(name, FAMILIES, f"the families are {', '.join(FAMILIES)}")
+        raise UsageError(f"there is no family '{name}'", fix=fix)
+    return FAMILIES[name]
+
+
+def link_for(family: Family, link: str | None) -> str:
+    if link is not None and link not in family.links:
+        raise UsageError(f"the {family.name} family has no link '{link}'", fix=f"use {' or '.join(family.links)}")
+    return link or family.links[0]
