@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hdsl.binding.codings import is_factor
+from hdsl.binding.laws import require_domain
+from hdsl.distributions.family import REAL
 from hdsl.errors import SpecError, some_of
+from hdsl.expr import Data
 from hdsl.formulas.draft import Draft
 from hdsl.formulas.families import CHANCES, FAMILIES, Family, link_for
 from hdsl.formulas.parts import Parts
@@ -31,6 +34,7 @@ class Response:
 def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | None) -> Response:
     node = inner(parts.response)
     levels = draft.labels(node).names if calls(parts.response, "factor") or is_factor(draft.lowering, node) else None
+    levels = None if levels and set(levels) <= {"False", "True"} else levels
     seen = levels or np.unique((values := draft.values(node))[~np.isnan(values)])
     if len(seen) < 2 and not ("trials" in parts.additions or "se" in parts.additions):
         cause = "the response is the same in every row" if len(seen) else "no row has a response"
@@ -55,10 +59,13 @@ def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | N
     elif "trials" in parts.additions and node in parts.additions["trials"]["n"].descendants():
         found.left = _defined(draft, found, node, "successes")  # a line cannot read its own left side
     elif isinstance(node, tree.Name) or _is_transformed(node, chosen):
-        draft.values(node)
         found.left = draft.text(node)
     else:
         found.left = _defined(draft, found, node, "response")
+    if found.event:
+        values, what = draft.values(found.event), f"a response of the {chosen.name} family"
+        support = REAL if "cens" in parts.additions else chosen.support  # an interval may start at 0
+        require_domain(draft.lowering, node, Data("y", values, draft.frame.rows), support, what, ~np.isnan(values))
     if not family and chosen.name == "normal" and np.array_equal(seen, np.abs(np.round(np.asarray(seen, float)))):
         found.notes.append("The family is normal. If these whole numbers are counts, choose poisson or negbinomial.")
     _add_options(draft, found, parts)
@@ -107,8 +114,6 @@ def _add_options(draft: Draft, response: Response, parts: Parts) -> None:
         cause = f"the {response.family.name} family takes no se()"
         raise SpecError(cause, additions["se"]["s"].span, "use the normal or the student family")
     for key, node in additions.get("trunc", {}).items():
-        if calls(parts.response, "log", *CHANCES):
-            response.notes.append("The bounds are on the scale of the transformed response.")
         options["lower" if key == "lb" else "upper"] = draft.text(node)
     if "cens" in additions:
         _add_censoring(draft, response, additions["cens"]["kind"], additions["cens"].get("y2"))

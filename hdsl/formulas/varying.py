@@ -51,10 +51,11 @@ def add_block(draft: Draft, effects: Effects, block: Block, spread: str, *, has_
         column, scale = draft.text(node, bracketed=True) if node else "", spread
         if node and is_number:
             scale = f"{spread} / sd({draft.text(node)})"
-            if joint and formula.intercept:  # the same model, with priors that do not depend on the origin
+            # Beside a correlated intercept, centring gives the same model, with priors that the origin does not move.
+            if joint and formula.intercept and not calls(node, "scale"):
                 column = f"({draft.text(node)} - mean({draft.text(node)}))"
         effects.summands.append(f"{names[-1]} * {column}" if column else names[-1])
-        remark = "  # at the slopes' mean predictors, not at 0" * (joint and not node and any(c[2] for c in columns))
+        remark = "  # at the predictors' means, not at 0" * (joint and not node and any(c[2] for c in columns))
         priors.append(f"{sds[-1]} ~ Exponential(scale={scale}){remark}")
     if joint:
         corr, zeros = draft.fresh(f"cor_{stem}"), ", ".join("0" * len(names))

@@ -135,7 +135,7 @@ class _Model:
         if self.is_ordinal and not self.intercept:
             raise SpecError("the cut points are an ordinal model's intercept", self.parts.fixed.span, "remove the 0")
         intercept = draft.fresh("Intercept")
-        centre = draft.fresh("at_means") if design else intercept
+        centre = draft.fresh("cuts" if self.is_ordinal else "at_means") if design else intercept
         self.names["cuts"] = centre
         summands = [centre] * (self.intercept and not self.is_ordinal)
         priors = [f"{centre} ~ Normal({'0' if self.is_ordinal else middle}, 5 * {spread})"] * self.intercept
