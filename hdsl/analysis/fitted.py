@@ -7,7 +7,7 @@ import numpy as np
 
 from hdsl.analysis.expectation import expected, trials_of
 from hdsl.analysis.residuals import in_words, quantiles, uniform_chance
-from hdsl.analysis.responses import censoring_of, chosen_responses, scored
+from hdsl.analysis.responses import censoring_of, chosen_responses, copies_of, scored
 from hdsl.analysis.tabulate import columns_of
 from hdsl.analysis.typical import SYMMETRIC, in_typical_groups
 from hdsl.arrays import Floats
@@ -106,7 +106,7 @@ def _r2(draws: ModelDraws, line: Response, centre: Expr) -> Floats:
     """In each draw, the variance of the fitted values over that plus the residuals'. Successes count as shares."""
     trials = np.broadcast_to(evaluate(trials_of(line) or ONE), line.dim.size)
     rows = np.flatnonzero(scored(line) & (trials > 0))
-    observed, weights = evaluate(line.value)[rows] / trials[rows], trials[rows]
+    observed, weights = evaluate(line.value)[rows] / trials[rows], (copies_of(line) * trials)[rows]
     reader, weights, first = _reader(draws, line), weights / weights.sum(), None
     moments = np.zeros((2, 2, reader.count))
     with np.errstate(all="ignore"):

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.analysis.calibrate import uniformity
-from hdsl.analysis.responses import positions_of, to_column
+from hdsl.analysis.responses import copies_of, positions_of, to_column
 from hdsl.arrays import Floats, Ints
 from hdsl.ir import Censored, Response
 from hdsl.simulation import Block, Draws, Reader, draw_from, slices
+from hdsl.simulation.reader import scattered
 
 MOST_REPLICATES, FEWEST_REPLICATES, WORK = 1000, 100, 50_000_000
+EARLY = 8  # draws
 FEWEST_TESTED = 8  # rows
 
 
@@ -35,19 +37,24 @@ class Quantiles:
 
 def quantiles(draws: Draws, response: Response, rng: np.random.Generator) -> Quantiles:
     count = int(np.clip(WORK // response.dim.size, FEWEST_REPLICATES, MOST_REPLICATES))
-    reader = Reader(draws, chosen=rng.integers(math.prod(draws.shape), size=1))
+    order = scattered(math.prod(draws.shape))
+    # A level that is not held is drawn in this order, so a late draw would cost all those before it.
+    reader = Reader(draws, chosen=rng.choice(order[:EARLY] if draws.deferred else order, 1))
     ranks = np.full((2, response.dim.size), np.nan)
     for part, rows in response.parts:
         positions = positions_of(response, rows)
         for run in slices(len(positions), count):
-            block = Block([part.value, *part.law.exprs], part.dim, np.arange(run.start, run.stop))
-            value, *args = block.tape(reader.inputs(block))
+            block = Block(
+                [part.value, part.up_to or part.value, *part.law.exprs], part.dim, np.arange(run.start, run.stop)
+            )
+            value, top, *args = block.tape(reader.inputs(block))
             fresh = draw_from(part.law, args, (count, block.size), rng)
             under, at_most = (fresh < value).sum(axis=0), (fresh <= value).sum(axis=0)
             ends = {
                 Censored.NO: (under, at_most),
                 Censored.ABOVE: (at_most, count),
                 Censored.BELOW: (0, at_most),
+                Censored.BETWEEN: (at_most, (fresh <= top).sum(axis=0)),
             }
             ranks[0, positions[run]], ranks[1, positions[run]] = ends[part.censored]
     low, high = ranks[0] / (count + 1), (ranks[1] + 1) / (count + 1)
@@ -55,10 +62,14 @@ def quantiles(draws: Draws, response: Response, rng: np.random.Generator) -> Qua
     return Quantiles(1 - high, 1 - low, reader) if falls else Quantiles(low, high, reader)
 
 
+def is_weighted(response: Response) -> bool:
+    return not np.isin(copies_of(response), (0, 1)).all()
+
+
 def uniform_chance(response: Response, residuals: Floats) -> float:
     """The p-value of a test for a shift or a wrong spread. NaN for few rows, or rows that stand for several."""
     present = residuals[~np.isnan(residuals)]
-    if len(present) < FEWEST_TESTED:
+    if len(present) < FEWEST_TESTED or is_weighted(response):
         return np.nan
     return float(uniformity([response.name], present[:, None]).columns["p_value"][0])
 

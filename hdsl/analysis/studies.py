@@ -67,7 +67,7 @@ def studies(draws: ModelDraws, rng: np.random.Generator, name: str | None, inter
 def _with_known_errors(binding: Binding, name: str | None) -> tuple[Response, Expr, Expr | None]:
     """A response, its standard errors, and the sd between studies if that is written in as `sqrt(se^2 + tau^2)`."""
     for line in chosen_responses(binding, name):
-        is_plain = line.law.plain and not any(part.censored for part, _ in line.parts)
+        is_plain = all(part.plain for part, _ in line.parts)
         if (
             line.parts
             and line.law.family is NORMAL

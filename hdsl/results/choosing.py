@@ -33,19 +33,26 @@ def _is_grouping(binding: Binding, dim: Dim | None) -> bool:
     return bool(dim and (dim.is_rows or binding.levels.keys(dim))) and not binding.levels.is_columns(dim)
 
 
+def times_a_scale(binding: Binding) -> set[str]:
+    """The unknowns that a single positive one multiplies, as in `tau * z[g]`."""
+    model = binding.model
+    scales = {u.name for u in model.program.unknowns if not u.dim and u.var.low >= 0 and not u.var.discrete}
+    exprs = [expr for line in model.program.statements if not isinstance(line, Factor) for expr in line.law.exprs]
+    products = [n.children for n in walk(exprs, lambda n: n.vars) if isinstance(n, Apply) and n.function == "mul"]
+    sides = (side for pair in products for side in (pair, pair[::-1]))
+    return {name for a, b in sides if len(a.vars) == 1 and b.vars and b.vars <= scales for name in a.vars}
+
+
 def group_effects(binding: Binding) -> list[Unknown]:
     """The unknowns whose levels share a prior that is learnt, also where it is written out as `tau * z[g]`."""
     model = binding.model
     own = (q for q in model.quantities if q.role == "unknown" and q.name not in binding.imputed)
     levelled = {name for q in own if _is_grouping(binding, q.dim) for name in q.expr.vars}
-    scales = {u.name for u in model.program.unknowns if not u.dim and u.var.low >= 0 and not u.var.discrete}
-    exprs = [expr for line in model.program.statements if not isinstance(line, Factor) for expr in line.law.exprs]
-    products = [n.children for n in walk(exprs, lambda n: n.vars) if isinstance(n, Apply) and n.function == "mul"]
-    scaled = [a.vars for pair in products for a, b in (pair, pair[::-1]) if b.vars and b.vars <= scales]
+    scaled = times_a_scale(binding)
     return [
         u
         for u in model.program.unknowns
-        if u.dim and u.name in levelled and (u.vars or u.dim.is_rows or (u.var.low < 0 and {u.name} in scaled))
+        if u.dim and u.name in levelled and (u.vars or u.dim.is_rows or (u.var.low < 0 and u.name in scaled))
     ]
 
 

@@ -49,6 +49,14 @@ SIMULATED = {
     "y ~ Weibull(2, exp(a + b * x), censored=c)": censored,
     "y ~ OrderedLogistic(b * x, a)": lambda rng: {"y": 1 + np.digitize(rng.logistic(X), [-1, 0.5])},
     "y ~ BetaBinomial(9, exp(a + b * x), 2)": lambda rng: {"y": rng.binomial(9, rng.beta(np.exp(0.5 * X), 2))},
+    "y ~ Weibull(2, exp(a + b * x), up_to=r)": lambda rng: {
+        "y": (y := np.floor(2 * np.exp(0.5 * X) * rng.weibull(2, 600)) / 2),
+        "r": y + 0.5,
+    },
+    "y ~ LogNormal(a + b * x, 1, hurdle=0.3)": lambda rng: {"y": rng.lognormal(X) * (rng.random(600) > 0.3)},
+    "y ~ Poisson(exp(a + b * x), hurdle=0.3)": lambda rng: {
+        "y": stats.poisson.isf(rng.random(600) * stats.poisson.sf(0, np.exp(X)), np.exp(X)) * (rng.random(600) > 0.3)
+    },
     "y ~ Cauchy(a + b * x, 1)": lambda rng: {"y": X + rng.standard_cauchy(600)},
     "y ~ Normal(a + b * x + u[row], 1); u[row] ~ Normal(0, t); t ~ HalfNormal(3)": lambda rng: {"y": rng.normal(X, 2)},
 }
@@ -57,12 +65,12 @@ SIMULATED = {
 @pytest.mark.parametrize("line", SIMULATED)
 def test_quantile_residuals_are_uniform_under_the_model(line):
     fit = hdsl.parse(line + PRIORS).fit({"x": X, **SIMULATED[line](np.random.default_rng(2))}, seed=1, ess=400)
-    rows = fit.fitted()
+    rows, is_censored = fit.fitted(), "censored" in line or "up_to" in line
     assert rows["quantile_residual"].between(0, 1).all()
     assert p_value(rows) > 0.005
     assert stats.pearsonr(rows["quantile_residual"], X).pvalue > 0.005
-    assert bool(rows.attrs["r2"]) == ("censored" not in line)
-    assert rows["residual"].isna().any() == ("censored" in line)
+    assert bool(rows.attrs["r2"]) == (not is_censored)
+    assert rows["residual"].isna().any() == is_censored
 
 
 def test_quantile_residuals_show_overdispersion():
@@ -109,3 +117,18 @@ def test_several_responses_follow_one_another(gallery):
     assert np.allclose(both["fitted"][both["response"] == "bmi"], one["fitted"], equal_nan=True)
     assert one["fitted"].isna().equals(one["observed"].isna())
     assert both["fitted"][both["response"] == "pressure"].notna().all()
+
+
+def test_weighted_rows_count_as_their_copies():
+    rng, x = np.random.default_rng(6), np.arange(1500) % 5 - 2
+    long = pd.DataFrame({"x": x, "y": 1 * (rng.logistic(x) > 0)})
+    spec = "y ~ Bernoulli(inv_logit(a + b * x){}); a ~ Normal(0, 5); b ~ Normal(0, 0.2)"
+    plain = hdsl.parse(spec.format("")).fit(long, seed=1, ess=4000)
+    short = hdsl.parse(spec.format(", weights=count")).fit(long.value_counts().reset_index(), seed=1, ess=4000)
+    assert short.fitted().attrs["r2"]["y"] == pytest.approx(plain.fitted().attrs["r2"]["y"], abs=0.005)
+    assert "not tested" in short.fitted().attrs["notes"][0]
+    assert short.sensitivity().loc["b", "prior"] == pytest.approx(plain.sensitivity().loc["b", "prior"], rel=0.15)
+    bars = [fit.plot("calibration").axes[0].collections[0].get_segments() for fit in (plain, short)]
+    assert np.allclose(*bars, atol=0.02)
+    curves = [fit.plot("residuals").axes[1].lines[-1].get_ydata() for fit in (plain, short)]
+    assert np.allclose(*curves, atol=0.06)

@@ -70,6 +70,10 @@ def test_only_fixed_priors_are_scaled(gallery):
         "tau_m",
     }
     assert list(_top_priors(gallery("rats").posterior.binding)) == ["a, b"]
+    horseshoe = (
+        "y ~ Normal(X @ b, 1); X = terms(x); b[X] ~ Normal(0, t * l[X]); l[X] ~ HalfCauchy(1); t ~ HalfCauchy(1)"
+    )
+    assert list(_top_priors(hdsl.parse(horseshoe).bind(LINE))) == ["t"]
 
 
 def test_lkj_is_scaled_as_a_density_of_the_matrix():

@@ -256,3 +256,16 @@ def test_calibration_fails_only_for_a_wrong_model(bend):
     assert observed.mean() == pytest.approx(y.mean(), abs=0.01)
     outside = ((observed < lower) | (observed > upper)).sum()
     assert outside >= 4 if bend else outside == 0
+
+
+def test_residuals_show_a_matrix_s_columns_and_kept_ones():
+    rng = np.random.default_rng(0)
+    table = {name: rng.normal(size=60) for name in ("y", "x", "kept", "lost")} | {"f": ["a", "b"] * 30}
+    fit = hdsl.parse("y ~ Normal(X @ b, 1); X = terms(x + f); b[X] ~ Normal(0, 2); z = 2 * x").fit(
+        table, seed=1, keep=["kept"]
+    )
+    assert [axes.get_xlabel() for axes in fit.plot("residuals").axes[2:]] == ["fitted y", "x", "f"]
+    assert np.allclose(np.sort(fit.plot("residuals", "kept").axes[-1].lines[0].get_xdata()), np.sort(table["kept"]))
+    assert np.allclose(np.sort(fit.plot("residuals", "z").axes[-1].lines[0].get_xdata()), np.sort(2 * table["x"]))
+    with pytest.raises(hdsl.UsageError, match="no column 'lost'"):
+        fit.plot("residuals", "lost")

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from hdsl.analysis.expectation import trials_of
 from hdsl.analysis.fitted import centre_of
-from hdsl.analysis.residuals import in_words, quantiles, uniform_chance
-from hdsl.analysis.responses import scored
-from hdsl.analysis.tabulate import columns_of
+from hdsl.analysis.residuals import in_words, is_weighted, quantiles, uniform_chance
+from hdsl.analysis.responses import copies_of, scored
+from hdsl.analysis.tabulate import cells_of, columns_of
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
 from hdsl.errors import HdslError, UsageError, did_you_mean, some_of
@@ -22,7 +22,7 @@ from hdsl.reporting.plots.series import MOST, wants_log
 from hdsl.results import Grid, ModelDraws
 from hdsl.simulation import spaced
 
-MOST_DOTS = 3000
+MOST_DOTS, MOST_COPIES = 3000, 100_000
 FEW_LEVELS = 12  # a grouping with more is shown only if it is named
 BINS, ROWS_TO_A_BIN = 8, 25
 QUARTILES = (0.25, 0.5, 0.75)
@@ -31,15 +31,20 @@ QUARTILES = (0.25, 0.5, 0.75)
 def _predictors(binding: Binding, line: Response, names: Sequence[str]) -> tuple[dict[str, Array], list[str]]:
     """The columns that are named, or else those that the line reads; and those that there is no room for."""
     scope, table = binding.scope, binding.scope.frame_of(line.dim)
-    own = columns_of(table.table, scope.spec, [name for name in names if name in scope.spec.mentioned]) if table else {}
+    own = columns_of(table.table, scope.spec) if table else {}
     read = [name for name in scope.columns_in(scope.observed[line.name].inputs) if name != line.name]
     found: dict[str, Array] = {}
     for name in names or read:
-        if table and (header := table.column(name)) in own:
+        if (header := table.column(name) if table else None) in own:
             found[name] = own[header]
+        elif table and header:
+            with suppress(HdslError):  # it was not kept
+                found[name] = cells_of(table.table, header)
         else:
-            with suppress(HdslError):  # a group-level table's numbers, a kept column or a derived one
-                if not (values := binding.forward().lower(binding.grouping(name), line.dim)).vars and values.dim:
+            with suppress(HdslError):  # a group-level table's numbers, or a derived column
+                forward = binding.forward()
+                values = forward.lower(binding.grouping(name), forward.response(line.name).dim)
+                if values.dim and not values.vars:
                     found[name] = evaluate(values)
         if names and name not in found:
             fix = did_you_mean(name, read, f"its line reads {some_of(read) or 'none'}; --keep keeps another at fitting")
@@ -57,7 +62,12 @@ def residuals_figure(draws: ModelDraws, line: Response, names: Sequence[str], rn
     residuals = found.drawn(rng)
     notes = [in_words(line.name, uniform_chance(line, residuals)), *remarks]
     rows = np.flatnonzero(scored(line))
-    residuals = residuals[rows]
+    if is_weighted(line):  # each copy of a row has a residual of its own
+        ends = np.cumsum(copies_of(line)[rows])
+        count = int(np.clip(ends[-1], len(rows), max(len(rows), MOST_COPIES)))
+        rows = rows[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
+        notes.append("Rows are repeated by their weights.")
+    residuals = found.drawn(rng, rows) if is_weighted(line) else residuals[rows]
     trials = np.broadcast_to(evaluate(trials_of(line) or ONE), line.dim.size)
     # In the same draw, since a fitted value that follows its own row would show a trend under the right model.
     fitted = found.reader.whole(centre, line.dim)[0] / np.where(trials > 0, trials, np.nan)
