@@ -269,3 +269,7 @@ def test_residuals_show_a_matrix_s_columns_and_kept_ones():
     assert np.allclose(np.sort(fit.plot("residuals", "z").axes[-1].lines[0].get_xdata()), np.sort(2 * table["x"]))
     with pytest.raises(hdsl.UsageError, match="no column 'lost'"):
         fit.plot("residuals", "lost")
+
+
+def test_residuals_show_a_group_level_predictor(fitted):
+    assert [axes.get_xlabel() for axes in fitted("radon").plot("residuals").axes[3:]] == ["floor", "uranium"]

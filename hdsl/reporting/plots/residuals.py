@@ -29,10 +29,12 @@ QUARTILES = (0.25, 0.5, 0.75)
 
 
 def _predictors(binding: Binding, line: Response, names: Sequence[str]) -> tuple[dict[str, Array], list[str]]:
-    """The columns that are named, or else those that the line reads; and those that there is no room for."""
+    """The columns that are named, or else those that the line and its effects read; and those that there is no room for."""
     scope, table = binding.scope, binding.scope.frame_of(line.dim)
     own = columns_of(table.table, scope.spec) if table else {}
-    read = [name for name in scope.columns_in(scope.observed[line.name].inputs) if name != line.name]
+    above = scope.ancestors([scope.observed[line.name]])
+    lines = [scope.observed[line.name], *(own for name, own in scope.unknowns.items() if name in above)]
+    read = list(dict.fromkeys(name for own in lines for name in scope.columns_in(own.inputs) if name != line.name))
     found: dict[str, Array] = {}
     for name in names or read:
         if (header := table.column(name) if table else None) in own:
