@@ -10,7 +10,7 @@ from hdsl.analysis.expectation import trials_of
 from hdsl.analysis.fitted import centre_of
 from hdsl.analysis.residuals import in_words, is_weighted, quantiles, uniform_chance
 from hdsl.analysis.responses import copies_of, scored
-from hdsl.analysis.tabulate import cells_of, columns_of
+from hdsl.analysis.tabulate import columns_of
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
 from hdsl.errors import HdslError, UsageError, did_you_mean, some_of
@@ -29,7 +29,7 @@ QUARTILES = (0.25, 0.5, 0.75)
 
 
 def _predictors(binding: Binding, line: Response, names: Sequence[str]) -> tuple[dict[str, Array], list[str]]:
-    """The columns that are named, or else those that the line and its effects read; and those that there is no room for."""
+    """The columns that are named, or else those that the line and its effects read; and those left out."""
     scope, table = binding.scope, binding.scope.frame_of(line.dim)
     own = columns_of(table.table, scope.spec) if table else {}
     above = scope.ancestors([scope.observed[line.name]])
@@ -40,8 +40,9 @@ def _predictors(binding: Binding, line: Response, names: Sequence[str]) -> tuple
         if (header := table.column(name) if table else None) in own:
             found[name] = own[header]
         elif table and header:
-            with suppress(HdslError):  # it was not kept
-                found[name] = cells_of(table.table, header)
+            with suppress(HdslError):  # a kept column is read as labels, and then as numbers if it has only those
+                found[name] = columns_of(table.table, scope.spec, [header])[header]
+                found[name] = table.table.numbers(header)
         else:
             with suppress(HdslError):  # a group-level table's numbers, or a derived column
                 forward = binding.forward()
