@@ -12,7 +12,7 @@ import numpy as np
 from hdsl.analysis.caveats import caveats
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.rowsets import RowSet, row_set
-from hdsl.analysis.standardise import Fresh, Standardiser, categories_of
+from hdsl.analysis.standardise import Fresh, Standardiser, categories_of, is_share, pooled_groupings
 from hdsl.arrays import Floats
 from hdsl.binding import (
     Binding,
@@ -123,7 +123,7 @@ def _described(keys: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def averages(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Averages:
     binding = draws.binding
-    responses = _responses(binding, request)
+    responses = responses_for(binding, request)
     lines = [binding.scope.observed[response.name] for response in responses]
     at: dict[Predictor, list[Value]] = {}
     for name, given in request.at.items():
@@ -139,7 +139,7 @@ def averages(draws: ModelDraws, request: Request, rng: np.random.Generator) -> A
     return Averages([_Question(draws, response, request, at, column, rng) for response in responses])
 
 
-def _responses(binding: Binding, request: Request) -> list[Response]:
+def responses_for(binding: Binding, request: Request) -> list[Response]:
     """By default those of the first table that no other line reads; or else those that read the column."""
     scope, every = binding.scope, chosen_responses(binding, request.response)
     last = [line for line in every if not scope.is_predictor(line.name)] or every
@@ -277,7 +277,7 @@ class _Question:
 
     def _weights(self, changes: Changes) -> Floats:
         weights = self.rows.weights if self.rows.weights is not None else self.source.weights(changes)
-        if weights is None:
+        if weights is None and (is_share(self.fitted) or self.fitted.weights):
             self.notes.append("The rows give no trials or weights, so each counts equally; --weights names a column.")
         return np.ones(len(self.rows.positions)) if weights is None else weights
 
@@ -310,12 +310,12 @@ def _fresh(
     if not request.population:
         return Fresh(rows=rows.table is not None), {}
     scope, unnamed = binding.scope, dict[str, Value]()
-    known = predictors_of(binding, scope.observed[fitted.name].inputs)
+    known, pooled = predictors_of(binding, scope.observed[fitted.name].inputs), pooled_groupings(binding)
     free = [name for name in known if name not in changed and not set(scope.reads(known[name].key)) & set(changed)]
     for name in free if rows.table else ():
-        if known[name].is_pooled and scope.is_column(name) and not rows.has(name):
+        if name in pooled and scope.is_column(name) and not rows.has(name):
             lines = [line.inputs for line in known[name].indexed]
-            others = [p for p in predictors_of(binding, *lines).values() if not p.is_pooled and p.name not in changed]
+            others = [p for p in predictors_of(binding, *lines).values() if p.name not in {*pooled, *changed}]
             if others:
                 cause = f"the rows have no {name}, whose effects depend on {others[0].name}"
                 raise UsageError(cause, fix=f"add a column {name}, with a label for each group, or set it with --at")

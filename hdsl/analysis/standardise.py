@@ -1,23 +1,24 @@
 """One response's mean, averaged over a set of rows under each of some changes: standardisation (Robins, 1986)."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdsl.analysis.expectation import chance_of, expected, trials_of, unread_by_mean
-from hdsl.analysis.population import by_row, drawn_afresh, integrated
+from hdsl.analysis.population import drawn_afresh, integrated
 from hdsl.analysis.predict import carry_over
 from hdsl.analysis.projection import Projection
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import Changes, Forward, Nudge, Scenario
+from hdsl.binding import Binding, Changes, Forward, Nudge, Scenario
 from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
 from hdsl.distributions.family import FRACTION
 from hdsl.distributions.maths import exp, log
 from hdsl.errors import DataError, HdslError, UsageError
-from hdsl.expr import ONE, Apply, Dim, Expr, Product, Take, Var, evaluate, range_of, substitute, walk
+from hdsl.expr import ONE, Dim, Expr, Product, evaluate, range_of, substitute, walk
 from hdsl.ir import Response, Unknown, prefixed, shown, suffixed
 from hdsl.results import ModelDraws
+from hdsl.results.choosing import group_effects
 from hdsl.simulation import Block, Reader, slices, spaced
 
 TRIED_DRAWS = 200
@@ -37,6 +38,23 @@ def categories_of(response: Response) -> list[int]:
         return []
     low, high = range_of(response.value)
     return list(range(int(low), int(high) + 1))
+
+
+def pooled_effects(binding: Binding) -> list[Unknown]:
+    """The group effects but those with a reference level, which are a factor's."""
+    return [effect for effect in group_effects(binding) if not effect.name.endswith(suffixed("", "free"))]
+
+
+def pooled_groupings(binding: Binding) -> set[str]:
+    """The columns whose levels are groups. Of an effect over several, a factor that stands alone too is not one."""
+    levels, pooled = binding.levels, pooled_effects(binding)
+
+    def columns(effects: Iterable[Unknown]) -> set[str]:
+        return {member.text for effect in effects for key in levels.keys(effect.dim) for member in levels.members(key)}
+
+    alone = columns(effect for effect in pooled if len(levels.keys(effect.dim)) == 1)
+    crossed = (effect for effect in pooled if alone.isdisjoint(columns([effect])))
+    return alone | columns(crossed) - columns(u for u in binding.model.program.unknowns if u not in pooled)
 
 
 def is_share(response: Response) -> bool:
@@ -63,14 +81,12 @@ class Standardiser:
 
     def _to_integrate(self, exprs: list[Expr], fresh: Fresh) -> list[str]:
         levels, read, found = self.base.levels, {name for expr in exprs for name in expr.vars}, []
-        scaled = _scaled_by_unknowns(exprs) if fresh.groupings else set()
-        kept = set[str]()
+        pooled, kept = {effect.name for effect in pooled_effects(self.draws.binding)}, set[str]()
         for unknown in reversed(self.base.declared):
             if unknown.name not in read | kept or not unknown.dim:
                 continue
             keys = [member.text for key in levels.keys(unknown.dim) for member in levels.members(key)]
-            pooled = (unknown.vars or unknown.name in scaled) and not unknown.name.endswith(suffixed("", "free"))
-            of_group = pooled and not unknown.joint and any(key in fresh.groupings for key in keys)
+            of_group = unknown.name in pooled and any(key in fresh.groupings for key in keys)
             if unknown.name not in kept and (of_group or (fresh.rows and unknown.dim is self.dim)):
                 found.append(unknown.name)
                 read |= unknown.vars
@@ -89,17 +105,18 @@ class Standardiser:
         self._few = Reader(projection, chosen=spaced(count, TRIED_DRAWS))
 
     def weights(self, changes: Changes) -> Floats | None:
-        """What each row counts for by the model's own line: its trials, and its weight. None if the rows lack them."""
-        found, scenario = np.ones(len(self.rows)), Scenario(self.base, changes)
-        nodes = [self.line.distribution.args["n"]] if is_share(self.fitted) else []
-        for node in nodes + [node for key, node in self.line.distribution.options.items() if key == "weights"]:
+        """What each row counts for by the model's own line: its trials, and its weight. None if it has neither."""
+        found, scenario, distribution = None, Scenario(self.base, changes), self.line.distribution
+        for node in filter(
+            None, [distribution.args["n"] if is_share(self.fitted) else None, distribution.options.get("weights")]
+        ):
             values = np.broadcast_to(evaluate(scenario.as_recorded(node, self.dim)), self.dim.size)[self.rows]
             if np.isnan(values).all():
-                return None
+                continue
             if (bad := ~(values >= 0)).any():
                 cause = f"{node.span.text} is {'missing' if np.isnan(values[bad.argmax()]) else 'negative'} here"
                 raise self.fail_at(self.rows[bad.argmax()], cause, "correct the cell, or give --weights")
-            found = found * values
+            found = values if found is None else found * values
         return found
 
     def fail_at(self, position: int, cause: str, fix: str) -> HdslError:
@@ -171,18 +188,6 @@ class Standardiser:
         cause = f"the mean of {self.fitted.name} is undefined here in {100 * shares.max():.3g}% of the draws"
         fix = "an argument leaves its range, or the tails are too heavy: a StudentT has a mean only if df has lower=1"
         return self.fail_at(positions[shares.argmax()], cause, fix)
-
-
-def _scaled_by_unknowns(exprs: Sequence[Expr]) -> set[str]:
-    """Effects that are written non-centred, as in `tau * z[g]`."""
-    found = set()
-    for node in walk(map(by_row, exprs)):
-        if isinstance(node, Apply) and node.function == "mul":
-            for effect, scale in (node.children, node.children[::-1]):
-                source = effect.source if isinstance(effect, Take) else effect
-                if isinstance(source, Var) and source.low < 0 and scale.vars and range_of(scale).low >= 0:
-                    found.add(source.name)
-    return found
 
 
 def _distinct(exprs: Sequence[Expr], dim: Dim, positions: Ints) -> tuple[Ints, Ints]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from hdsl.analysis.ppc import Statistic
-    from hdsl.api.averaging import Averaging
+    from hdsl.api.averaging import Averaging, Rows
     from hdsl.api.model import Model
     from hdsl.reporting.canvas import Picture
 
@@ -287,6 +287,7 @@ class Fit:
         self,
         kind: str,
         *names: str,
+        by: str | None = None,
         interval: float = DEFAULT_INTERVAL,
         backends: Sequence[str | Backend] | None = None,
         progress: bool | Progress = False,
@@ -297,13 +298,24 @@ class Fit:
         """
         from hdsl.api import pictures
 
-        return pictures.plot(self.posterior, kind, names, interval, backends, progress)
+        return pictures.plot(self.posterior, kind, names, by, interval, backends, progress)
 
-    def report(self, out: str | os.PathLike[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> str | None:
-        """One self-contained HTML page: written to `out`, or else returned."""
+    def report(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        effect: str | None = None,
+        interval: float = DEFAULT_INTERVAL,
+        **rows: Unpack[Rows],
+    ) -> str | None:
+        """One self-contained HTML page: written to `out`, or else returned.
+
+        It leads with the `effect` of a column, by default the first predictor; or, given `over`, `weights` or `by`,
+        with that `average`.
+        """
         from hdsl.api import pictures
 
-        html = pictures.report(self.posterior, out, interval)
+        html = pictures.report(self.posterior, out, interval, effect, rows)
         return html if out is None else None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -121,13 +121,10 @@ class Predictor:
         return only_compared or bool(is_truth)
 
     @property
-    def is_pooled(self) -> bool:
-        """Whether its levels are groups, whose effects are drawn from a population."""
-        scope = self.binding.scope
-        return any(
-            "ref" not in line.distribution.options
-            and not scope.unknowns.keys().isdisjoint(names_read(scope, line.inputs))
-            for line in self.indexed
+    def has_levels(self) -> bool:
+        """Whether it is a factor, or a number with only two values."""
+        return self.is_factor or (
+            self.numbers is not None and len(np.unique(self.numbers[~np.isnan(self.numbers)])) == 2
         )
 
     @property
@@ -154,7 +151,7 @@ class Predictor:
         written = clean_label(text_of(given) or "")
         if not written:
             raise UsageError(f"{self.name} is given no value", fix=f"write {self.name}=VALUE")
-        if self.is_factor and (known := [label for label in _spellings(written) if label in self.labels]):
+        if self.has_levels and (known := [label for label in _spellings(written) if label in self.labels]):
             if self.numbers is None:
                 return Value(known[0], None)
             rows = [own.codes == (own.names.index(known[0]) if known[0] in own.names else -2) for own in self._labels]

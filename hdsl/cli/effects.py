@@ -29,20 +29,20 @@ def rows_of(arguments: Arguments) -> dict[str, Any]:
     given = {name: getattr(arguments, name) for name in ("over", "weights", "new_levels")}
     if arguments.over is None:
         arguments.keep = [*(arguments.keep or ()), *(arguments.by or ()), *filter(None, [arguments.weights])]
-    return given | {"by": arguments.by or ()}
+    reading = {name: value for name in ("encoding", "decimal") if (value := getattr(arguments, name))}
+    return given | reading | {"by": arguments.by or ()}
 
 
 def _answer(arguments: Arguments, title: str, **change: Any) -> int:
-    from hdsl.analysis.averages import Request, averages
+    from hdsl.analysis.averages import averages
+    from hdsl.api.averaging import request_of
 
     at: dict[str, list[str]] = {}
     for item in arguments.at or ():
         for name, value in common.assignments([item], "--at").items():
             at.setdefault(name, []).append(value)
     chosen = rows_of(arguments) | {"population": arguments.population, "response": arguments.response}
-    reading = {name: value for name in ("encoding", "decimal") if (value := getattr(arguments, name))}
-    fit = common.fitted(arguments)
-    request = Request(**change, **chosen, at=at, reading=reading)
+    fit, request = common.fitted(arguments), request_of(change, chosen | {"at": at})
     found = averages(fit.posterior.draws, request, answer_rng(fit.posterior.run.options, arguments.seed))
     if arguments.as_draws:
         keys, values = found.draws()

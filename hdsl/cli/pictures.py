@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hdsl
-from hdsl.cli import common
+from hdsl.cli import common, effects
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import UsageError, printable
 from hdsl.files import check_folder, write_files
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hdsl.reporting.canvas import Picture
 
 KINDS: tuple[str, ...] = ("data", "intervals", "shrinkage", "density", "pairs", "ranks", "trace", "ppc", "compare")
-KINDS += ("coefficients", "forest", "residuals", "calibration")
+KINDS += ("effect", "coefficients", "forest", "residuals", "calibration")
 IMAGES = {"svg": "svg", "png": "png", "pdf": "pdf"}
 GRAPHS = IMAGES | {"dot": "dot", "gv": "dot", "tex": "latex"}  # a file's ending, and its format
 
@@ -65,9 +65,15 @@ def plot(arguments: Arguments) -> int:
     """Draw one figure of a fit."""
     path, format = _destination(arguments, f"-{arguments.kind}.png", IMAGES)
     backends = [name.strip() for name in arguments.backends.split(",")] if arguments.backends else None
+    arguments.keep = [*(arguments.keep or ()), *filter(None, [arguments.by])]
     fit, progress = common.fitted(arguments, out=path), common.wants_progress(arguments)
     figure = fit.plot(
-        arguments.kind, *arguments.names, interval=arguments.interval, backends=backends, progress=progress
+        arguments.kind,
+        *arguments.names,
+        by=arguments.by,
+        interval=arguments.interval,
+        backends=backends,
+        progress=progress,
     )
     _write_figure(figure, path, format)
     if arguments.kind == "compare" and not figure.trusted:
@@ -79,8 +85,9 @@ def plot(arguments: Arguments) -> int:
 def report(arguments: Arguments) -> int:
     """Write one self-contained HTML page: verdict, findings, model, tables, plots and checks."""
     path, _ = _destination(arguments, ".html", {"html": "html", "htm": "html"})
+    rows = effects.rows_of(arguments)
     fit = common.fitted(arguments, out=path)
-    fit.report(path, interval=arguments.interval)
+    fit.report(path, effect=arguments.effect, interval=arguments.interval, **rows)
     print(printable(str(path)))
     return common.status_of(fit)
 
@@ -90,11 +97,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("--out", metavar="FILE", help=".svg, .png, .pdf, .dot or .tex (SPEC-graph.svg)")
     parser.add_argument("--format", choices=[*IMAGES, "dot", "latex"], help="dot and latex go to standard output")
     shared = (common.target, common.backend, common.data, common.sampling)
-    plotting, reporting = add_command(commands, plot, *shared), add_command(commands, report, *shared)
+    plotting, reporting = add_command(commands, plot, *shared), add_command(commands, report, *shared, effects.rows)
     plotting.add_argument("kind", metavar="KIND", choices=KINDS, help=", ".join(KINDS))
     plotting.add_argument("names", metavar="NAME", nargs="*", help="what to show; each kind has a default")
     plotting.add_argument("--out", metavar="FILE", help=".png, .svg or .pdf (TARGET-KIND.png)")
     plotting.add_argument("--backends", metavar="A,B", help="for compare; by default, all that are installed")
+    plotting.add_argument("--by", metavar="COLUMN", help="for effect: a curve for each level")
+    reporting.add_argument("--effect", metavar="COLUMN", help="the predictor to lead with (the first)")
     reporting.add_argument("--out", metavar="FILE.html", help="(TARGET.html)")
     for parser in (plotting, reporting):
         parser.add_argument("--interval", type=float, default=DEFAULT_INTERVAL, help="central (0.9)")

@@ -52,6 +52,10 @@ def weibull_mean(k, scale):
     return scale * special.gamma(1 + 1 / k)
 
 
+def hurdle_mean(rate, zeros):
+    return (1 - zeros) * rate / -np.expm1(-rate)
+
+
 def over_normal(function, sd):
     return sum(weight * function(z * sd) for z, weight in zip(NODES, WEIGHTS, strict=True))
 
@@ -219,6 +223,8 @@ def test_an_effect_for_each_row_is_kept_in_the_fitted_rows_and_integrated_in_oth
         ("logit(share) ~ Normal(eta, s)", lambda eta, s: over_normal(lambda e: expit(eta + e), s)),
         ("share ~ Normal(eta, s, lower=0)", lambda eta, s: eta + s * stats.norm.pdf(eta / s) / special.ndtr(eta / s)),
         ("share ~ Weibull(1 + s, exp(eta), censored=t == 3)", lambda eta, s: weibull_mean(1 + s, np.exp(eta))),
+        ("count ~ Poisson(exp(eta), hurdle=0.5 * exp(-s))", lambda eta, s: hurdle_mean(np.exp(eta), np.exp(-s) / 2)),
+        ("count ~ Gamma(s, s / exp(eta), hurdle=inv_logit(eta))", lambda eta, s: np.exp(eta) * expit(-eta)),
         ("count ~ Poisson(exp(eta), zero_inflated=s / (1 + s))", lambda eta, s: np.exp(eta) / (1 + s)),
     ],
 )  # fmt: skip
@@ -226,6 +232,16 @@ def test_the_mean_is_that_of_the_whole_line(table, line, mean):
     d = reader(fit := fitted(f"{line}; eta = a + b * x; a, b ~ Normal(0, 1); s ~ HalfNormal(1)", table))
     one, two = (mean(d("a") + d("b") * x, d("s")) for x in (1, 2))
     same(fit.effect("x", from_=1, to=2, draws=True), two - one, room=0.01)
+
+
+def test_a_weighted_row_counts_as_that_many_rows(table):
+    d = reader(fit := fitted("k ~ Binomial(n, inv_logit(a + b * x), weights=t); a, b ~ Normal(0, 1)", table))
+    chances = expit(d("a") + d("b") * table.x.values)
+    same(fit.average(draws=True), np.average(chances, axis=1, weights=table.n * table.t))
+    same(fit.average(over=table[["x", "n"]], draws=True), np.average(chances, axis=1, weights=table.n))
+    assert "each counts equally" in fit.average(over=table[["x"]]).attrs["notes"][0]
+    with pytest.raises(HdslError, match="does not use the column 't'"):
+        fit.effect("t")
 
 
 def test_an_ordinal_response_gives_each_categorys_chance(gallery):

@@ -44,7 +44,7 @@ def test_the_report_works_offline_and_keeps_labels_as_text(browser, awkward, tmp
     assert column("<i>g") == [label.replace("\x07", "\\x07") for label in awkward["p"]["<i>g"].values]
     assert browser.execute_script("return [window.ran, document.scripts.length]") == [None, 1]
     assert not browser.find_elements(By.CSS_SELECTOR, "i, u, td img")
-    assert browser.execute_script("return [...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+    assert browser.execute_script("return [...document.images].map(image => image.naturalWidth > 0)") == [True] * 11
 
     sizes = dict(zip(column("<i>g"), column("size"), strict=True))
     headings["size"].click()
@@ -58,6 +58,7 @@ def test_the_report_works_offline_and_keeps_labels_as_text(browser, awkward, tmp
     phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert browser.execute_script("return document.getElementById('answer').getBoundingClientRect().bottom") < 740
 
     browser.print_page()
     assert browser.execute_script("return document.querySelectorAll('details:not([open])').length") == 0

@@ -48,6 +48,73 @@ def test_other_kinds_of_model_have_reports(fitted, name):
     assert all(quantity.name in text for quantity in fitted(name).posterior.binding.model.reported)
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of a report's time, and its words do not need it."""
+    monkeypatch.setattr("hdsl.reporting.pages.report.rendered", lambda figure, format: b"")
+
+
+def answer(page):
+    return html.unescape(re.search(r'id="answer">(.*?)<', page)[1])
+
+
+@pytest.fixture(scope="module")
+def trial():
+    rng = np.random.default_rng(0)
+    patient, month = np.repeat(np.arange(40), 4), np.tile(np.arange(4), 40)
+    eta = 0.8 * month * (patient % 2) - 0.5 + rng.normal(size=40)[patient]
+    table = {"id": patient, "month": month, "<b>arm": np.array(["control", "<i>drug"])[patient % 2]}
+    spec = """X = terms(factor(`<b>arm`, ref="control") * month); well ~ Bernoulli(inv_logit(a + X @ b + s * z[id]))
+    z[id] ~ Normal(0, 1); s ~ HalfNormal(2); a ~ Normal(0, 2); b[X] ~ Normal(0, 2)"""
+    return hdsl.parse(spec).fit(table | {"well": rng.random(160) < 1 / (1 + np.exp(-eta))}, seed=1, ess=400)
+
+
+def test_a_trial_leads_with_its_treatment_in_points(trial, undrawn):
+    page, (row,) = trial.report(), trial.effect("<b>arm").itertuples()
+    median, lower, upper = (round(100 * value) for value in (row.median, row.lower, row.upper))
+    said = f"is {median} percentage points higher (90% interval: {lower} to {upper})"
+    assert answer(page).startswith(f"With <b>arm “<i>drug” rather than “control”, the chance of well {said}")
+    assert re.search(r'alt="(.*?)"', page)[1] == "The chance of well, by &lt;b&gt;arm" and "<i>" not in page
+    text = words(page)
+    assert text.index("z[id] runs from") > text.index("Estimates\n") and "With id" not in text
+    assert "the data's sd(mean(well, by=id)), calibration of well." in text
+
+
+def test_a_report_can_lead_with_another_effect_or_with_an_average(trial, tmp_path, undrawn):
+    assert answer(trial.report(effect="month")).startswith("For each rise of 1 in month")
+    (cells := tmp_path / "cells.html").write_text("id,month,<b>arm,people\n1,0,control,3\n2,3,control,1\n")
+    rows = {"over": str(cells), "weights": "people"}
+    with pytest.raises(hdsl.HdslError):
+        trial.report(cells, **rows)
+    said = answer(trial.report(**rows, by="month"))
+    assert f"weighted by people, the chance of well is {100 * trial.average(**rows)['median'][0]:.0f}%" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("hospitals", "Over its 13 levels, the estimated share of Deaths in Cases"),
+        ("kidney", "Over its 10 levels"),  # an exposure is no predictor
+        ("birds", "Pooled over its 28 estimates"),
+        ("radon", "With floor “1” rather than “0”"),
+    ],
+)
+def test_what_leads_follows_from_the_model(fitted, name, start, undrawn):
+    assert answer(fitted(name).report()).startswith(start)
+
+
+def test_the_checks_of_a_yes_or_no_response_can_fail(undrawn):
+    rng = np.random.default_rng(0)
+    x, ward = rng.uniform(-2, 2, 600), np.arange(600) % 20
+    table = {"x": x, "ward": ward, "y": rng.random(600) < 1 / (1 + np.exp(2 - 1.5 * x**2 - 2 * (ward % 2)))}
+    fit = hdsl.parse("y ~ Bernoulli(inv_logit(a + b * x)); a ~ Normal(0, 2); b ~ Normal(2, 0.05)").fit(
+        table, seed=1, keep=["ward"]
+    )
+    text = words(fit.report())
+    assert re.search(r"misfits: .*sd\(mean\(y, by=ward\)\), calibration of y", text)
+    assert re.search(r"depend on the priors as well as on the data: .*b", text)
+
+
 def test_a_doubtful_fit_opens_with_the_doubt(untrusted):
     assert "Do not rely on this report" in words(untrusted.report())[:100]
     assert "NOT TO BE TRUSTED" in untrusted._repr_html_()

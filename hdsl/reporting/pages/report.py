@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -11,21 +11,25 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
+from hdsl.analysis.averages import Request
 from hdsl.analysis.pooling import Pooling, pooling
 from hdsl.analysis.rank import rank
 from hdsl.analysis.variance import variance_shares
 from hdsl.codegen.protocol import Export
-from hdsl.errors import HdslError, printable
+from hdsl.errors import HdslError, UsageError, printable, some_of
 from hdsl.ir import Quantity
 from hdsl.reporting.canvas import Picture, rendered
 from hdsl.reporting.diagram.drawing import draw
 from hdsl.reporting.diagram.structure import diagram_of
 from hdsl.reporting.formats import interval_titles
 from hdsl.reporting.pages import findings, repeating
+from hdsl.reporting.pages.checks import checks_of
+from hdsl.reporting.pages.leads import lead_of, meaning_of
 from hdsl.reporting.pages.markup import Table, highlighted, render, table_of, typeset
-from hdsl.reporting.plots import kinds, levels, observations
+from hdsl.reporting.plots import kinds, levels
 from hdsl.reporting.plots.levels import shrinkage_figure
 from hdsl.results import Grid, Posterior
+from hdsl.results.choosing import kinds_of
 from hdsl.results.summary import check_interval, summarise
 from hdsl.syntax.unparse import spelled
 from hdsl.tables import positions_among
@@ -35,7 +39,7 @@ PLOTTED_EFFECTS = 4
 VALUES_IN_WORDS = 8
 TITLES = {
     "ess_bulk": "bulk ESS", "ess_tail": "tail ESS", "r_hat": "R-hat", "p_lowest": "P(lowest)",
-    "p_highest": "P(highest)", "p_below": "P(at most)", "p_above": "P(at least)",
+    "p_highest": "P(highest)", "p_below": "P(at most)", "p_above": "P(at least)", "p_positive": "P(rise)",
 }  # fmt: skip
 
 
@@ -58,17 +62,27 @@ class Section:
     images: list[Image]
 
 
-def report(posterior: Posterior, programs: Mapping[str, Export | str], interval: float) -> str:
-    """`programs` holds each backend's program, or the reason why it has none."""
+def report(
+    posterior: Posterior, programs: Mapping[str, Export | str], interval: float, first: str | None, rows: Request | None
+) -> str:
+    """`programs` holds each backend's program, or the reason why it has none. For the last two, see `lead_of`."""
     binding, draws = posterior.binding, posterior.draws
-    titles, effects = TITLES | interval_titles(check_interval(interval)), kinds.effects(posterior)
-    others = [quantity.name for quantity in binding.model.reported if quantity not in effects]
-    summary = summarise(draws, interval, others) if others else None
+    titles = TITLES | interval_titles(check_interval(interval))
+    lead, checks = lead_of(posterior, rows, first, interval), checks_of(posterior, interval)
+    effects = [q for q in kinds.effects(posterior) if not binding.levels.is_columns(q.dim)]
+    others = [quantity.name for quantity in kinds_of(binding) if quantity not in effects]
+    summary, variance = summarise(draws, interval, others) if others else None, variance_shares(draws, interval)
     sections = [_section(posterior, q, interval, at < PLOTTED_EFFECTS) for at, q in enumerate(effects)]
-    check, variance = kinds.predictive_check(posterior, (), interval), variance_shares(draws, interval)
-    said = [sentence for section in sections[:PLOTTED_EFFECTS] for sentence in section.findings]
-    said += list(findings.of_values(summary, interval))[:VALUES_IN_WORDS] if summary else []
-    overall = ["density"] * bool(summary) + ["pairs"] * (len(kinds.hyperparameters(posterior)) > 1)
+    said, answers = lead.sentences, [_image(kinds.stamped(figure, posterior)) for figure in lead.figures]
+    if not said:  # the groups are the point
+        said = [sentence for section in sections[:PLOTTED_EFFECTS] for sentence in section.findings]
+        said += list(findings.of_values(summary, interval))[:VALUES_IN_WORDS] if summary else []
+        answers = [section.images.pop(0) for section in sections[:1]]
+        for section in sections[:PLOTTED_EFFECTS]:
+            section.findings.clear()
+    singles = any(quantity.dim is None for quantity in binding.model.reported)
+    overall = ["coefficients"] + ["density"] * singles + ["pairs"] * (len(kinds.hyperparameters(posterior)) > 1)
+    leaning = checks.priors.flagged if checks.priors else []
     script = _asset("report.js")
     return render(
         "report.html.jinja",
@@ -78,9 +92,14 @@ def report(posterior: Posterior, programs: Mapping[str, Export | str], interval:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         trusted=posterior.verdict.trusted,
         verdict=[printable(line.strip()) for line in str(posterior.verdict).split("\n")],
-        fit_of_model=printable(findings.of_check(check)),
-        misfits=bool(check.surprising),
+        fit_of_model=printable(findings.of_checks(checks.passed, checks.failed)),
+        misfits=bool(checks.failed),
         findings=list(map(printable, said)),
+        answers=answers,
+        answer_tables=[(printable(title), table_of(grid, titles, ROWS)) for title, grid in lead.tables],
+        answer_notes=list(map(printable, lead.notes)),
+        has_effects=any("change" in grid.columns for _, grid in lead.tables),
+        leaning=printable(some_of(leaning)),
         equations=typeset(binding.spec, binding.constants),
         source=highlighted(binding.spec.source.text, "spec.hm"),
         diagram=_image(draw(diagram_of(binding)), "The model's plate diagram"),
@@ -88,17 +107,29 @@ def report(posterior: Posterior, programs: Mapping[str, Export | str], interval:
         data=[_image(kinds.plot(posterior, "data", [response.name])) for response in binding.model.responses],
         summary=table_of(summary, titles, ROWS) if summary else None,
         variance=table_of(variance, titles, ROWS) if variance else None,
-        overall=[_image(kinds.plot(posterior, kind, interval=interval)) for kind in overall],
+        overall=list(_plots(posterior, overall, interval)),
         sections=sections,
-        check=table_of(check.table, titles, ROWS),
-        check_notes=check.notes,
-        check_image=_image(kinds.stamped(observations.ppc_figure(check), posterior)),
+        unplotted=printable(some_of([effect.name for effect in effects[PLOTTED_EFFECTS:]])),
+        check=table_of(Grid.stacked(checks.statistics), titles, ROWS) if checks.statistics else None,
+        check_notes=list(map(printable, checks.notes)),
+        check_images=[_image(kinds.stamped(figure, posterior)) for figure in checks.figures],
+        explained=table_of(Grid.stacked(checks.explained), titles | {"name": "R-squared of"}, ROWS)
+        if checks.explained
+        else None,
+        priors=table_of(checks.priors.table, titles, ROWS) if checks.priors else None,
+        prior_notes=list(map(printable, checks.priors.notes)) if checks.priors else [],
         trace=_image(kinds.plot(posterior, "trace")),
         programs={n: highlighted(p.source, p.main) for n, p in programs.items() if isinstance(p, Export)},
         refusals={name: printable(reason) for name, reason in programs.items() if isinstance(reason, str)},
         command=printable(repeating.command(posterior)),
         circumstances={name: printable(text) for name, text in repeating.circumstances(posterior).items()},
     )
+
+
+def _plots(posterior: Posterior, wanted: Sequence[str], interval: float) -> Iterator[Image]:
+    for kind in wanted:
+        with suppress(UsageError):  # the model has nothing of that kind
+            yield _image(kinds.plot(posterior, kind, interval=interval))
 
 
 def _asset(name: str) -> Markup:
@@ -135,9 +166,15 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
             columns |= {name: np.round(ranks[name], 3) for name in ("rank", "p_lowest", "p_highest")}
             figures += [levels.ranks_figure(ranking)] if plotted else []
             notes.append("Rank is the median rank, where 1 is the smallest.")
-            said += findings.of_ranking(ranking)
+            said += findings.of_ranking(ranking, meaning_of(posterior, effect))
     if pooled and any(u.vars for u in posterior.binding.model.program.unknowns if u.dim is effect.dim):
         said += findings.of_pooling(pooled)
     table = table_of(Grid(columns), TITLES | interval_titles(interval) | {"level": grouping}, ROWS)
     images = [_image(kinds.stamped(figure, posterior)) for figure in figures]
-    return Section(printable(f"{effect.name}, by {grouping}"), said, table, list(map(printable, notes)), images)
+    return Section(
+        printable(f"{effect.name}, by {grouping}"),
+        list(map(printable, said)),
+        table,
+        list(map(printable, notes)),
+        images,
+    )

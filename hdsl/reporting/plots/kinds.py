@@ -14,6 +14,7 @@ from hdsl.errors import SpecError, UsageError, closest
 from hdsl.ir import Quantity
 from hdsl.reporting.canvas import ORANGE, Picture, finished
 from hdsl.reporting.plots import chains, densities, estimates, levels, observations, residuals, series
+from hdsl.reporting.plots.effects import effect_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import ANSWERS
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -98,6 +99,14 @@ def _ppc(posterior: Posterior, names: Names, interval: float) -> Picture:
     return observations.ppc_figure(predictive_check(posterior, names, interval))
 
 
+def effect_plot(posterior: Posterior, names: Names, by: str | None, interval: float) -> Picture:
+    if not 1 <= len(names) <= 2:
+        fix = "name a column, as in: effect dose; a second name picks one of several responses"
+        raise UsageError("this plot shows the response against one column", fix=fix)
+    rng, response = posterior.run.options.rng(ANSWERS), names[1] if names[1:] else None
+    return stamped(effect_figure(posterior.draws, names[0], by, response, rng, check_interval(interval)), posterior)
+
+
 def _coefficients(posterior: Posterior, names: Names, interval: float) -> Picture:
     return estimates.coefficients_figure(posterior.draws, names, interval)
 
@@ -145,7 +154,7 @@ _KINDS = {
 
 def plot(posterior: Posterior, kind: str, names: Names = (), interval: float = DEFAULT_INTERVAL) -> Picture:
     if kind not in _KINDS:
-        guess = closest(kind, known := [*_KINDS, "compare"])
+        guess = closest(kind, known := [*_KINDS, "effect", "compare"])
         fix = f"did you mean {guess}?" if guess else f"the kinds are {', '.join(known)}"
         raise UsageError(f"there is no plot called '{kind}'", fix=fix)
     figure = _KINDS[kind](posterior, names, check_interval(interval))

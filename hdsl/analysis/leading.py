@@ -1,0 +1,102 @@
+"""What a study is about, as far as its model shows: the predictors that have effects, or else its groups."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from hdsl.analysis.averages import Request, averages
+from hdsl.analysis.expectation import unread_by_mean
+from hdsl.analysis.standardise import is_share, pooled_groupings
+from hdsl.binding import Predictor, names_read, predictors_of
+from hdsl.distributions.discrete import BERNOULLI
+from hdsl.errors import HdslError
+from hdsl.ir import Response
+from hdsl.results import ModelDraws
+from hdsl.semantics import Stochastic
+from hdsl.syntax import tree
+
+FEW_LEVELS, MANY_LEVELS = 4, 12  # of an effect with no reference level: beside nothing else, and beside predictors
+MOST_SERIES = 6
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that a response's mean reads, in the order written, but for the groups."""
+
+    predictors: list[Predictor]
+    exposures: list[str]  # to which a count is proportional
+
+
+def roles_of(draws: ModelDraws, response: Response) -> Roles:
+    binding, scope = draws.binding, draws.binding.scope
+    line = scope.observed[response.name]
+    known = predictors_of(binding, *_read_by_mean(line, response))
+    own, pooled = names_read(scope, tree.Name(line.target.span, response.name)), pooled_groupings(binding)
+    # A derived grouping is what the model compares, so it stands for the columns that it is made from.
+    derived = [
+        name
+        for name, column in known.items()
+        if not scope.is_column(name) and (column.indexed or binding.factor_levels(name))
+    ]
+    within = {part for name in derived for part in names_read(scope, known[name].key)[1:]}
+    columns = [
+        column
+        for name, column in known.items()
+        if (scope.is_column(name) or name in derived) and name not in {*own, *pooled, *within}
+    ]
+    exposures = [column.name for column in columns if _is_exposure(draws, response, column)]
+    columns = [column for column in columns if column.name not in exposures]
+    direct = scope.reads(line.inputs)
+    columns.sort(key=lambda column: column.name not in direct)  # the groups' own predictors come last
+    most = MANY_LEVELS if len(columns) > 1 else FEW_LEVELS
+    return Roles([column for column in columns if not _is_grouping(column, most)], exposures)
+
+
+def _read_by_mean(line: Stochastic, response: Response) -> list[tree.Node]:
+    unread = {"n"} if is_share(response) else set()
+    with suppress(HdslError):  # which each effect then reports
+        unread |= unread_by_mean(line, response)
+    options = (node for key, node in line.distribution.options.items() if node in line.inputs.children)
+    return [*(node for key, node in line.distribution.args.items() if key not in unread), *options]
+
+
+def _is_grouping(column: Predictor, most: int) -> bool:
+    has_reference = any("ref" in line.distribution.options for line in column.indexed)
+    return bool(column.indexed) and not has_reference and len(column.labels) > most
+
+
+def _is_exposure(draws: ModelDraws, response: Response, column: Predictor) -> bool:
+    family = response.law.family
+    if column.is_factor or not family.discrete or family is BERNOULLI or family.whole_vectors:
+        return False
+    assert column.numbers is not None
+    if (least := np.nanmin(column.numbers)) == (greatest := np.nanmax(column.numbers)):
+        return True
+    values = [(3 * least + greatest) / 4, (least + greatest) / 2, greatest]
+    request = Request(at={column.name: values}, response=response.name, most_draws=4, most_rows=20)
+    with suppress(HdslError), np.errstate(all="ignore"):
+        means = averages(draws, request, np.random.default_rng(0)).draws()[1]
+        # The column may be the exposure itself, or its log.
+        rates = (means / values, np.log(means) - values)
+        return any(np.allclose(rate, rate[:, :1], rtol=1e-9, atol=0) for rate in rates)
+    return False
+
+
+def partner_of(column: Predictor, others: list[Predictor]) -> Predictor | None:
+    """The first predictor with few levels whose levels the model lets this one's effect differ between."""
+    scope = column.binding.scope
+    products = [term for formula in scope.spec.formulas.values() for term in formula.terms]
+    products += [part.operands for part in column.parts if isinstance(part, tree.Operation) and part.operator == "mul"]
+    products += [line.target.keys for line in column.indexed]
+    crossed = {
+        name
+        for factors in products
+        for sides in combinations([names_read(scope, factor) for factor in factors], 2)
+        for own, other in (sides, sides[::-1])
+        if column.name in own and column.name not in other
+        for name in other
+    }
+    few = (other for other in others if other.has_levels and len(other.labels) <= MOST_SERIES)
+    return next((other for other in few if other.name in crossed), None)
