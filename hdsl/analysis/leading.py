@@ -46,7 +46,8 @@ def roles_of(draws: ModelDraws, response: Response) -> Roles:
         for name, column in known.items()
         if (scope.is_column(name) or name in derived) and name not in {*own, *pooled, *within}
     ]
-    exposures = [column.name for column in columns if _is_exposure(draws, response, column)]
+    coded = set(names_read(scope, *(part for formula in scope.spec.formulas.values() for part in formula.variables)))
+    exposures = [own.name for own in columns if own.name not in coded and _is_exposure(draws, response, own)]
     columns = [column for column in columns if column.name not in exposures]
     direct = scope.reads(line.inputs)
     columns.sort(key=lambda column: column.name not in direct)  # the groups' own predictors come last

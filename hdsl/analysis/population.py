@@ -17,7 +17,23 @@ from hdsl.distributions.continuous import HALF_LOG_2PI, LOG_NORMAL, NORMAL
 from hdsl.distributions.discrete import BERNOULLI
 from hdsl.distributions.maths import exp, log, sqrt
 from hdsl.errors import UsageError
-from hdsl.expr import ONE, ZERO, Apply, Const, Data, Dim, Expr, Take, Var, restrict, substitute, sum_of, transform, walk
+from hdsl.expr import (
+    ONE,
+    ZERO,
+    Apply,
+    Const,
+    Data,
+    Dim,
+    Expr,
+    Take,
+    Var,
+    evaluate,
+    restrict,
+    substitute,
+    sum_of,
+    transform,
+    walk,
+)
 from hdsl.expr.linear import NotLinearError, linear_form
 from hdsl.ir import Unknown, prefixed, shown
 from hdsl.simulation import Reader, spaced
@@ -61,6 +77,19 @@ def _is_linear(expr: Expr, names: set[str]) -> bool:
     return True
 
 
+def _cancels_to_linear(expr: Expr, names: set[str]) -> bool:
+    """As a Beta's mean does. A ratio of polynomials that is linear along a random line is linear (Schwartz, 1980)."""
+    nodes = walk([expr])
+    for node in (node for node in nodes if node.children and node.vars & names):
+        if not (isinstance(node, Apply) and node.function in ("add", "sub", "mul", "div", "neg")):
+            return False
+    rng, variables = np.random.default_rng(0), [node for node in nodes if isinstance(node, Var)]
+    ends = {var.name: rng.uniform(0.1, 0.9, (2, var.dim.size if var.dim else 1)) for var in variables}
+    points = {name: np.vstack([own, own.mean(axis=0)]) if name in names else own[:1] for name, own in ends.items()}
+    first, last, middle = evaluate(expr, points)
+    return bool(np.isfinite(middle).any()) and np.allclose(first + last, 2 * middle, 1e-11, 0, equal_nan=True)
+
+
 def drawn_afresh(expr: Expr, unknowns: Sequence[Unknown], dim: Dim) -> Expr:
     """The expression without these unknowns, but with standard Normal variables for `integrated` to remove.
 
@@ -84,7 +113,7 @@ def _without(expr: Expr, unknown: Unknown, dim: Dim) -> Expr:
     if unknown.name in expr.vars:
         cause = f"{shown(unknown.name)} is read at a fixed level, so its levels cannot be replaced by fresh ones"
         raise UsageError(cause, fix="leave out --population")
-    if _is_linear(expr, names) and all(means):
+    if all(means) and (_is_linear(expr, names) or _cancels_to_linear(expr, names)):
         return substitute(expr, {own.name: mean for own, mean in zip(stand_ins, means, strict=True) if mean})
     if plain and family in (NORMAL, LOG_NORMAL):
         values = [law.args[0] + law.args[1] * z for law, z in zip(laws, _shared(levels, dim), strict=True)]

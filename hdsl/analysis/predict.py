@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from hdsl.simulation import Block, Reader, slices
 from hdsl.simulation.reader import MOST_VALUES
 from hdsl.syntax import unparse
 from hdsl.tables import TableSource, positions_among
+
+MOST_HELD = 1000  # new levels of one effect; more are drawn as they are read
 
 
 @dataclass(frozen=True)
@@ -149,14 +152,19 @@ def carry_over(draws: ModelDraws, projection: Projection, unread: Collection[str
     unknowns = {unknown.name: unknown for unknown in fitted.model.program.unknowns}
     for unknown in (unknown for unknown in forward.declared if unknown.name not in unread):
         own = unknowns[unknown.name]
-        if source := draws.deferred.get(own.name):
+        if own.name in draws.deferred or (unknown.size - own.size > MOST_HELD and not unknown.joint):
             among = np.arange(own.size) if own.size == unknown.size else _among(unknown.dim, own.dim)
-            projection.defer_unknown(unknown, source, among)
+            projection.defer_unknown(unknown, draws.deferred.get(own.name) or partial(_held, draws, own.name), among)
         else:
             projection.draw_unknown(unknown, matched(own.var, own.dim, unknown.dim))
     for name, (expr, dim) in fitted.imputed.items():
         if name in forward.cells:
             projection.settle(name, forward.cells[name].positions[: dim.size], reader.at(expr, dim))
+
+
+def _held(draws: ModelDraws, name: str, levels: Ints, chosen: Ints) -> Floats:
+    values = draws.values[name]
+    return values.reshape(-1, values.shape[-1])[np.ix_(chosen, levels)]
 
 
 def _among(dim: Dim | None, fitted: Dim | None) -> Ints:

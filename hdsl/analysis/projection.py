@@ -1,7 +1,7 @@
 """Run a model forward: first its unknowns, then the responses that other lines read, each cell after its inputs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -14,8 +14,8 @@ from hdsl.errors import SpecError
 from hdsl.expr import evaluate
 from hdsl.ir import Response, Unknown, shown
 from hdsl.results import ModelDraws
-from hdsl.simulation import Block, Draws, Reader, draw_from, run_deferring, slices
-from hdsl.simulation.reader import Deferred, require_room
+from hdsl.simulation import Block, Draws, Reader, Redraw, draw_from, run_deferring, slices
+from hdsl.simulation.reader import Deferred
 
 
 def require_drawable(unknowns: Sequence[Unknown]) -> None:
@@ -33,12 +33,11 @@ def prior_draws(binding: Binding, count: int, rng: np.random.Generator) -> Model
 
 @dataclass(frozen=True, eq=False)
 class _Extended:
-    """A fit's deferred unknown, with the draws of the levels that the fit lacks."""
+    """A fit's unknown, with the levels that the fit lacks. Both kinds are read only when they are needed."""
 
-    fitted: Deferred
+    fitted: Callable[[Ints, Ints], Floats]
     among: Ints  # each level's position in the fit, or -1
-    fresh: Ints
-    drawn: Floats
+    fresh: Redraw
 
     @property
     def size(self) -> int:
@@ -48,7 +47,8 @@ class _Extended:
         found, known = np.empty((len(chosen), len(levels))), self.among[levels] >= 0
         if known.any():
             found[:, known] = self.fitted(self.among[levels[known]], chosen)
-        found[:, ~known] = self.drawn[np.ix_(chosen, np.searchsorted(self.fresh, levels[~known]))]
+        if not known.all():
+            found[:, ~known] = self.fresh(levels[~known], chosen)
         return found
 
 
@@ -86,11 +86,10 @@ class Projection(Draws):
         values[:, fresh] = self._drawn(unknown, fresh)
         self.values[unknown.name] = (unknown.domain.arranged(values) if fresh.size else values)[None]
 
-    def defer_unknown(self, unknown: Unknown, fitted: Deferred, among: Ints) -> None:
-        """Read the levels that are `among` a fit's from there, when they are needed, and draw the others now."""
-        fresh = np.flatnonzero(among < 0)
-        require_room(self.shape[1], len(fresh))
-        self.deferred[unknown.name] = _Extended(fitted, among, fresh, self._drawn(unknown, fresh))
+    def defer_unknown(self, unknown: Unknown, fitted: Callable[[Ints, Ints], Floats], among: Ints) -> None:
+        """When they are needed, read the levels that are `among` a fit's from there, and draw the others."""
+        self._drawn(unknown, np.flatnonzero(among < 0)[:1])  # to refuse now what cannot be drawn
+        self.deferred[unknown.name] = _Extended(fitted, among, Redraw(unknown, self, int(self.rng.integers(2**53))))
 
     def _drawn(self, unknown: Unknown, levels: Ints) -> Floats:
         values = np.empty((self.shape[1], len(levels)))

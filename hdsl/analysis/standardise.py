@@ -9,7 +9,7 @@ from hdsl.analysis.expectation import chance_of, expected, trials_of, unread_by_
 from hdsl.analysis.population import drawn_afresh, integrated
 from hdsl.analysis.predict import carry_over
 from hdsl.analysis.projection import Projection
-from hdsl.arrays import Floats, Ints
+from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding, Changes, Forward, Nudge, Scenario
 from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
 from hdsl.distributions.family import FRACTION
@@ -68,16 +68,32 @@ class Standardiser:
         self, draws: ModelDraws, base: Forward, fitted: Response, rows: Ints, first: Changes, fresh: Fresh
     ) -> None:
         self.draws, self.base, self.fitted, self.rows = draws, base, fitted, rows
-        self.line = base.scope.observed[fitted.name]
+        self.line, self._are_new = base.scope.observed[fitted.name], rows[0] >= fitted.dim.size
         link = self.line.target.link
         self._by_quadrature = link.domain is FRACTION and fitted.law.family is NORMAL and fitted.law.plain
         self._unread = set[str]() if self._by_quadrature else unread_by_mean(self.line, fitted)
         self._per_trial = is_share(fitted) and not fitted.law.truncated
         self._unread |= {"n"} if self._per_trial else set()
-        response = Scenario(base, first).response(fitted.name, None, self._unread)
+        response = self._bound(Scenario(base, first), None)
         self.dim, self._needed = response.dim, np.zeros(response.dim.size, bool)
         self._needed[rows] = True
         self.integrated = self._to_integrate(list(response.law.exprs), fresh)
+
+    def _bound(self, scenario: Scenario, needed: Bools | None) -> Response:
+        try:
+            return scenario.response(self.fitted.name, needed, self._unread)
+        except DataError as error:
+            if not scenario.changes or self._are_new:
+                raise
+            # The fitted rows suited the model as they were, so the change is at fault, and not their table.
+            made = (
+                f"{n} moved a little" if isinstance(c, Nudge) else f"{n} = {c.label}"
+                for n, c in scenario.changes.items()
+            )
+            fix = "choose other values, or give rows that suit these with --over"
+            raise DataError(
+                f"with {' and '.join(made)}, {error.problems[0].cause}", error.problems[0].place, fix
+            ) from None
 
     def _to_integrate(self, exprs: list[Expr], fresh: Fresh) -> list[str]:
         levels, read, found = self.base.levels, {name for expr in exprs for name in expr.vars}, []
@@ -136,7 +152,7 @@ class Standardiser:
         return [(above - below) / (2 * step.size) for above, below in zip(both[:half], both[half:], strict=True)]
 
     def _means(self, scenario: Scenario) -> list[Expr]:
-        response = scenario.response(self.fitted.name, self._needed, self._unread)
+        response = self._bound(scenario, self._needed)
         unknowns = [scenario.moved.get(u.name, u) for u in self.base.declared if u.name in self.integrated]
         if categories := categories_of(self.fitted):
             means = [chance_of(response, value) for value in categories]

@@ -249,6 +249,12 @@ def bind_changes(
     columns = dict.fromkeys(name for row in further for name in row)
     try:
         more = read_rows(binding, frame, {name: [row.get(name) for row in further] for name in columns}, {})
-        return with_rows(binding, frame, names, over.extended(more) if over else more, new_levels=new_levels)
+        base = with_rows(binding, frame, names, over.extended(more) if over else more, new_levels=new_levels)
     except DataError as error:  # these rows are in no file of the caller's
         raise UsageError(error.problems[0].cause, fix=error.problems[0].fix) from None
+    try:
+        for name in filter(scope.unknowns.get, names_read(scope, *(scope.observed[name].inputs for name in names))):
+            base.unknown(binding.grouping(name))
+    except DataError as error:
+        raise UsageError(f"for a new level, {error.problems[0].cause}", fix="give that column too, with --at") from None
+    return base

@@ -198,6 +198,7 @@ def test_fresh_effects_that_are_correlated_nested_or_not_normal(table, gallery):
     sd = np.sqrt(d("r") ** 2 + d("s") ** 2 * (1 + x / 4 + x**2 / 16))
     wanted = np.average(over_normal(lambda u: expit(0.4 * x - 1 + u), sd), axis=1, weights=table.n)
     same(fit.average(population=True, draws=True), wanted, room=0.01)
+    same(gallery("nested").average(population=True, draws=True), reader(gallery("nested"))("mu0"))
     same(gallery("hospitals").average(population=True, draws=True), reader(gallery("hospitals"))("mu"))
     fit = fitted(
         "k ~ Binomial(n, inv_logit(a + s * z[g])); z[g] ~ StudentT(3, 0, 1); a ~ Normal(0, 1); s ~ HalfNormal(1)", table
@@ -266,6 +267,8 @@ def test_an_ordinal_response_gives_each_categorys_chance(gallery):
             "cannot integrate over r, a Gamma",
         ),
         ("count ~ Poisson(r[g]); r[g] ~ Gamma(2, exp(a * w))", {"at": {"w": 0}}, "cannot be moved"),
+        ("y ~ Normal(a * log(x), 1)", {"at": {"x": 0}}, "with x = 0, .* not a finite number\n.*choose other values"),
+        ("y ~ Normal(u[g], 1); u[g] ~ Normal(a * w, 1)", {"at": {"g": "new"}, "new_levels": True}, "new level, w is"),
         ("y ~ Normal(a, 1)", {"population": True}, "no group effect"),
         ("z = y > x; z ~ Bernoulli(inv_logit(a * x))", {"at": {"x": 1}}, "x defines the response"),
     ],
@@ -312,6 +315,15 @@ def test_an_unseen_level_has_one_fresh_effect_on_both_sides(table):
     same(fit.effect("x", from_=1, to=2, at={"g": "new"}, new_levels=True, draws=True), reader(fit)("b"))
     known, fresh = (fit.average(at={"g": g}, new_levels=True).sd[0] for g in ("g1", "new"))
     assert fresh > 1.5 * known
+
+
+def test_many_new_levels_are_drawn_as_they_are_read(table):
+    d = reader(fit := fitted(f"y ~ Normal(a + b * x + u[g], 1); {EFFECTS}", table))
+    cells = {"g": ["g1", *(f"new {k}" for k in range(2000))], "x": 1, "site": ["known"] + ["new"] * 2000}
+    known, new = fit.average(over=cells, by="site", new_levels=True, draws=True).values.reshape(-1, 2).T[:, :, None]
+    assert known == pytest.approx(d("a") + d("b") + d("u", ["g1"]))
+    assert stats.kstest(((new - d("a") - d("b")) / d("tau") * np.sqrt(2000)).ravel(), "norm").pvalue > 0.001
+    same(fit.effect("x", over=cells, new_levels=True, draws=True), d("b"))
 
 
 def test_extrapolations_and_unbounded_ratios_say_so(table):

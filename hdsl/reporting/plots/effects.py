@@ -204,4 +204,5 @@ def _differences(
     axes.plot(found.median, range(len(others)), "D", color=ORANGE, ms=frame.mark_size(len(points)))
     frame.level_axis(axes, "", [str(points[at]) for at in others])
     axes.invert_yaxis()
-    frame.number_axis(axes, "x", f"difference from {column.reference}" + ", in points" * in_points, ticks=6)
+    start = f"{column.name} {column.reference}" if is_number(column.reference) else column.reference
+    frame.number_axis(axes, "x", f"difference from {start}" + ", in points" * in_points, ticks=6)
