@@ -2,10 +2,11 @@
 
 A Beta, Gamma or Weibull with a shape below 1 has much of its mass so near an end that a float rounds to the end. An
 engine then finds an infinite density, and stops or turns back. So such an unknown is sampled as its log or log odds,
-with a density that never builds the value itself.
+with a density that never builds the value itself. The same stand-in serves several runs of ordered values, for which
+no engine has a type.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,10 @@ import numpy as np
 from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, LOG_NORMAL, NORMAL, STUDENT_T
-from hdsl.expr import Expr, Tape, evaluate, range_of, substitute
-from hdsl.ir import Factor, Observation, Program, Unknown, prefixed
+from hdsl.errors import UnsupportedError
+from hdsl.expr import Expr, Tape, evaluate, range_of, substitute, walk
+from hdsl.ir import Factor, Observation, Program, Quantity, Unknown, prefixed
+from hdsl.ir.domains import Ordered
 
 
 def _has_pole(unknown: Unknown) -> bool:
@@ -40,17 +43,41 @@ def _is_precision(unknown: Unknown, program: Program) -> bool:
 
 
 def with_poles(program: Program) -> list[Unknown]:
-    return [unknown for unknown in program.unknowns if _has_pole(unknown) and not _is_precision(unknown, program)]
+    return [u for u in program.unknowns if _has_runs(u) or (_has_pole(u) and not _is_precision(u, program))]
+
+
+def _has_runs(unknown: Unknown) -> bool:
+    return isinstance(unknown.joint, Ordered) and unknown.joint.runs > 1
 
 
 def without_poles(program: Program) -> tuple[Program, Mapping[str, Expr]]:
     """The program in the variables to be sampled, and the value of each unknown that was replaced."""
-    if not (moved := with_poles(program)):
+    return _unconstrained(program, with_poles(program))
+
+
+def exportable(
+    program: Program, quantities: Sequence[Quantity], predictions: Sequence[Unknown]
+) -> tuple[Program, Sequence[Quantity], Sequence[Unknown]]:
+    """For a program that people read, with only the stand-ins that it cannot do without."""
+    for quantity in quantities:
+        if any(getattr(node, "function", "") == "sorted" for node in walk([quantity.expr])):
+            fix = "remove that line, and put it to the fit with `hdsl ask`"
+            raise UnsupportedError(f"{quantity.name} is a quantile of unknowns, which only hdsl works out", fix=fix)
+    moved, values = _unconstrained(program, list(filter(_has_runs, program.unknowns)))
+    return (
+        moved,
+        [replace(quantity, expr=substitute(quantity.expr, values)) for quantity in quantities],
+        [replace(new, law=new.law.map(lambda expr: substitute(expr, values))) for new in predictions],
+    )
+
+
+def _unconstrained(program: Program, moved: Sequence[Unknown]) -> tuple[Program, Mapping[str, Expr]]:
+    if not moved:
         return program, {}
     unknowns, factors, values = {u.name: u for u in program.unknowns}, list(program.factors), dict[str, Expr]()
     for unknown in moved:
         free = unknowns[unknown.name] = Unknown.of(
-            prefixed(unknown.law.family.link, unknown.name), unknown.dim, Law(FLAT)
+            prefixed("steps" if unknown.joint else unknown.law.family.link, unknown.name), unknown.dim, Law(FLAT)
         )
         value, log_jacobian = unknown.domain.constrain(free.var)
         values[unknown.name] = substitute(value, values)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 # Mean, sd and number of ratings in Albert and Hu's Table 10.1
 MOVIES = {
@@ -112,7 +112,31 @@ def ordinal(rng):
     yield "ordinal", wines | {"rating": 1 + np.searchsorted([-1.6, 1.5, 4.2, 6], bitterness)}
 
 
+def visits(rng):
+    sealed, seen = np.arange(120) % 2, rng.integers(4, 10, (120, 6)).cumsum(axis=1)
+    before = (seen < (np.exp(3.2 + 0.4 * sealed) * rng.weibull(1.6, 120))[:, None]).sum(axis=1)
+    ends = [[0, *row, None][at : at + 2] for row, at in zip(seen.tolist(), before, strict=True)]
+    yield "visits", {"sealed": sealed, "clear": [low for low, _ in ends], "found": [high for _, high in ends]}
+
+
+def survey(rng):
+    question, is_new, answer = np.indices((2, 2, 3)).reshape(3, -1)
+    cuts = np.array([[-0.8, 0.4], [-0.1, 1.1]]).repeat(2, axis=0)
+    chances = np.diff(ndtr(cuts - 0.5 * (np.arange(4) % 2)[:, None]), prepend=0, append=1)
+    cells = {"question": np.array(["price", "speed"])[question], "service": np.where(is_new, "new", "old")}
+    people = rng.multinomial(150, chances).ravel()
+    yield "survey", cells | {"answer": np.array(["poor", "fair", "good"])[answer], "people": people}
+
+
+def rainfall(rng):
+    dates = np.arange("2022-01-01", "2024-01-01", 5, dtype="datetime64[D]")
+    winter = np.cos(2 * np.pi * dates.astype(float) / 365.25)
+    rain = (0.1 + rng.gamma(1.2, np.exp(1.5 + 0.4 * winter) / 1.2)).round(1)
+    yield "rainfall", {"date": dates, "rain": rain * (rng.random(len(dates)) > expit(0.2 - 0.8 * winter))}
+
+
 SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
+SIMULATIONS += [visits, survey, rainfall]
 
 if __name__ == "__main__":
     for seed, simulate in enumerate(SIMULATIONS):

@@ -13,7 +13,7 @@ from hdsl.density import starting_points
 from hdsl.expr import Expr, Var
 from hdsl.ir import Capabilities, Gibbs, Program, Quantity, Unknown, shown, suffixed
 
-from ..poles import start_without_poles
+from ..poles import exportable, start_without_poles
 from .driver import JagsSampler, engine_version
 from .emit import emit
 from .glm import glm_is_exact, in_blocks, is_too_dense
@@ -40,6 +40,7 @@ class Jags(Backend):
     def export(
         self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()
     ) -> Export:
+        program, quantities, predictions = exportable(program, quantities, predictions)
         whole = replace(program, unknowns=(*program.unknowns, *predictions))
         graph = Graph(whole, starting_points(whole, CHAINS, seed=1)[0], idiomatic=True)
         quantities = quantities or [Quantity(shown(u.name), u.var, u.dim, "unknown") for u in program.unknowns]

@@ -13,7 +13,7 @@ from hdsl.expr.incomplete import FAR, FORMULAE
 
 FAR_TAIL = -30.0  # below about -38 the Normal cdf underflows
 # For each function that JAGS refuses outside its domain: the argument that must be above 0.
-_PARTIAL = {"log": 0, "sqrt": 0, "pow": 0, "logit": 0, "probit": 0, "div": 1}
+_PARTIAL = {"log": 0, "log2": 0, "log10": 0, "sqrt": 0, "pow": 0, "logit": 0, "probit": 0, "div": 1}
 
 
 def _log1p(x: Expr) -> Expr:
@@ -60,6 +60,8 @@ def _spelled(function: str, *args: Expr | float) -> Expr:
 _IDENTITIES: dict[str, Callable[..., Expr]] = {
     "log1p": _log1p,
     "expm1": _expm1,
+    "log2": lambda x: log(x) / math.log(2),
+    "log10": lambda x: log(x) / math.log(10),
     "softplus": lambda x: _log_add_exp(x, ZERO),
     "log_add_exp": _log_add_exp,
     "xlogy": lambda x, y: x * log(y),  # in JAGS, 0 times anything is 0

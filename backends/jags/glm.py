@@ -5,7 +5,8 @@ from dataclasses import replace
 from hdsl.density.latent import LatentGaussian, latent_gaussian, linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
-from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
+from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
+from hdsl.distributions.ordinal import ORDERED_LOGISTIC
 from hdsl.expr import ONE, ZERO, Apply, Expr, Range, range_of, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.linear import NotLinearError, linear_form
@@ -33,7 +34,7 @@ def _predictor(line: Unknown | Observation | Factor) -> tuple[Expr, frozenset[st
     """The statement's linear predictor, or 0 if the module does not know its kind; and what it reads elsewhere."""
     if not isinstance(line, Factor) and (line.plain if isinstance(line, Observation) else line.law.plain):
         family, args = line.law.family, line.law.args
-        if family in (NORMAL, ORDERED_LOGISTIC):
+        if family is NORMAL or (family is ORDERED_LOGISTIC and len(args) == 3):  # one set of cut points
             return args[0], args[1].vars
         if family in (BERNOULLI, BINOMIAL) and (logit := argument_of("inv_logit", args[-1])):
             return logit, args[0].vars if family is BINOMIAL else frozenset()

@@ -12,8 +12,9 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
-from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, ORDERED_LOGISTIC, POISSON
+from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
 from hdsl.distributions.maths import log
+from hdsl.distributions.ordinal import ORDERED_LOGISTIC
 from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
@@ -117,7 +118,7 @@ class Graph:
 
     def _observation(self, observation: Observation) -> None:
         law, dim, name = observation.law, observation.dim, observation.name
-        if law.family is ORDERED_LOGISTIC and observation.plain:
+        if law.family is ORDERED_LOGISTIC and observation.plain and len(law.args) == 3:
             eta, cuts, least = law.args
             category = _known(name, observation.value - least + 1, dim)
             self.relations.append(Relation(category, "dordered.logit", (eta, cuts)))

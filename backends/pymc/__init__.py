@@ -11,7 +11,7 @@ from hdsl.density import starting_points
 from hdsl.expr import evaluate
 from hdsl.ir import Capabilities, Program, Quantity, Unknown
 
-from ..poles import start_without_poles
+from ..poles import exportable, start_without_poles
 from .emit import PACKAGE, emit
 from .mixed import MixedSampler
 from .nuts import NutsSampler
@@ -33,6 +33,7 @@ class PyMCBackend(Backend):
     def export(
         self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()
     ) -> Export:
+        program, quantities, predictions = exportable(program, quantities, predictions)
         emitted = emit(program, quantities, predictions)
         starts, _ = starting_points(program, 1, 0)
         first = {name: values[0] for name, values in starts.items()}

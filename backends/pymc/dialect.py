@@ -26,7 +26,10 @@ RESERVED = frozenset(
 # What NumPy can compute from literals alone. PyTensor would compute it in single precision.
 LITERAL_FUNCTIONS = frozenset({"add", "sub", "mul", "div", "neg", "square", "sqrt", "log", "exp"})
 
-_SAME_NAME = ("abs", "sqrt", "exp", "expm1", "log", "log1p", "softplus", "floor", "lt", "le", "gt", "ge", "eq")
+_SAME_NAME = (
+    "abs", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tanh", "softplus", "floor",
+    "lt", "le", "gt", "ge", "eq",
+)  # fmt: skip
 _FUNCTIONS = {
     **{name: f"pt.{name}" for name in _SAME_NAME},
     "ne": "pt.neq",
@@ -143,6 +146,7 @@ _KEYWORDS = {
     "LogNormal": ("mu", "sigma"),
     "Uniform": ("lower", "upper"),
     "Flat": (),
+    "Gumbel": ("mu", "beta"),
     "Gamma": ("alpha", "beta"),
     "Exponential": ("lam",),
     "InvGamma": ("alpha", "beta"),
@@ -178,7 +182,7 @@ def bounds(law: Law) -> dict[str, Expr]:
 
 def spelling(law: Law) -> Spelling | None:
     """PyMC's own name for the whole law, if it has one whose log density is exact and stable."""
-    if law.family.name not in _KEYWORDS:
+    if law.family.name not in _KEYWORDS or len(law.args) > 3:  # cut points by a grouping
         return None
     base = base_spelling(law)
     name, arguments = base.name, dict(base.arguments)

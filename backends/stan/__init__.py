@@ -9,7 +9,7 @@ from hdsl.codegen.templates import json_by_lines
 from hdsl.density import starting_points
 from hdsl.ir import Capabilities, Program, Quantity, Unknown, shown
 
-from ..poles import start_without_poles
+from ..poles import exportable, start_without_poles
 from .driver import StanSampler
 from .emit import StanProgram, emit
 from .parameters import Parameters
@@ -38,6 +38,7 @@ class Stanli(Backend):
     def export(
         self, program: Program, quantities: Sequence[Quantity] = (), predictions: Sequence[Unknown] = ()
     ) -> Export:
+        program, quantities, predictions = exportable(program, quantities, predictions)
         stan = emit(program, quantities, predictions)
         parameters = Parameters(program, stan.names)
         starts, _ = starting_points(program, CHAINS, seed=1)

@@ -18,6 +18,7 @@ _SAME_ARGUMENTS = {
     "Logistic": "logistic",
     "Laplace": "double_exponential",
     "Uniform": "uniform",
+    "Gumbel": "gumbel",
     "Gamma": "gamma",
     "Exponential": "exponential",
     "InvGamma": "inv_gamma",

@@ -259,7 +259,8 @@ class _Question:
         if column := self.column:
             lead = list(zip(("from", "to"), [_shown(column, v) for v in pair] if pair else [None, None], strict=True))
         lead += [(own.name, _shown(own, setting[own.name])) for own in self.at]
-        categories = [[(self.fitted.name, value)] for value in categories_of(self.fitted)] or [[]]
+        values = self.source.base.levels_of(self.fitted.name) or categories_of(self.fitted)
+        categories = [[(self.fitted.name, value)] for value in values] or [[]]
         for by, category in product(self.rows.keys[run], categories):
             found: dict[str, Any] = {}
             for name, label in (*lead, *by.items(), *category):

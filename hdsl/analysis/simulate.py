@@ -56,8 +56,9 @@ class Simulation:
                 found[number] = columns_of(frame.table, scope.spec, keep)
             written = self.projection.forward.interval_columns(name, frame, limits)
             self.projection.forward.mark_uncensored(name, found[number], frame, limits.sides)
-            written = written or {frame.column(name) or name: values}
-            found[number] |= {column: whole_if_possible(cells) for column, cells in written.items()}
+            labelled = self.projection.forward.labelled_column(name, frame, values)
+            written = written or ({} if labelled else {frame.column(name) or name: values})
+            found[number] |= {column: whole_if_possible(cells) for column, cells in written.items()} | labelled
         return {number: Grid(columns, keyed=False) for number, columns in sorted(found.items())}
 
 
@@ -106,7 +107,10 @@ def simulate(
     known = forward.fixed_values(fixed)
     for unknown in forward.declared:
         projection.draw_unknown(unknown, known.get(unknown.name))
-        if isinstance(unknown.joint, Ordered) and (np.diff(projection.values[unknown.name]) <= 0).any():
+        if (
+            isinstance(unknown.joint, Ordered)
+            and not np.diff(projection.values[unknown.name].reshape(unknown.joint.runs, -1)).all()
+        ):
             raise UsageError(f"the values of {unknown.name} must rise", fix="set each cut point above the one before")
     projection.draw_cells()
     responses = {}

@@ -14,6 +14,7 @@ from hdsl.binding import Binding, Changes, Forward, Nudge, Scenario
 from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
 from hdsl.distributions.family import FRACTION
 from hdsl.distributions.maths import exp, log
+from hdsl.distributions.ordinal import categories
 from hdsl.errors import DataError, HdslError, UsageError
 from hdsl.expr import ONE, Dim, Expr, Product, evaluate, range_of, substitute, walk
 from hdsl.ir import Response, Unknown, prefixed, shown, suffixed
@@ -36,8 +37,7 @@ def categories_of(response: Response) -> list[int]:
     """The values of an ordinal response; none for any other."""
     if not response.law.family.whole_vectors:
         return []
-    low, high = range_of(response.value)
-    return list(range(int(low), int(high) + 1))
+    return list(categories(*response.law.args[1:]))
 
 
 def pooled_effects(binding: Binding) -> list[Unknown]:
@@ -154,8 +154,8 @@ class Standardiser:
     def _means(self, scenario: Scenario) -> list[Expr]:
         response = self._bound(scenario, self._needed)
         unknowns = [scenario.moved.get(u.name, u) for u in self.base.declared if u.name in self.integrated]
-        if categories := categories_of(self.fitted):
-            means = [chance_of(response, value) for value in categories]
+        if values := categories_of(self.fitted):
+            means = [chance_of(response, value) for value in values]
         elif self._by_quadrature:
             unknowns.append(Unknown.of(prefixed("left", response.name), self.dim, response.law))
             means = [response.to_column(unknowns[-1].var)]

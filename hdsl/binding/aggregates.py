@@ -3,7 +3,7 @@
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import text
+from hdsl.binding import dates, text
 from hdsl.binding.base import BaseLowering, Frozen
 from hdsl.binding.levels import gather
 from hdsl.binding.scope import Frame
@@ -38,12 +38,16 @@ def aggregate(lowering: BaseLowering, node: tree.Call) -> Expr:
             kept = Index("present", present, Dim("present", len(present)), grain)
             source, grain = restrict(source, kept), kept.dim
             index = index and Index(index.name, index.values[present], grain, index.into)
-        result = _reduced(how, source, grain, index)
+        if how in ("median", "quantile"):
+            share = float(evaluate(lowering.lower(node.args[1], None))) if how == "quantile" else 0.5
+            result = _quantile(source, share, index)
+        else:
+            result = _reduced(how, source, grain, index)
         if result.vars:
             return result
         values = evaluate(result)
         values = np.broadcast_to(values, into.size) if into else values
-        if how in ("mean", "sd"):
+        if how in ("mean", "sd", "var"):
             values = _exact_where_constant(lowering, node, values, source, index)
         if index and every_row and index is not every_row:  # a sum of nothing but missing cells is missing, not 0
             has_rows = np.isin(np.arange(index.into.size), every_row.values)
@@ -89,7 +93,22 @@ def _reduced(how: str, source: Expr, grain: Dim | None, index: Index | None) -> 
     if how == "mean":
         return summed / count
     centred = source - (take(summed / count, index) if index else summed / count)
-    return call("sqrt", sum_by(centred**2, index, grain) / (count - 1))
+    variance = sum_by(centred**2, index, grain) / (count - 1)
+    return variance if how == "var" else call("sqrt", variance)
+
+
+def _quantile(source: Expr, share: float, index: Index | None) -> Expr:
+    """Between the two nearest order statistics, as R and NumPy have it (Hyndman and Fan's type 7)."""
+    if (dim := source.dim) is None:
+        return source
+    counts, into = (index.counts.values, index.into) if index else (np.asarray(dim.size), None)
+    ordered = call("sorted", source, Data("group", index.values, dim) if index else 0)
+    at = (np.cumsum(counts) - counts).reshape(counts.shape) + np.maximum(counts - 1, 0) * share
+    low, high = (
+        take(ordered, Index("order", np.asarray(end(at).clip(0, dim.size - 1), np.intp), into, dim))
+        for end in (np.floor, np.ceil)
+    )
+    return low + Data("share", np.where(counts > 0, at % 1, np.nan), into) * (high - low)
 
 
 def scaled(node: tree.Call) -> tree.Node:
@@ -115,7 +134,7 @@ def lagged(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Floats | No
 def predecessors(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Ints:
     """For each row of a table, the row that a `lag` reads; -1 where there is none."""
     time, keys, scope = node.args[1], keys_of(node), lowering.scope
-    times = text.known_values(lowering, time, frame)
+    times = dates.times(lowering, node, frame)
     groups = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
     if (unplaced := np.isnan(times) | (groups < 0)).any():
         row = int(unplaced.argmax())
@@ -126,7 +145,12 @@ def predecessors(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Ints:
     gaps = np.where(np.diff(groups[order]) == 0, np.diff(times[order]), np.inf)
     if (gaps == 0).any():
         first, second = (int(row) for row in order[gaps.argmin() :][:2])
-        cause = f"{time.span.text} is {times[first]:g} both here and at {frame.table.place(first)}"
+        shown = (
+            frame.table.cell(column, first)
+            if (column := dates.column_of(lowering, time, frame))
+            else f"{times[first]:g}"
+        )
+        cause = f"{time.span.text} is {shown} both here and at {frame.table.place(first)}"
         raise DataError(cause, frame.table.place(second), "remove the repeat, or add by=group for several series")
     in_file_order = isinstance(time, tree.Name) and scope.is_row(time.text)
     step = lowering.frozen.setdefault(step_name(node), Frozen(np.asarray(gaps.min(initial=np.inf)))).values

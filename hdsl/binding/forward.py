@@ -10,6 +10,7 @@ from hdsl.binding import aggregates, observed
 from hdsl.binding.base import Frozen, Limits, Replacement
 from hdsl.binding.censoring import Condition, as_observed, conditions_of, limits_of
 from hdsl.binding.intervals import as_inspected, upper_node, with_intervals
+from hdsl.binding.ordering import response_order
 from hdsl.binding.scope import Frame, Scope
 from hdsl.binding.sources import Tables
 from hdsl.binding.text import find_label
@@ -77,6 +78,20 @@ class Forward(Unknowns):
             found = as_inspected(design._replace(sides=design.sides * (marked.sides == 0)), found)
         found.values[~wanted] = cells[~wanted]
         return found
+
+    def levels_of(self, name: str) -> tuple[str, ...]:
+        """Those of an ordinal response that is text, in order; none for any other."""
+        return response_order(self, name)
+
+    def labelled_column(self, name: str, frame: Frame, values: Floats) -> dict[str, Array]:
+        """For an ordinal response that is text, its column with the labels of these positions."""
+        if not (order := self.levels_of(name)):
+            return {}
+        definition = self.scope.spec.definitions.get(name)
+        source = (
+            getattr(definition.right.children[0], "text", name) if definition and definition.right.children else name
+        )
+        return {frame.column(source) or name: np.array(["", *order], object)[np.nan_to_num(values).astype(np.intp)]}
 
     def interval_columns(self, name: str, frame: Frame, limits: Limits) -> dict[str, Floats]:
         """For a line with `up_to=`, both of its columns as a table would hold them."""

@@ -32,7 +32,7 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
         raise SpecError(cause, options["zero_inflated"].span, fix)
     domains = distribution.convention.params
     args = [
-        lowering.lower(node, lowering.grain(node))
+        lowering.lower(whole := getattr(node, "base", node), lowering.grain(whole))
         if position in family.whole_vectors
         else argument(lowering, distribution, key, node, domains[key], context, needed)
         for position, (key, node) in enumerate(distribution.args.items())
@@ -93,6 +93,9 @@ def argument(
 ) -> Expr:
     expr = lowering.lower(node, context)
     require_present(lowering, node, expr, context, needed)
+    if any(getattr(part, "function", "") == "sorted" for part in walk([expr], lambda part: part.vars) if part.vars):
+        fix = "use mean(...) here; such a value can have a line of its own, or be asked of the fit"
+        raise SpecError("a distribution cannot read a median or quantile of unknowns", node.span, fix)
     what, expr = f"{distribution.name}'s {key}", _made_whole(expr) if domain.whole else expr
     if not expr.vars:
         require_domain(lowering, node, expr, domain, what, needed)
@@ -207,7 +210,11 @@ def _is_whole(expr: Expr) -> bool:
 
     def is_whole_itself(node: Expr) -> bool:
         if node.vars:
-            return node.function in TESTS if isinstance(node, Apply) else isinstance(node, Var) and node.discrete
+            return (
+                node.function in (*TESTS, "floor")
+                if isinstance(node, Apply)
+                else isinstance(node, Var) and node.discrete
+            )
         values = evaluate(node)
         return bool(np.all(np.isnan(values) | (values == np.floor(values))))
 
@@ -229,7 +236,7 @@ def _keeps_range_exact(node: Expr) -> bool:
         return not (isinstance(node, Reduce | Product) and node.vars)
     parts = [child.vars for child in node.children if child.vars]
     if len(parts) == 1:
-        return node.function not in ("if_else", "pow")
+        return node.function not in ("if_else", "pow", "sin", "cos")
     return node.function in ("mul", "div") and parts[0].isdisjoint(parts[1])
 
 

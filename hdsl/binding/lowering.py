@@ -1,11 +1,12 @@
 """Turn the spec's expressions into `Expr`s over a given grain: scalar, per level or per row."""
 
+from collections.abc import Callable
 from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.binding import aggregates, products, subscripts, text
+from hdsl.binding import aggregates, dates, ordering, products, subscripts, text
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.designs import Design
 from hdsl.binding.levels import Keys, Reader, VariesError
@@ -14,12 +15,25 @@ from hdsl.errors import SpecError
 from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, take
 from hdsl.expr.functions import TESTS
 from hdsl.semantics import Definition
-from hdsl.semantics.expressions import is_aggregate, keys_of
+from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, keys_of
 from hdsl.semantics.links import NAMED_LINKS
 from hdsl.syntax import tree
 from hdsl.tables import Labels
 
-_SPELLED_OUT = {"cloglog": NAMED_LINKS["cloglog"].forward, "inv_cloglog": NAMED_LINKS["cloglog"].inverse}
+
+def _rounded(x: Expr) -> Expr:
+    """A half goes to the even neighbour, as in R and NumPy. The engines' own functions differ on that."""
+    half_up = call("floor", x + 0.5)
+    return half_up - call("eq", half_up - x, 0.5) * call("ne", half_up, 2 * call("floor", half_up / 2))
+
+
+_SPELLED_OUT: dict[str, Callable[..., Expr]] = {
+    "cloglog": NAMED_LINKS["cloglog"].forward,
+    "inv_cloglog": NAMED_LINKS["cloglog"].inverse,
+    "ceil": lambda x: -call("floor", -x),
+    "round": _rounded,
+    "pi": lambda: Const(np.pi),
+}
 
 
 def nearest_whole(values: Floats) -> Floats:
@@ -154,6 +168,10 @@ class Lowering(BaseLowering):
                 return self._call(node, context)
             case tree.Operation(operator="matmul"):
                 return products.product(self._multiplied(node), node, context)
+            case tree.Operation() if by_order := ordering.compared(self, node, context):
+                return by_order
+            case tree.Operation() if as_days := dates.compared(self, node):
+                return self.lower(as_days, context)
             case tree.Operation(operator="eq" | "ne" | "in") if text.compares_text(self, node):
                 return self._carried(partial(text.matches, self, node), context, node)
             case tree.Operation(operator="in", operands=(left, choices)):
@@ -203,6 +221,8 @@ class Lowering(BaseLowering):
     def _numbers(self, name: str, frame: Frame) -> Floats | None:
         if self.scope.is_row(name):
             return frame.table.row_numbers.astype(float)
+        if ordering.response_order(self, name):
+            return ordering.positions(self, tree.Name(self.scope.observed[name].target.span, name), frame)
         return frame.table.numbers(column) if (column := frame.column(name)) else None
 
     def _defined(self, name: tree.Name, definition: Definition, context: Dim | None) -> Expr:
@@ -251,6 +271,15 @@ class Lowering(BaseLowering):
             return self.lower(aggregates.scaled(node), context)
         if function == "lag":
             return self._carried(partial(aggregates.lagged, self, node), context, node)
+        if function in DATE_PARTS:
+            if isinstance(node.args[0], tree.String):
+                return Const(dates.part_of_literal(node.args[0], function))
+            return self._carried(partial(dates.part, self, node), context, node)
+        if function == "ordered":
+            if not ordering.is_response(self, node):
+                fix = 'use it as a grouping, as in b[grade], or compare it, as in grade >= "fair"'
+                raise SpecError("ordered(...) gives labels, and a number is needed here", node.span, fix)
+            return self._carried(partial(ordering.positions, self, node), context, node)
         if function == "missing":
             return self._carried(partial(self._missing, node.args[0]), context, node)
         if function == "rank":

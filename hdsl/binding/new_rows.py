@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.binding import text
+from hdsl.binding import dates, text
 from hdsl.binding.aggregates import step_name
 from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
@@ -92,7 +92,7 @@ def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], ste
     column = frame.column(time.text) if isinstance(time, tree.Name) else None
     if not (column or by_row) or any((other.args[1], keys_of(other)) != (time, keys) for other in lags):
         raise UsageError("to predict ahead, every lag needs the same column of times", fix="give the rows with --new")
-    times = text.known_values(lowering, time, frame)
+    times = dates.times(lowering, lag, frame)
     series = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
     order = np.lexsort((times, series))
     last = order[np.append(np.diff(series[order]) != 0, True)]
@@ -100,7 +100,7 @@ def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], ste
     rows: dict[str, Any] = {name: np.repeat([frame.table.cell(name, row) for row in last], steps) for name in names}
     if column:
         later = times[last, None] + lowering.frozen[step_name(lag)].values * np.arange(1, steps + 1)
-        rows[column] = np.array([float(f"{value:.15g}") for value in later.ravel()])
+        rows[column] = dates.written(lowering, lag, later.ravel())
     return rows or {frame.column(next(names_in(lag.args[0])).text) or frame.table.header[0]: [None] * steps}
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.arrays import Bools, Floats, Ints
+from hdsl.binding import ordering
 from hdsl.binding.base import Frozen
 from hdsl.binding.censoring import limits_of
 from hdsl.binding.intervals import upper_ends, with_intervals
-from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_summable
+from hdsl.binding.laws import build_law, fail_at, is_zero, require_domain, require_present, require_summable
+from hdsl.binding.levels import listed
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.text import require_defined
 from hdsl.binding.weights import refuse_own_unknowns, weights_of
@@ -32,6 +34,7 @@ from hdsl.expr import (
 )
 from hdsl.expr.derivatives import gradient
 from hdsl.ir import Censored, Observation, Response
+from hdsl.ir.domains import Ordered
 from hdsl.semantics import Link, Stochastic
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.saved import fitted_under
@@ -85,28 +88,60 @@ def subset(name: str, dim: Dim, chosen: Bools) -> Index:
 
 def cut_points(lowering: Lowering, name: str) -> Dim | None:
     """If an unknown holds the cut points of an ordinal response, one element for each value but the last."""
-    users = [
-        line
-        for line in lowering.scope.observed.values()
-        if line.distribution.name == "OrderedLogistic" and getattr(line.distribution.args["cuts"], "text", None) == name
-    ]
+    users = [line for line in lowering.scope.observed.values() if getattr(_cuts_of(line), "text", None) == name]
     if not users:
         return None
     ranges: list[float] = []
+    orders = {ordering.response_order(lowering, line.target.name) for line in users}
+    if len(orders) > 1:
+        cause = f"the responses that share {name} have different lists of levels"
+        raise SpecError(cause, users[-1].target.span, "give them one list in ordered(...), or cut points of their own")
     for line in users:
         value, _ = column_of(lowering, line)
         require_domain(lowering, _name(line), value, WHOLE, "an ordinal response", ~np.isnan(evaluate(value)))
         ranges += range_of(value)
         # A fit keeps the scale that it was made with.
-        if f"range of {name}" not in lowering.frozen and fitted_under(lowering.scope.spec.source) >= 2:
+        is_first = f"range of {name}" not in lowering.frozen and fitted_under(lowering.scope.spec.source) >= 2
+        if is_first and not any(orders):
             _refuse_stray_code(lowering, line, value)
-    least, greatest = lowering.frozen.setdefault(
-        f"range of {name}", Frozen(np.array([min(ranges), max(ranges)]))
-    ).values
+    (order,) = orders
+    ends = np.array([1.0, len(order)] if order else [min(ranges), max(ranges)])
+    least, greatest = lowering.frozen.setdefault(f"range of {name}", Frozen(ends)).values
     if not 1 <= greatest - least < MAX_CATEGORIES:
         cause = f"an ordinal response needs 2 to {MAX_CATEGORIES} values, but these run from {least:g} to {greatest:g}"
         raise SpecError(cause, users[0].target.span, "recode it as 1, 2, 3, ...")
-    return Dim("threshold", int(greatest - least), np.arange(int(least), int(greatest)))
+    return Dim("threshold", int(greatest - least), order[:-1] or np.arange(int(least), int(greatest)))
+
+
+def _cuts_of(line: Stochastic) -> tree.Node | None:
+    """The cut points of an ordinal line, without any brackets."""
+    cuts = line.distribution.args["cuts"] if line.distribution.is_ordinal else None
+    return cuts.base if isinstance(cuts, tree.Subscript) else cuts
+
+
+def _with_scale(lowering: Lowering, line: Stochastic, law: Law, dim: Dim, needed: Bools) -> Law:
+    """With the further arguments of an ordinal law."""
+    name, node = _cuts_of(line), line.distribution.args["cuts"]
+    domain = next((unknown.joint for unknown in lowering.declared if unknown.var is law.args[1]), None)
+    if not isinstance(domain, Ordered) or not isinstance(name, tree.Name):
+        raise SpecError("the cut points must be an unknown", node.span, "write cuts ~ Normal(0, 5)")
+    least, keys = (
+        Const(lowering.frozen[f"range of {name.text}"].values[0]),
+        lowering.scope.unknowns[name.text].target.keys,
+    )
+    given = node.indices if isinstance(node, tree.Subscript) else keys
+    indices = tuple(index for index in given if isinstance(index, tree.Name))
+    if not len(indices) == len(given) == len(keys) or any(
+        index not in lowering.levels.members(key) for index, key in zip(indices, keys, strict=True)
+    ):
+        fix = f"write {name.text}[{listed(keys or indices) or 'item'}] both here and on the left of its prior"
+        raise SpecError("these brackets are not those of the cut points' own line", node.span, fix)
+    if not keys:
+        return replace(law, args=(*law.args, least))
+    levels = lowering.levels.index(indices, dim, lowering.levels.dim(keys), name.text).values
+    starts = Data(f"{name.text}_start", np.where(levels < 0, np.nan, levels * domain.length), dim)
+    require_present(lowering, tree.Subscript(node.span, name, indices), starts, dim, needed)
+    return replace(law, args=(*law.args, least, starts, Const(domain.length)))
 
 
 def _stray_code(values: Floats) -> tuple[float, float, float] | None:
@@ -131,18 +166,13 @@ def _refuse_stray_code(lowering: Lowering, line: Stochastic, value: Expr) -> Non
 
 def law_of(lowering: Lowering, line: Stochastic, dim: Dim, needed: Bools) -> Law:
     distribution = line.distribution
-    ordinal = distribution.name == "OrderedLogistic"
+    ordinal = distribution.is_ordinal
     for key, node in distribution.options.items():
         if key in ("ref", "sum") or (ordinal and key != "weights"):
             raise SpecError(f"{key}= cannot be used on this observed line", node.span, "remove it")
     law = build_law(lowering, distribution, dim, needed)
     if ordinal:
-        cuts = law.args[1]
-        if not any(unknown.var is cuts and unknown.joint for unknown in lowering.declared) or cuts.dim is None:
-            raise SpecError(
-                "the cut points must be an unknown", distribution.args["cuts"].span, "write cuts ~ Normal(0, 5)"
-            )
-        return replace(law, args=(*law.args, Const(int(cuts.dim.labels[0]))))
+        return _with_scale(lowering, line, law, dim, needed)
     if "hurdle" in distribution.options and line.target.link is not IDENTITY:
         fix = f"write {spelled(line.target.name)} ~ LogNormal(..., hurdle=z), or Gamma or Beta"
         raise SpecError("hurdle= needs the column itself on the left", distribution.options["hurdle"].span, fix)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Floats, Ints
 from hdsl.binding import compared
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.scope import Frame
@@ -13,7 +13,7 @@ from hdsl.expr import Dim, evaluate
 from hdsl.semantics.expressions import reads_as_recorded
 from hdsl.semantics.links import IDENTITY
 from hdsl.syntax import tree, unparse
-from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among, recode
+from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among, recode, sorted_labels
 from hdsl.tables.likeness import near_spelling
 from hdsl.tables.options import DEFAULT_MISSING
 from hdsl.tables.spelling import standard
@@ -46,11 +46,51 @@ def _branches(node: tree.Node) -> tuple[tree.Node, ...]:
     return node.args if isinstance(node, tree.Call) and node.function.text == "if_else" else ()
 
 
+def _is_ordered(node: tree.Node) -> bool:
+    return isinstance(node, tree.Call) and node.function.text == "ordered"
+
+
+def listed_order(lowering: BaseLowering, node: tree.Call) -> tuple[str, ...]:
+    """The levels that `ordered(...)` lists."""
+    items, order = node.args[1], dict[str, None]()
+    for item in items.items if isinstance(items, tree.ListOf) and items.items else [items]:
+        label = literal_label(lowering, item) if item is not items else None
+        if label is None or standard(label) in order:
+            cause = f"'{label}' is listed twice" if label else "ordered() needs a list of labels in quotes"
+            raise SpecError(cause, item.span, 'write ordered(answer, ["poor", "fair", "good"]), with each level once')
+        order[standard(label)] = None
+    return tuple(order)
+
+
+def among(found: Labels, order: tuple[str, ...], node: tree.Node, frame: Frame) -> Ints:
+    """Each row's position in a list that must hold all of the labels."""
+    codes = recode(found, order)
+    if (outside := (codes < 0) & (found.codes >= 0)).any():
+        label = found.names[found.codes[outside.argmax()]]
+        near = near_spelling([label], order)
+        guess = near[1] if near else closest(label, order)
+        fix = f"if it means '{guess}', correct the cell; otherwise " if guess else ""
+        fix += "add it to the list, or to the data line's `missing [...]` if it means no answer"
+        cause = f"{node.span.text} is '{label}', which is not among its levels {some_of(order)}"
+        raise DataError(cause, frame.table.place(int(outside.argmax())), fix)
+    return codes
+
+
+def _in_order(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Labels | None:
+    if (found := lowering.labels(node.args[0], frame)) is None:
+        return None
+    order = listed_order(lowering, node)
+    if lowering.judges_labels:  # a filter may be what removes the others
+        among(found, order, node.args[0], frame)
+    names = sorted_labels(found.names, order)
+    return Labels(recode(found, names), names, order)
+
+
 def is_text(lowering: BaseLowering, node: tree.Node) -> bool:
     """Whether the spec itself makes this text, as opposed to a column that may hold either."""
     pending, seen, definitions = [node], set(), lowering.scope.spec.definitions
     while pending:
-        if isinstance(part := pending.pop(), tree.String):
+        if isinstance(part := pending.pop(), tree.String) or _is_ordered(part):
             return True
         if isinstance(part, tree.Name) and part.text in definitions and part.text not in seen:
             seen.add(part.text)
@@ -76,6 +116,8 @@ def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | No
         return labels_of_numbers(table.row_numbers.astype(float)) if scope.is_row(node.text) else None
     if isinstance(node, tree.String):
         return Labels(np.zeros(table.size, np.intp), (clean_label(node.text),))
+    if isinstance(node, tree.Call) and _is_ordered(node):
+        return _in_order(lowering, node, frame)
     if not scope.belongs_to(frame, [node]):
         return None
     if not is_text(lowering, node):
@@ -153,7 +195,7 @@ def _label_columns(lowering: BaseLowering, comparison: tree.Operation) -> list[t
                 pending += definition.members or [definition.right]
             elif scope.is_column(part.text):
                 found.append(part)
-        pending += _branches(part)[1:]
+        pending += part.children[:1] if _is_ordered(part) else _branches(part)[1:]
     return found
 
 

@@ -71,7 +71,7 @@ class Unknowns(Lowering):
         """A modelled predictor with an unknown in each missing cell. None if it has no such cells."""
         name, (value, dim) = line.target.name, observed.column_of(self, line)
         missing = np.isnan(evaluate(value))
-        if not missing.any() or not self.scope.is_predictor(name) or line.distribution.name == "OrderedLogistic":
+        if not missing.any() or not self.scope.is_predictor(name) or line.distribution.is_ordinal:
             return None
         for key in line.distribution.options.keys() & {"up_to", "weights"}:
             cause = f"another line reads '{name}', which has missing cells, so its own line cannot take {key}="
@@ -105,14 +105,11 @@ class Unknowns(Lowering):
 
     def _single(self, line: Stochastic) -> None:
         target, options = line.target, line.distribution.options
-        if line.distribution.family and line.distribution.family.whole_vectors:
-            raise SpecError("OrderedLogistic is only for an observed column", line.right.span, "use `hdsl predict`")
+        if line.distribution.is_ordinal:
+            cause = f"{line.distribution.name} is only for an observed column"
+            raise SpecError(cause, line.right.span, "use `hdsl predict`")
         if cuts := observed.cut_points(self, target.name):
-            law = build_law(self, line.distribution, None)
-            if target.keys or target.link is not IDENTITY or options or law.ends() != (None, None):
-                fix = f"write {target.name} ~ Normal(0, 5)"
-                raise SpecError("cut points take one unbounded prior, with no grouping", line.right.span, fix)
-            self._plain(line, target, cuts, law, Ordered(cuts))
+            self._cut_points(line, cuts)
             return
         dim = self.dim_of(target.keys)
         law = build_law(self, line.distribution, dim)
@@ -124,6 +121,19 @@ class Unknowns(Lowering):
         else:
             constrain = self._with_reference if "ref" in options else self._summing_to_zero
             self._settle(target, constrain(line, dim, law), dim, law, line)
+
+    def _cut_points(self, line: Stochastic, cuts: Dim) -> None:
+        target, groups = line.target, self.dim_of(line.target.keys)
+        law = build_law(self, line.distribution, groups)
+        is_bounded = target.link is not IDENTITY or line.distribution.options or law.ends() != (None, None)
+        if is_bounded or (groups and groups.is_rows):
+            fix = f"write {target.name} ~ Normal(0, 5), or {target.name}[item] for a set in each level of a grouping"
+            raise SpecError("cut points take one unbounded prior", line.right.span, fix)
+        if groups:
+            labels = [f"{level}, {cut}" for level in groups.labels for cut in cuts.labels]
+            owners, cuts = np.arange(len(labels)) // cuts.size, Dim(f"{groups.name}_{cuts.name}", len(labels), labels)
+            law = law.restrict(Index(groups.name, owners, cuts, groups))
+        self._plain(line, target, cuts, law, Ordered(cuts, groups.size if groups else 1))
 
     def _with_reference(self, line: Stochastic, dim: Dim, law: Law) -> Expr:
         node, name = line.distribution.options["ref"], line.target.name

@@ -3,17 +3,22 @@
 Log-concave terms in linear predictors have one mode, given the scales. Most models are of that kind.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from hdsl.distributions.continuous import CAUCHY, STUDENT_T
-from hdsl.expr import Apply, Data, Expr, Range, Reduce, Var, range_of, transform, walk
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import CAUCHY, INV_GAUSSIAN, NORMAL, SKEW_NORMAL, STUDENT_T, VON_MISES
+from hdsl.expr import Apply, Data, Expr, Reduce, Var, range_of, transform, walk
+from hdsl.expr.build import argument_of
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.ir import Observation, Program, Unknown, prefixed, suffixed
 
 _FOLDING = frozenset({"abs", "square", "pow"})  # two arguments give one value, if the argument can change sign
-_CORRELATION = Range(-1, 1)
+_PERIODIC = frozenset({"sin", "cos"})
+_STEPWISE = frozenset({*TESTS, "floor"})  # ceil and round are written in floor
+# The argument in which a family's log density is not concave, even through a link.
+_NOT_CONCAVE = {CAUCHY: 0, STUDENT_T: 1, INV_GAUSSIAN: 0, VON_MISES: 0}
 
 
 @dataclass(frozen=True)
@@ -45,23 +50,28 @@ def hazards_of(program: Program) -> Hazards:
     for factor in program.factors:  # a density of the user's own making can have any shape
         rugged |= factor.vars
     lines: tuple[Unknown | Observation, ...] = (*program.unknowns, *program.observations)
+    rugged |= {u.name for u in program.unknowns if u.law.family is VON_MISES}  # one hill may lie across both ends
+    correlations = {found for line in lines for found in _correlations(line.law)}
     for line in (line for line in lines if line.vars):
-        law = line.law
-        if law.family in (CAUCHY, STUDENT_T):
-            rugged |= law.args[-2].vars
+        law, scales = line.law, correlations if _correlations(line.law) else set[Expr]()
+        if law.family in _NOT_CONCAVE:
+            rugged |= law.args[_NOT_CONCAVE[law.family]].vars
+        if law.family is SKEW_NORMAL and law.args[2].vars:  # the location can make up for a shape of either sign
+            rugged |= line.vars
         walled |= law.walls(line.value if isinstance(line, Observation) else None).vars
         if (law.zero_inflated and not law.is_hurdle) or (isinstance(line, Observation) and line.vars & discrete):
             rugged |= line.vars
         if isinstance(line, Observation):
             rugged |= {name for arg in law.exprs if not _is_linked_predictor(arg) for name in arg.vars}
             # A squared error is concave in the mean itself, and not through any link.
-            if law.family.location is not None and len((mean := law.args[-2]).vars) > 1 and not _is_linear(mean):
+            at = 0 if law.family is SKEW_NORMAL else law.family.location
+            if at is not None and len((mean := law.args[at]).vars) > 1 and not _is_linear(mean):
                 rugged |= mean.vars
         for node in walk(law.exprs, lambda node: node.vars):
-            if node.vars and isinstance(node, Apply) and node.function in (*TESTS, "floor"):
+            if node.vars and isinstance(node, Apply) and node.function in _STEPWISE:
                 stepwise |= node.vars
                 thresholds += [part for part in walk([node]) if isinstance(part, Data)]
-            elif node.vars and _folds(node):
+            elif node.vars and _folds(node, scales):
                 rugged |= node.vars
     rugged |= stepwise | walled
     return Hazards(frozenset(rugged), frozenset(stepwise), frozenset(walled), tuple(dict.fromkeys(thresholds)))
@@ -72,25 +82,33 @@ def _changes_sign(expr: Expr) -> bool:
     return low < 0 < high
 
 
-def _is_signed_unknown(expr: Expr) -> bool:
-    """A correlation is not counted: it acts as a scale does."""
-    return bool(expr.vars) and _changes_sign(expr) and range_of(expr) != _CORRELATION
+def _correlations(law: Law) -> set[Expr]:
+    """Each r for which a Normal is conditional on another: its sd has sqrt(1 - r^2), or that in h = (r + 1) / 2."""
+    found = set[Expr]()
+    for node in walk(law.args[1:], lambda node: node.vars) if law.family is NORMAL else ():
+        if node.vars and (inner := argument_of("sqrt", node)) and inner.children:
+            first, last = inner.children[0], inner.children[-1]
+            if (r := argument_of("square", last)) and inner is 1 - last:
+                found.add(r)
+            elif inner is first * (1 - first):
+                found.add(2 * first - 1)
+    return found
 
 
-def _folds(node: Expr) -> bool:
-    """Whether far-apart values of the unknowns can give the node one value."""
+def _folds(node: Expr, correlations: Set[Expr]) -> bool:
+    """Whether far-apart values of the unknowns can give the node one value. A correlation acts as a scale does."""
+
+    def is_signed(expr: Expr) -> bool:
+        return bool(expr.vars) and _changes_sign(expr) and expr not in correlations
+
     if not isinstance(node, Apply):
         return isinstance(node, Reduce) and node.how != "sum"
     first, last = node.children[0], node.children[-1]
     if node.function == "mul":
-        return all(_is_signed_unknown(part) and not _has_correlation(part) for part in (first, last))
+        return is_signed(first) and is_signed(last) and correlations.isdisjoint(walk([node], lambda node: node.vars))
     if node.function == "div":
-        return _is_signed_unknown(last)
-    return node.function in ("min", "max") or (node.function in _FOLDING and _is_signed_unknown(first))
-
-
-def _has_correlation(expr: Expr) -> bool:
-    return any(node.vars and range_of(node) == _CORRELATION for node in walk([expr], lambda node: node.vars))
+        return is_signed(last)
+    return node.function in ("min", "max", *_PERIODIC) or (node.function in _FOLDING and is_signed(first))
 
 
 def _is_linked_predictor(expr: Expr) -> bool:

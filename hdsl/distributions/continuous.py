@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hdsl.distributions.family import FRACTION, NON_NEGATIVE, POSITIVE, REAL, Constraint, Convention, Family
+from hdsl.distributions.family import ANGLE, FRACTION, NON_NEGATIVE, POSITIVE, REAL, Constraint, Convention, Family
+from hdsl.distributions.integrals import skew_normal_log_cdf, von_mises_log_cdf, von_mises_log_density
 from hdsl.distributions.maths import (
     exp,
     lgamma,
@@ -98,6 +99,25 @@ def _student_log_cdf(z: Expr, df: Expr) -> Expr:
 def _cauchy_log_cdf(z: Expr) -> Expr:
     far, near = call("atan", -1 / call("min", z, -1)), math.pi / 2 + call("atan", z)
     return log(call("if_else", call("lt", z, -1), far, near) / math.pi)
+
+
+def _skew_normal_draws(rng: np.random.Generator, size: tuple[int, ...], loc: Any, scale: Any, shape: Any) -> Any:
+    folded, plain = np.abs(rng.standard_normal(size)), rng.standard_normal(size)
+    return loc + scale * (shape * folded + plain) / np.hypot(1, shape)
+
+
+def _inv_gaussian_tail(x: Expr, mean: Expr, shape: Expr, *, above: bool) -> Expr:
+    root = sqrt(shape / x)
+    near = call("log_normal_cdf", root * (1 - x / mean if above else x / mean - 1))
+    far = 2 * shape / mean + call("log_normal_cdf", -root * (x / mean + 1))
+    return near + log1m_exp(call("min", far - near, -1e-300)) if above else call("log_add_exp", near, far)
+
+
+def _inv_gaussian_draws(rng: np.random.Generator, size: tuple[int, ...], mean: Any, shape: Any) -> Any:
+    """Michael, Schucany and Haas (1976), with the root in a form that does not cancel."""
+    half = mean * rng.standard_normal(size) ** 2 / (2 * shape)
+    ratio = 1 + half + np.sqrt(half) * np.sqrt(half + 2)
+    return np.where(rng.random(size) * (1 + ratio) < 1, mean * ratio, mean / ratio)
 
 
 _SHIFTED = {"loc": REAL, "scale": POSITIVE}
@@ -234,4 +254,61 @@ BETA = Family(
     standard=lambda a, b: (log(a / b), 1 / sqrt(1 + a * b / (a + b))),
     poles=(0, 1),
     link="logit",
+)
+GUMBEL = Family(
+    "Gumbel",
+    _SHIFTED,
+    REAL,
+    log_density=lambda x, loc, scale: (loc - x) / scale - exp((loc - x) / scale) - log(scale),
+    log_cdf=lambda x, loc, scale: -exp((loc - x) / scale),
+    log_sf=lambda x, loc, scale: log_inv_cloglog((loc - x) / scale),
+    draw=lambda rng, size, loc, scale: loc + scale * rng.gumbel(size=size),
+    standard=lambda loc, scale: (loc, scale),
+    location=0,
+    divided=lambda c, loc, scale: (loc / c, scale / c),
+)
+SKEW_NORMAL = Family(
+    "SkewNormal",
+    _SHIFTED | {"shape": REAL},
+    REAL,
+    log_density=lambda x, loc, scale, shape: (
+        NORMAL.log_density(x, loc, scale) + call("log_normal_cdf", shape * ((x - loc) / scale)) + LOG_2
+    ),
+    log_cdf=lambda x, loc, scale, shape: skew_normal_log_cdf((x - loc) / scale, shape),
+    log_sf=lambda x, loc, scale, shape: skew_normal_log_cdf((loc - x) / scale, -shape),
+    draw=_skew_normal_draws,
+    standard=lambda loc, scale, shape: (loc, scale),
+    divided=lambda c, loc, scale, shape: (loc / c, scale / c, shape),
+)
+INV_GAUSSIAN = Family(
+    "InvGaussian",
+    {"mean": POSITIVE, "shape": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, mean, k: 0.5 * log(k) - 1.5 * log(x) - HALF_LOG_2PI - k * (x / mean - 1) ** 2 / (2 * x),
+    log_cdf=lambda x, mean, k: _inv_gaussian_tail(x, mean, k, above=False),
+    log_sf=lambda x, mean, k: _inv_gaussian_tail(x, mean, k, above=True),
+    draw=_inv_gaussian_draws,
+    standard=lambda mean, k: (log(mean) - 0.5 * log1p(mean / k), sqrt(log1p(mean / k))),
+    divided=lambda c, mean, k: (mean / c, k / c),
+    link="log",
+)
+PARETO = Family(
+    "Pareto",
+    {"minimum": POSITIVE, "shape": POSITIVE},
+    POSITIVE,
+    log_density=lambda x, least, k: log(k) + k * (log(least) - log(x)) - log(x),
+    log_cdf=lambda x, least, k: log1m_exp(k * (log(least) - log(x))),
+    log_sf=lambda x, least, k: k * (log(least) - log(x)),
+    draw=lambda rng, size, least, k: least * np.exp(rng.standard_exponential(size) / k),
+    ends=lambda least, k: (least, None),
+    divided=lambda c, least, k: (least / c, k),
+)
+VON_MISES = Family(
+    "VonMises",
+    {"loc": REAL, "concentration": POSITIVE},
+    ANGLE,
+    log_density=von_mises_log_density,
+    log_cdf=von_mises_log_cdf,
+    log_sf=lambda x, loc, k: von_mises_log_cdf(-x, -loc, k),
+    draw=lambda rng, size, loc, k: (rng.vonmises(loc, k, size) + np.pi) % (2 * np.pi) - np.pi,
 )

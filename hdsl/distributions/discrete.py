@@ -4,10 +4,19 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from hdsl.arrays import Array
-from hdsl.distributions.family import BINARY, COUNT, NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, WHOLE, Family
+from hdsl.distributions.family import (
+    BINARY,
+    COUNT,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    WHOLE,
+    Convention,
+    Family,
+)
 from hdsl.distributions.maths import (
     exp,
     finite_log,
@@ -102,27 +111,6 @@ def _poisson_draws(rng: np.random.Generator, size: tuple[int, ...], rate: Array)
     return np.where(rate < LARGEST_RATE, rng.poisson(np.fmin(rate, LARGEST_RATE), size), rate)
 
 
-def _cut(cuts: Expr, position: Array, dim: Dim | None) -> Expr:
-    assert cuts.dim
-    return take(cuts, Index("cut", np.clip(position, 0, cuts.dim.size - 1).astype(np.intp), dim, cuts.dim))
-
-
-def _ordered_logistic(x: Expr, eta: Expr, cuts: Expr, least: Expr) -> Expr:
-    """inv_logit(u) - inv_logit(v) = inv_logit(u) inv_logit(-v) (1 - exp(v - u)), which is accurate in the tails."""
-    assert cuts.dim
-    position = np.nan_to_num(evaluate(x - least))
-    above, below = _cut(cuts, position, x.dim), _cut(cuts, position - 1, x.dim)
-    capped, floored = Data("is_capped", position < cuts.dim.size, x.dim), Data("is_floored", position > 0, x.dim)
-    between = capped * floored
-    gap = between * log1m_exp(below - above - (1 - between))
-    return gap - capped * softplus(eta - above) - floored * softplus(below - eta)
-
-
-def _ordered_draws(rng: np.random.Generator, size: tuple[int, ...], eta: Array, cuts: Array, least: Array) -> Any:
-    latent = eta + special.logit(rng.random(size))
-    return least + sum(latent > cuts[..., [k]] for k in range(cuts.shape[-1]))
-
-
 BERNOULLI = Family(
     "Bernoulli",
     {"p": PROBABILITY},
@@ -177,12 +165,25 @@ NEG_BINOMIAL = Family(
     draw=lambda rng, size, mean, k: _poisson_draws(rng, size, rng.standard_gamma(k, size) * mean / k),
     standard=lambda mean, k: (mean, sqrt(0.25 + mean + mean**2 / k)),
 )
-# Users give `eta` and `cuts`; binding adds the response's least value.
-ORDERED_LOGISTIC = Family(
-    "OrderedLogistic",
-    {"eta": REAL, "cuts": REAL},
+GEOMETRIC = Family(
+    "Geometric",
+    {"p": FRACTION},
+    COUNT,
+    log_density=lambda x, p: _trials(ONE, x + 1, p),
+    log_cdf=lambda x, p: log_inv_cloglog(log(x + 1) + log_softplus(log_odds(p))),
+    log_sf=lambda x, p: -(x + 1) * softplus(log_odds(p)),
+    draw=lambda rng, size, p: np.floor(rng.standard_exponential(size) / -np.log1p(-p)),
+    conventions=(Convention({"mean": POSITIVE}, lambda mean: (call("inv_logit", -log(mean)),)),),
+    standard=lambda p: (1 / p - 1, sqrt(0.25 + (1 - p) / p**2)),
+)
+DISCRETE_UNIFORM = Family(
+    "DiscreteUniform",
+    {"lower": WHOLE, "upper": WHOLE},
     WHOLE,
-    log_density=_ordered_logistic,
-    draw=_ordered_draws,
-    whole_vectors=frozenset({1}),
+    log_density=lambda x, lower, upper: -log(upper - lower + 1),
+    log_cdf=lambda x, lower, upper: log((x - lower + 1) / (upper - lower + 1)),
+    log_sf=lambda x, lower, upper: log((upper - x) / (upper - lower + 1)),
+    draw=lambda rng, size, lower, upper: lower + np.floor((upper - lower + 1) * rng.random(size)),
+    ends=lambda lower, upper: (lower, upper),
+    standard=lambda lower, upper: ((lower + upper) / 2, (upper - lower + 1) / 3.5),
 )

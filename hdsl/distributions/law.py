@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import Family
 from hdsl.distributions.maths import exp, log, log1m_exp
-from hdsl.expr import ONE, ZERO, Const, Expr, Index, Range, call, range_of, restrict, sum_of, walk
+from hdsl.expr import ZERO, Const, Expr, Index, Range, call, range_of, restrict, sum_of, walk
 
 IMPOSSIBLE = call("log_indicator", 0)
 NARROW = 1e-6  # an interval with less than this share of its tail is measured by its width
@@ -199,7 +199,7 @@ class Law:
         under = call("lt" if discrete else "le", x, low) if low and _may_reach(x - low + float(discrete)) else ZERO
         over = call("ge", x, high) if high and _may_reach(high - x) else ZERO
         # Where the answer is 0 or 1 the formula is given another point, so that it keeps a gradient.
-        inside = ZERO if discrete else (low + high) / 2 if low and high else ONE
+        inside = (low or ZERO) if discrete else (low + high) / 2 if low and high else 2 * (low or ZERO) + 1
         tail = formula(_unless(over, inside, _unless(under, inside, x)), *self.args)
         at_low, at_high = (ZERO, IMPOSSIBLE) if above else (IMPOSSIBLE, ZERO)
         return _unless(under, at_low, _unless(over, at_high, tail))

@@ -76,6 +76,14 @@ def _chain(node: Apply, position: int, up: Expr) -> Expr:
             return up * call("exp", a)
         case "log", _:
             return up / a
+        case "log2" | "log10", _:
+            return up / (a * math.log(int(node.function.removeprefix("log"))))
+        case "sin", _:
+            return up * call("cos", a)
+        case "cos", _:
+            return -(up * call("sin", a))
+        case "tanh", _:
+            return up * (1 - node**2)
         case "log1p", _:
             return up / (1 + a)
         case "abs", _:

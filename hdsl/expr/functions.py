@@ -73,6 +73,13 @@ def _rank(x: Array) -> Any:
     return rankdata(x, axis=-1)
 
 
+def _sorted(x: Array, groups: Array) -> Any:
+    """Along the last axis, by group and then by value. One undefined element leaves the order undefined."""
+    x, groups = np.broadcast_arrays(x, groups)
+    found = np.take_along_axis(x, np.lexsort((x, groups)), axis=-1) if groups.any() else np.sort(x, axis=-1)
+    return np.where(np.isnan(x).any(axis=-1, keepdims=True), np.nan, found)
+
+
 def _truth(test: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: test(*args) * 1.0
 
@@ -105,6 +112,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
+    "log2": np.log2,
+    "log10": np.log10,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "floor": np.floor,
     "logit": special.logit,
     "inv_logit": _inv_logit,
     "probit": special.ndtri,
@@ -128,6 +141,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     # Only hdsl's own evaluator meets these.
     "digamma": special.digamma,
     "log_rising_slope": log_rising_slope,
-    "floor": np.floor,
     "rank": _rank,
+    "sorted": _sorted,
 }
+WHOLE_VECTOR = frozenset({"rank", "sorted"})  # each element of the result depends on all of the argument's

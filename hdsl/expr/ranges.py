@@ -24,7 +24,7 @@ REAL, POSITIVE, UNIT = Range(), Range(0), Range(0, 1)
 
 # Functions that rise with each argument, and where they are defined.
 _RISING = dict.fromkeys(["add", "min", "max", "exp", "expm1", "inv_logit", "inv_probit", "softplus", "atan"], REAL)
-_RISING |= {"log_normal_cdf": REAL}
+_RISING |= {"log_normal_cdf": REAL, "tanh": REAL, "log2": POSITIVE, "log10": POSITIVE}
 _RISING |= {"sqrt": POSITIVE, "log": POSITIVE, "log1p": Range(-1), "logit": UNIT, "probit": UNIT, "floor": REAL}
 
 
@@ -94,6 +94,10 @@ def _applied(function: str, parts: list[Range]) -> tuple[float, float]:
         case "div" if b.low >= 0 or b.high <= 0:
             inverse = Range(1 / b.high if b.high else -math.inf, 1 / b.low if b.low else math.inf)
             return _applied("mul", [a, inverse])
+        case "sin" | "cos":
+            return -1, 1
+        case "sorted":
+            return a
         case "abs":
             return max(a.low, -a.high, 0), max(-a.low, a.high)
         case "square":

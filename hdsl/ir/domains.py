@@ -6,6 +6,7 @@ scales carry over to those engines. A transform is an expression, which gives it
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,15 +77,28 @@ class Whole(Domain):
 
 @dataclass(frozen=True)
 class Ordered(Domain):
-    """Rising vectors, by the first element and the logs of the steps after it. All elements share one unbounded law."""
+    """Rising vectors, by the first element and the logs of the steps after it. All elements share one unbounded law.
+
+    With several `runs` of equal length laid end to end, that holds for each run.
+    """
 
     dim: Dim
+    runs: int = 1
+
+    @property
+    def length(self) -> int:
+        return self.dim.size // self.runs
 
     def _is_later(self) -> Data:
-        return Data("is_later", np.arange(self.dim.size) > 0, self.dim)
+        return Data("is_later", np.arange(self.dim.size) % self.length > 0, self.dim)
 
     def constrain(self, free: Expr) -> tuple[Expr, Expr]:
-        later, running_sum = self._is_later(), Matrix("running_sum", np.tri(self.dim.size), self.dim, self.dim)
+        sums: Any = np.tri(self.length)
+        if self.runs > 1:
+            from scipy import sparse
+
+            sums = sparse.kron(sparse.eye_array(self.runs), sparse.csr_array(sums), "csr")
+        later, running_sum = self._is_later(), Matrix("running_sum", sums, self.dim, self.dim)
         return matmul(running_sum, call("if_else", later, exp(later * free), free)), later * free
 
     def unconstrain(self, value: Expr) -> Expr:
@@ -92,7 +106,7 @@ class Ordered(Domain):
         return call("if_else", self._is_later(), log(value - take(value, before)), value)
 
     def arranged(self, draws: Floats) -> Floats:
-        return np.sort(draws, axis=-1)
+        return np.sort(draws.reshape(*draws.shape[:-1], self.runs, -1), axis=-1).reshape(draws.shape)
 
 
 def between(low: Expr | None, high: Expr | None) -> Domain:

@@ -18,6 +18,7 @@ from hdsl.diagnostics import Spread, spread
 from hdsl.distributions import Family
 from hdsl.distributions.continuous import BETA, GAMMA, NORMAL
 from hdsl.expr import Apply, Dim, Expr, Take, Var, substitute, walk
+from hdsl.expr.functions import WHOLE_VECTOR
 from hdsl.ir import Unknown
 from hdsl.passes.cells import cells_of
 from hdsl.simulation import Block, Draws, Reader, Redraw, slices, spaced
@@ -76,7 +77,7 @@ def _distinct(draws: Draws, expr: Expr, dim: Dim) -> tuple[Ints, Ints]:
         if others or not isinstance(source, Redraw) or own.dim is not dim or _is_indexed(expr, own):
             return every, every
         exprs = [substitute(expr, {source.unknown.name: Var("own")}), *source.unknown.law.exprs]
-    if any(isinstance(node, Apply) and node.function == "rank" for node in walk(exprs)):
+    if any(isinstance(node, Apply) and node.function in WHOLE_VECTOR for node in walk(exprs)):
         return every, every
     cells = cells_of(exprs, dim, "posterior")
     return (cells.first.values, cells.of.values) if cells else (every, every)

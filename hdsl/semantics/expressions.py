@@ -10,10 +10,13 @@ from hdsl.syntax import tree
 ELEMENTWISE = dict.fromkeys(
     ["exp", "log", "log1p", "sqrt", "abs", "logit", "inv_logit", "probit", "inv_probit", "cloglog", "inv_cloglog"],
     "(x)",
-) | {"if_else": "(condition, a, b)"}
-AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count", "partial_sd"})
+) | {"if_else": "(condition, a, b)", "pi": "()"}
+ELEMENTWISE |= dict.fromkeys(["sin", "cos", "tanh", "floor", "ceil", "round", "expm1", "log2", "log10"], "(x)")
+DATE_PARTS = ("days", "year", "month", "weekday")
+AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count", "partial_sd", "var", "median", "quantile"})
 _USAGE = ELEMENTWISE | {"missing": "(x)", "scale": "(x)", "lag": "(y, t)", "count": "()"}
 _USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
+_USAGE |= dict.fromkeys(DATE_PARTS, "(date)") | {"quantile": "(x, p)", "ordered": '(x, ["low","high"])'}
 _QUESTIONS = {"P": "(condition)", "rank": "(p)"}
 _ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
 _ELSEWHERE |= {
@@ -23,12 +26,17 @@ _ELSEWHERE |= {
     "Phi": "inv_probit",
     "is.na": "missing",
     "as.factor": "factor",
+    "ceiling": "ceil",
 }
-_WRITTEN_OUT = {"pow": "a^b", "log10": "log(x) / log(10)", "log2": "log(x) / log(2)", "var": "sd(x)^2"}
+_WRITTEN_OUT = {"pow": "a^b", "tan": "sin(x) / cos(x)"}
+
+
+def _is_pairwise(node: tree.Call) -> bool:
+    return node.function.text in ("min", "max") and len(node.args) > 1
 
 
 def is_aggregate(node: tree.Node) -> bool:
-    return isinstance(node, tree.Call) and node.function.text in AGGREGATES and len(node.args) < 2
+    return isinstance(node, tree.Call) and node.function.text in AGGREGATES and not _is_pairwise(node)
 
 
 def reads_as_recorded(node: tree.Node) -> bool:
@@ -70,6 +78,8 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
             yield SpecError(f"{name} does not take these arguments", node.span, fix)
         elif (by := node.named.get("by")) and not all(isinstance(key, tree.Name) for key in by_keys(node)):
             yield SpecError("by= takes a column, or a list of columns", by.span, "write by=group")
+        elif name == "quantile" and not ((share := tree.literal_number(node.args[1])) and 0 <= share.value <= 1):
+            yield SpecError("quantile needs a number from 0 to 1", node.args[1].span, "write quantile(x, 0.9)")
 
 
 def _instead_of(name: str, usage: dict[str, str]) -> str:

@@ -35,6 +35,10 @@ class Distribution:
     options: Mapping[str, tree.Node]  # lower, upper, zero_inflated, hurdle, ref, sum, and those of RECORDING
     call: tree.Call
 
+    @property
+    def is_ordinal(self) -> bool:
+        return bool(self.family and self.family.whole_vectors)
+
 
 @dataclass(frozen=True, eq=False)
 class Stochastic:

@@ -9,6 +9,7 @@ import numpy as np
 from hdsl.arrays import Ints
 from hdsl.expr import Apply, Dim, Expr, Index, Take, Tape, Var, compose, restrict, walk
 from hdsl.expr.build import rebuild
+from hdsl.expr.functions import WHOLE_VECTOR
 
 BLOCK_VALUES = 400_000
 
@@ -46,7 +47,9 @@ class Block:
 
     def _narrowed(self, root: Expr, index: Index | None) -> Expr:
         def is_elementwise(node: Expr) -> bool:
-            return bool(index and node.vars and node.dim and isinstance(node, Apply) and node.function != "rank")
+            return bool(
+                index and node.vars and node.dim and isinstance(node, Apply) and node.function not in WHOLE_VECTOR
+            )
 
         for node in walk([root], is_elementwise):
             if (node, index) in self._done:

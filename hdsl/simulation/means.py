@@ -1,24 +1,20 @@
 """The mean of a law, as an expression of its arguments."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import HALF_LOG_2PI, LOG_NORMAL
 from hdsl.distributions.maths import exp, finite_log, lgamma, sqrt
-from hdsl.expr import Expr, Index, call, sum_of, take
+from hdsl.distributions.ordinal import ordinal_mean
+from hdsl.expr import Expr, call, sum_of
 from hdsl.expr.stabilise import stabilise
 
 
 def _beyond_one(order: Expr, mean: Expr) -> Expr:
     return call("if_else", call("gt", order, 1), mean, np.nan)
-
-
-def _ordinal(eta: Expr, cuts: Expr, least: Expr) -> Expr:
-    assert cuts.dim
-    each = (take(cuts, Index("cut", np.asarray(k), None, cuts.dim)) for k in range(cuts.dim.size))
-    return least + sum_of(call("inv_logit", eta - cut) for cut in each)
 
 
 def _half_student(df: Expr, scale: Expr) -> Expr:
@@ -39,7 +35,14 @@ _MEANS: dict[str, Callable[..., Expr]] = {
     "Beta": lambda a, b: a / (a + b),
     "Binomial": lambda n, p: n * p,
     "BetaBinomial": lambda n, a, b: n * a / (a + b),
-    "OrderedLogistic": _ordinal,
+    "OrderedLogistic": partial(ordinal_mean, "inv_logit"),
+    "OrderedProbit": partial(ordinal_mean, "inv_probit"),
+    "Gumbel": lambda loc, scale: loc + np.euler_gamma * scale,
+    "SkewNormal": lambda loc, scale, shape: loc + scale * shape * sqrt(2 / np.pi / (1 + shape**2)),
+    "InvGaussian": lambda mean, shape: mean,
+    "Pareto": lambda least, shape: _beyond_one(shape, least * shape / (shape - 1)),
+    "Geometric": lambda p: (1 - p) / p,
+    "DiscreteUniform": lambda lower, upper: (lower + upper) / 2,
 }
 # x p(x) is proportional to the same family's density with these arguments; for a count, at x - 1.
 _SIZE_BIASED: dict[str, Callable[..., tuple[Expr, ...]]] = {
@@ -69,6 +72,10 @@ def mean_of(law: Law) -> Expr | None:
         lower, upper = (end and end - float(law.family.discrete) for end in (law.lower, law.upper))
         biased = Law(law.family, _SIZE_BIASED[name](*law.args), lower, upper)
         (mean,) = stabilise([exp(finite_log(mean) + biased.log_mass() - law.log_mass())])
+    elif law.truncated and name == "Geometric" and not law.upper:  # it has no memory
+        mean = mean + (law.ends()[0] or 0)
+    elif law.truncated and name == "DiscreteUniform":
+        mean = _MEANS[name](*law.ends())
     elif law.truncated:
         return None
     return (1 - law.zero_inflated) * mean if law.zero_inflated else mean

@@ -11,7 +11,7 @@ from hdsl.distributions.maths import exp, log, log_inv_cloglog
 from hdsl.errors import UnsupportedError
 
 GUMBEL = Family(
-    "Gumbel",
+    "Extreme",
     {"mu": REAL, "beta": POSITIVE},
     REAL,
     log_density=lambda x, mu, beta: (mu - x) / beta - exp((mu - x) / beta) - log(beta),
@@ -19,12 +19,12 @@ GUMBEL = Family(
     log_sf=lambda x, mu, beta: log_inv_cloglog((mu - x) / beta),
     draw=lambda rng, size, mu, beta: rng.gumbel(mu, beta, size),
 )
-SPEC, Y = "y ~ Gumbel(m, 400, lower=0); m ~ Gumbel(100, 300)", np.array([150.0, 900, 420])
+SPEC, Y = "y ~ Extreme(m, 400, lower=0); m ~ Extreme(100, 300)", np.array([150.0, 900, 420])
 
 
 @pytest.fixture(autouse=True)
 def _declared(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "Gumbel", GUMBEL)
+    monkeypatch.setitem(FAMILIES, "Extreme", GUMBEL)
 
 
 @pytest.mark.parametrize(
@@ -40,8 +40,8 @@ def test_it_gives_the_posterior_by_quadrature(backend):
 
 @pytest.mark.parametrize("backend", ["stan", "pymc"])
 def test_an_export_that_would_draw_from_it_is_refused(backend):
-    with pytest.raises(UnsupportedError, match=r"cannot draw.*Gumbel"):
-        hdsl.parse(f"{SPEC}; new z ~ Gumbel(m, 1)").compile(backend, {"y": Y})
+    with pytest.raises(UnsupportedError, match=r"cannot draw.*Extreme"):
+        hdsl.parse(f"{SPEC}; new z ~ Extreme(m, 1)").compile(backend, {"y": Y})
 
 
 def test_every_family_declares_what_truncation_and_sampling_need():

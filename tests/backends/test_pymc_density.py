@@ -141,6 +141,7 @@ def test_gallery_as_written_and_rewritten(path):
         "log(if_else(a > 0, 3, 7)) + if_else(x > 0, a, b) + 7 / 2 * log(100) * a",
         "-a^2 + 2^b + exp(a)^-1.5 - (a - (b - x)) + abs(b) / (2 * sqrt(3))",
         "min(a, b) + max(a, 0.1) + min(e) * max(e) + sum(e) + mean(e[g] * x, by=g) + e['b']".replace("'", '"'),
+        "sin(a * x) + cos(b) + tanh(a) + expm1(b) + log2(exp(a) + 1) + log10(exp(b) + 1) + sin(3) * pi()",
         "max(a * x, by=g) + min(b * x, by=g) + sd(e)",
         "probit(inv_logit(a)) + logit(inv_probit(b)) + cloglog(inv_logit(a)) + inv_cloglog(b) + log1p(a^2)",
     ],

@@ -36,7 +36,12 @@ def test_each_spelling_has_scipys_density_and_its_gradient(spelling):
 
 
 def test_the_spellings_cover_the_catalogue():
-    assert {spelling.text.partition("(")[0] for spelling in SPELLINGS} | {"Flat", "OrderedLogistic"} == set(FAMILIES)
+    assert {spelling.text.partition("(")[0] for spelling in SPELLINGS} | {
+        "Flat",
+        "OrderedLogistic",
+        "OrderedProbit",
+        "DiscreteUniform",
+    } == set(FAMILIES)
 
 
 @pytest.mark.parametrize("name", sorted(set(GALLERY) - {"raftery", "batting"}))

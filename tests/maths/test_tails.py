@@ -34,7 +34,9 @@ def test_each_tail_keeps_its_log_and_its_gradient(tail):
 
 
 def test_the_tails_cover_the_catalogue():
-    assert {tail.family for tail in FAR_TAILS} | {"Flat", "OrderedLogistic"} == set(FAMILIES)
+    assert {tail.family for tail in FAR_TAILS} | {"Flat", "OrderedLogistic", "OrderedProbit", "DiscreteUniform"} == set(
+        FAMILIES
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Every way to write a distribution in a spec, beside what SciPy says it means.
 
-`OrderedLogistic`, `MvNormal`, `LKJ` and `Flat` have no such one-line form, and are tested through whole specs.
+The ordinal laws, `DiscreteUniform`, `MvNormal`, `LKJ` and `Flat` have no such form, and are tested through whole specs.
 """
 
 import math
@@ -73,6 +73,23 @@ def _half_student(df, scale):
     return HalfStudent(a=0)(scale=scale)
 
 
+def von_mises(loc, concentration):
+    """From -pi to pi, where SciPy's own runs for a turn about `loc`."""
+    circle = stats.vonmises(concentration, loc)
+
+    class VonMises(stats.rv_continuous):
+        def _logpdf(self, x):
+            return circle.logpdf(x)
+
+        def _pdf(self, x):
+            return circle.pdf(x)
+
+        def _cdf(self, x):
+            return circle.cdf(x) - circle.cdf(-math.pi)
+
+    return VonMises(a=-math.pi, b=math.pi)()
+
+
 # Each with the bounds that its truncated forms use.
 _POSITIONAL = [
     (Spelling("Normal({}, {})", (0.7, 1.9), 1.3, stats.norm(0.7, 1.9)), -0.4, 2.6),
@@ -99,6 +116,12 @@ PLAIN = [
     *(spelling for spelling, _, _ in _POSITIONAL),
     Spelling("Uniform({}, {})", (-0.4, 2.6), 1.3, stats.uniform(-0.4, 3.0)),
     Spelling("Bernoulli({})", (0.35,), 0, stats.bernoulli(0.35)),
+    Spelling("Gumbel({}, {})", (0.7, 1.9), 1.3, stats.gumbel_r(0.7, 1.9)),
+    Spelling("SkewNormal({}, {}, {})", (0.7, 1.9, -2.5), 1.3, stats.skewnorm(-2.5, 0.7, 1.9)),
+    Spelling("InvGaussian({}, {})", (1.9, 2.5), 1.3, stats.invgauss(1.9 / 2.5, scale=2.5)),
+    Spelling("Pareto({}, {})", (0.7, 2.5), 1.3, stats.pareto(2.5, scale=0.7)),
+    Spelling("VonMises({}, {})", (0.7, 1.9), 1.3, von_mises(0.7, 1.9)),
+    Spelling("Geometric({})", (0.35,), 5, stats.geom(0.35, -1)),
 ]
 CONVENTIONS = [
     Spelling("Normal({}, variance={})", (0.7, 1.9), 1.3, stats.norm(0.7, 1.9**0.5)),
@@ -109,6 +132,7 @@ CONVENTIONS = [
     Spelling("HalfNormal(precision={})", (1.9,), 1.3, stats.halfnorm(scale=1.9**-0.5)),
     Spelling("Gamma({}, scale={})", (2.5, 1.7), 1.3, stats.gamma(2.5, scale=1.7)),
     Spelling("Exponential(scale={})", (1.7,), 1.3, stats.expon(scale=1.7)),
+    Spelling("Geometric(mean={})", (3.0,), 5, stats.geom(0.25, -1)),
     Spelling("Beta(mean={}, size={})", (0.4, 7.5), 0.3, stats.beta(3.0, 4.5)),
 ]
 LINKED = [
@@ -130,7 +154,8 @@ ZERO_INFLATED = [
     *(replace(spelling, value=0, upper=7, zero_inflated=0.2) for spelling in _COUNTS),
 ]
 CENSORED = [
-    *(replace(spelling, censored="censored") for spelling in PLAIN),
+    # Tails that are integrals are slow to compile, so FAR_TAILS alone has them.
+    *(replace(spelling, censored="censored") for spelling in PLAIN if not spelling.text.startswith(("Skew", "Von"))),
     replace(PLAIN[0], value=20.0, censored="censored"),  # ten sds out, where 1 - cdf is 0
     *(replace(PLAIN[0], lower=-0.4, upper=2.6, censored=side) for side in ("censored", "censored_below")),
     *(replace(_COUNTS[2], lower=2, zero_inflated=0.2, censored=side) for side in ("censored", "censored_below")),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import integrate, special, stats
+from support.spellings import von_mises
 
 import hdsl
 
@@ -23,6 +24,12 @@ _SCIPY = {
     "InvGamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
     "Weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
     "Beta": stats.beta,
+    "Gumbel": stats.gumbel_r,
+    "SkewNormal": lambda loc, scale, shape: stats.skewnorm(shape, loc, scale),
+    "InvGaussian": lambda mean, shape: stats.invgauss(mean / shape, scale=shape),
+    "Pareto": lambda least, shape: stats.pareto(shape, scale=least),
+    "VonMises": von_mises,
+    "Geometric": lambda p: stats.geom(p, -1),
     "Bernoulli": stats.bernoulli,
     "Binomial": stats.binom,
     "BetaBinomial": stats.betabinom,
@@ -81,6 +88,13 @@ FAR_TAILS = [
     *_both("Weibull", (60.5, 2.3), [1e-6], [2.7]),
     *_both("Beta", (2.5, 4.2), [1e-150], [0.9999]),
     *_both("Beta", (3000.5, 9000.5), [0.001, 0.12, 0.18, 0.25], [0.3, 0.45, 0.95]),
+    *_both("Gumbel", (0.7, 1.9), [-13], [2e3]),
+    *_both("SkewNormal", (0.7, 1.9, 6.5), [-14, 0.8], [90]),
+    *_both("InvGaussian", (1.9, 2.5), [1e-3], [3e3]),
+    *_both("Pareto", (0.7, 40.5), [0.71], [1e5]),
+    *_both("VonMises", (2.9, 900.5), [], [3.1]),
+    *_both("VonMises", (0.4, 900.5), [-1.5], []),
+    *_both("Geometric", (0.35,), [2], [3000]),
     *_both("Bernoulli", (1e-200,), [], [0]),
     *_both("Binomial", (20000, 0.35), [0, 4400, 6000, 7000], [9700, 19999]),
     *_both("BetaBinomial", (900, 3000.5, 3000.5), [5, 440], [895]),
