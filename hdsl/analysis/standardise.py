@@ -202,7 +202,9 @@ class Standardiser:
     def _undefined(self, values: Floats, positions: Ints) -> HdslError:
         shares = (~np.isfinite(values)).mean(axis=0)
         cause = f"the mean of {self.fitted.name} is undefined here in {100 * shares.max():.3g}% of the draws"
-        fix = "an argument leaves its range, or the tails are too heavy: a StudentT has a mean only if df has lower=1"
+        fix = (
+            "an argument leaves its range, or the tails are too heavy: give a StudentT's df or a Pareto's shape lower=1"
+        )
         return self.fail_at(positions[shares.argmax()], cause, fix)
 
 

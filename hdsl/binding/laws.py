@@ -10,7 +10,7 @@ from hdsl.arrays import Bools
 from hdsl.binding.lowering import Lowering, nearest_whole
 from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
-from hdsl.distributions.family import PROBABILITY, REAL, WHOLE
+from hdsl.distributions.family import ANGLE, PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
 from hdsl.expr import ONE, Apply, Data, Dim, Expr, Product, Reduce, Take, Var, call, evaluate, fold, range_of, walk
 from hdsl.expr.build import map_known
@@ -128,6 +128,7 @@ def require_domain(
         fix = (
             "correct the cell, leave the row out with 'where', or change the distribution" if expr.dim else "change it"
         )
+        fix = "for degrees from 0 to 360, define angle = (x - 360 * (x > 180)) * pi() / 180" if domain is ANGLE else fix
         raise fail_at(lowering, expr.dim, element, node, f"{what} must be {domain.description}, {found}", fix)
 
 

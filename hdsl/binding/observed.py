@@ -71,6 +71,8 @@ def column_of(lowering: Lowering, line: Stochastic) -> tuple[Expr, Dim]:
     if len(holders) > 1:
         cause = f"'{name.text}' is a column of both {holders[0].table.name} and {holders[1].table.name}"
         raise SpecError(cause, name.span, "rename one of them, and give each its own line")
+    if line.distribution.is_ordinal:
+        ordering.require_order(lowering, name)
     dim = holders[0].rows if holders else lowering.grain(name)
     value = lowering.as_recorded(name, dim)
     if dim is None or value.vars or value.dim is None:

@@ -8,10 +8,12 @@ from hdsl.arrays import Floats
 from hdsl.binding import text
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.scope import Frame
-from hdsl.errors import DataError
+from hdsl.errors import DataError, SpecError
 from hdsl.expr import Data, Dim, Expr, call, evaluate
 from hdsl.expr.functions import COMPARISONS
 from hdsl.syntax import tree
+from hdsl.syntax.unparse import spelled
+from hdsl.tables.spelling import is_number
 
 
 def order_of(lowering: BaseLowering, node: tree.Node) -> tuple[str, ...]:
@@ -35,6 +37,19 @@ def response_order(lowering: BaseLowering, name: str) -> tuple[str, ...]:
     """The levels of an ordinal response that is text. As a number, it is its level's position, from 1."""
     line = lowering.scope.observed.get(name)
     return order_of(lowering, tree.Name(line.target.span, name)) if line and line.distribution.is_ordinal else ()
+
+
+def require_order(lowering: BaseLowering, name: tree.Name) -> None:
+    """Refuse an ordinal response of words that have no order."""
+    if lowering.scope.is_column(name.text) and not order_of(lowering, name):
+        frame = lowering.scope.holders(name.text)[0]
+        try:
+            frame.table.numbers(column := frame.column(name.text) or "")
+        except DataError:
+            if not any(map(is_number, labels := frame.table.labels(column, checked=False).names)):
+                listed = ", ".join(f'"{label}"' for label in labels[:12])
+                fix = f"write grade = ordered({spelled(name.text)}, [{listed}]), lowest first, and give grade this line"
+                raise SpecError(f"the labels of {name.text} have no order", name.span, fix) from None
 
 
 def is_response(lowering: BaseLowering, node: tree.Call) -> bool:

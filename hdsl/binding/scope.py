@@ -210,6 +210,7 @@ class Scope:
         if name.text not in defined and not self.holders(name.text) and name.text != ROW:
             otherwise = f"give it a prior or a value; the columns are {some_of(sorted(self.headers), 12)}"
             fix = did_you_mean(name.text, defined | self.headers, otherwise)
+            fix = f"write pi() for the number; otherwise {fix}" if name.text == "pi" else fix
             yield SpecError(f"unknown name '{name.text}'", name.span, fix)
 
     def require_known(self, node: tree.Node, problems: Iterable[SpecError] = ()) -> None:

@@ -16,7 +16,7 @@ DATE_PARTS = ("days", "year", "month", "weekday")
 AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count", "partial_sd", "var", "median", "quantile"})
 _USAGE = ELEMENTWISE | {"missing": "(x)", "scale": "(x)", "lag": "(y, t)", "count": "()"}
 _USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
-_USAGE |= dict.fromkeys(DATE_PARTS, "(date)") | {"quantile": "(x, p)", "ordered": '(x, ["low","high"])'}
+_USAGE |= dict.fromkeys(DATE_PARTS, "(date)") | {"quantile": "(x, p)", "ordered": '(x, ["low", "high"])'}
 _QUESTIONS = {"P": "(condition)", "rank": "(p)"}
 _ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
 _ELSEWHERE |= {
@@ -72,7 +72,7 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
         yield SpecError(f"unknown function '{name}'", place, _instead_of(name, usage))
     elif name not in ("min", "max") or len(node.args) != 2 or node.keywords:
         takes_by = name in AGGREGATES or name == "lag"
-        count = len(usage[name].split()) if usage[name] != "()" else 0
+        count = len(usage[name].partition("[")[0].split(",")) if usage[name] != "()" else 0
         if len(node.args) != count or node.named.keys() - ({"by"} if takes_by else set()):
             fix = f"write {name}{usage[name]}" + (", with by=group if needed" if takes_by else "")
             yield SpecError(f"{name} does not take these arguments", node.span, fix)

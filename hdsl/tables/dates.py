@@ -4,11 +4,12 @@ import calendar
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Bools, Floats
 from hdsl.errors import DataError
 from hdsl.tables.table import Table
 
@@ -53,17 +54,26 @@ def moment(text: str, *, day_first: bool) -> tuple[float, float] | None:
     return ((when - EPOCH).total_seconds() + float(found["s"] or 0), offset) if len(year) == 4 else None
 
 
-def readings(table: Table, column: str) -> dict[bool, Dates]:
-    """By whether the day comes first, each way in which the whole column can be read. Ways that agree count once."""
-    labels = table.labels(column, checked=False)
-    tried = {first: [moment(name, day_first=first) for name in labels.names] for first in (True, False)}
-    found = {
-        first: Dates(*np.array([*moments, (np.nan, np.nan)])[labels.codes].T)
-        for first, moments in tried.items()
-        if None not in moments
+@lru_cache(2)
+def _moments(names: tuple[str, ...]) -> dict[bool, Floats]:
+    """For each way of reading, a row for each label and a last one for a missing cell. NaN where it is no date."""
+    first = [moment(name, day_first=True) for name in names]
+    second = [
+        own if name[:4].isdigit() else moment(name, day_first=False) for name, own in zip(names, first, strict=True)
+    ]
+    return {
+        way: np.array([one or (np.nan, np.nan) for one in (*own, None)])
+        for way, own in ((True, first), (False, second))
     }
-    if not found:
-        raise _not_dates(table, column, list(tried.values()))
+
+
+def readings(table: Table, column: str) -> dict[bool, Dates]:
+    """By whether the day comes first, each way in which the whole column can be read."""
+    labels = table.labels(column, checked=False)
+    tried = {way: Dates(*moments[labels.codes].T) for way, moments in _moments(labels.names).items()}
+    fails = {way: np.isnan(dates.local) & (labels.codes >= 0) for way, dates in tried.items()}
+    if not (found := {way: dates for way, dates in tried.items() if not fails[way].any()}):
+        raise _not_dates(table, column, list(fails.values()))
     return found
 
 
@@ -79,9 +89,7 @@ def unsettled(table: Table, column: str, row: int) -> DataError:
     return DataError(cause, table.place(row), _ISO_FIX)
 
 
-def _not_dates(table: Table, column: str, tried: Sequence[Sequence[object]]) -> DataError:
-    codes = table.labels(column, checked=False).codes
-    fails = [np.array([*(one is None for one in moments), False])[codes] for moments in tried]
+def _not_dates(table: Table, column: str, fails: Sequence[Bools]) -> DataError:
     if (neither := fails[0] & fails[1]).any():
         row = int(neither.argmax())
         return DataError(f"'{table.cell(column, row)}' in column '{column}' is not a date", table.place(row), _ISO_FIX)

@@ -138,7 +138,7 @@ class Part:
         elif is_number(text):
             fix = f"correct the cell, or {_DECIMAL_FIX}"
         elif re.match(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d\d|\d\d?:\d\d", text):
-            fix = "write a date or a time as a number, such as the days since a start, or use the column as a grouping"
+            fix = "write a date as a number, such as the days since 1970 with days(date), or use it as a grouping"
         elif re.match(r"[-+]?[$€£¥]?\s*\d", text):
             fix = "write the column as bare numbers, in the unit that the model expects"
         elif not has_numbers:

@@ -111,7 +111,8 @@ def test_derived_quantities_match_the_evaluator(name):
 
 @pytest.mark.engines
 def test_predictions_follow_their_distributions():
-    spellings = [spelling for spelling in SPELLINGS if not spelling.censored]
+    refused = ("InvGaussian", "VonMises", "Geometric")
+    spellings = [s for s in SPELLINGS if not (s.censored or s.text.startswith(refused))]
     lines = [f"new d{at}{'[g]' * (at % 2)} ~ {spelling.text}" for at, spelling in enumerate(spellings)]
     _, export = exported(hdsl.parse("\n".join(["x ~ Normal(m, 1); m ~ Normal(0, 1)", *lines])), TABLE)
     fit = sampled(export, warmup=20, samples=600)

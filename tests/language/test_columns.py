@@ -128,6 +128,7 @@ def test_an_ordinal_response_of_text(line, table, tmp_path):
             "answer is 'good', which is not among.*if it means 'Good'",
         ),
         ('grade = ordered(answer, ["poor", "poor"])', "'poor' is listed twice"),
+        (f"{GRADE}; answer ~ OrderedProbit(0, c); c ~ Normal(0, 1)", "the labels of answer have no order"),
         ('grade = ordered(answer, "poor")', "needs a list"),
         (f"{GRADE}; w = x; w ~ Normal(grade, exp(u[grade]))", "gives labels, and a number is needed"),
         (f'{GRADE}; w = x; w ~ Normal(grade > "far", exp(u[grade]))', "grade has no label 'far'"),

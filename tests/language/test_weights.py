@@ -7,6 +7,7 @@ from scipy import special, stats
 from support.identity import log_sum
 
 import hdsl
+from hdsl.analysis.loo import ScoredRows, _without
 
 BACKENDS = ["native", *(pytest.param(name, marks=pytest.mark.engines) for name in ("jags", "stanli", "pymc"))]
 TABLE = pd.DataFrame(
@@ -75,7 +76,16 @@ def test_loo_is_that_of_repeated_rows(fits, leave_out):
     assert np.allclose(found[columns], wanted[columns], rtol=0.03, atol=0.35)
 
 
-def test_a_refit_leaves_out_one_copy():
+@pytest.mark.parametrize(("whole", "left"), [(False, [2, 0, 6, 2, 4, 0, 5, 2]), (True, [0, 0, 6, 2, 4, 0, 5, 2])])
+def test_a_refit_leaves_out_one_copy_or_all(whole, left):
+    model = hdsl.parse("y ~ Poisson(exp(a), weights=n); a ~ Normal(0, 1)")
+    binding, point = model.bind(TABLE), {"a": np.array([[0.3]])}
+    refit = _without(binding, ScoredRows.of(binding, None), np.array([0, 1]), whole).model.program
+    wanted = stats.poisson.logpmf(TABLE.y, np.exp(0.3)) @ left
+    assert log_sum(refit.observations, point).item() == pytest.approx(wanted)
+
+
+def test_loo_leaves_out_one_copy():
     y, n = np.array([0.0, 0.3, 60]), np.array([3, 2, 2])
     text = "y ~ Normal(m, 10, weights=n); m ~ Normal(0, 100)"
     found = hdsl.parse(text).fit({"y": y, "n": n}, seed=1, ess=8000).loo(workers=1).details

@@ -75,7 +75,7 @@ def test_what_jags_takes_in_blocks(text, names):
 def test_every_continuous_prior_keeps_its_shape_in_other_units():
     for spelling in (spelling for spelling in SPELLINGS if not (spelling.discrete or spelling.censored)):
         program = program_of(f"u ~ {spelling.text}; y ~ Normal(u, 1)", {"y": [0.5]})
-        if not spelling.template.startswith("Beta"):  # which never spreads wider than 1
+        if not spelling.template.startswith(("Beta", "VonMises")):  # which never spread wide
             assert identity_gap(program, in_units(program, "u", 128), np.random.default_rng(0)) < 1e-6, spelling.text
 
 
