@@ -16,7 +16,7 @@ from hdsl.distributions.family import FRACTION
 from hdsl.distributions.maths import exp, log
 from hdsl.distributions.ordinal import categories
 from hdsl.errors import DataError, HdslError, UsageError
-from hdsl.expr import ONE, Dim, Expr, Product, evaluate, range_of, substitute, walk
+from hdsl.expr import ONE, Dim, Expr, Product, evaluate, substitute, walk
 from hdsl.ir import Response, Unknown, prefixed, shown, suffixed
 from hdsl.results import ModelDraws
 from hdsl.results.choosing import group_effects
