@@ -43,10 +43,11 @@ def _is_precision(unknown: Unknown, program: Program) -> bool:
 
 
 def with_poles(program: Program) -> list[Unknown]:
-    return [u for u in program.unknowns if _has_runs(u) or (_has_pole(u) and not _is_precision(u, program))]
+    return [u for u in program.unknowns if has_runs(u) or (_has_pole(u) and not _is_precision(u, program))]
 
 
-def _has_runs(unknown: Unknown) -> bool:
+def has_runs(unknown: Unknown) -> bool:
+    """No engine can be given such an unknown itself."""
     return isinstance(unknown.joint, Ordered) and unknown.joint.runs > 1
 
 
@@ -63,7 +64,7 @@ def exportable(
         if any(getattr(node, "function", "") == "sorted" for node in walk([quantity.expr])):
             fix = "remove that line, and put it to the fit with `hdsl ask`"
             raise UnsupportedError(f"{quantity.name} is a quantile of unknowns, which only hdsl works out", fix=fix)
-    moved, values = _unconstrained(program, list(filter(_has_runs, program.unknowns)))
+    moved, values = _unconstrained(program, list(filter(has_runs, program.unknowns)))
     return (
         moved,
         [replace(quantity, expr=substitute(quantity.expr, values)) for quantity in quantities],

@@ -20,7 +20,7 @@ from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 from hdsl.ir.domains import Ordered
 
-from ..poles import with_poles
+from ..poles import has_runs, with_poles
 from .dialect import FRAGILE, SPELLINGS, TRUNCATED_IN_LOGS, Native
 from .powers import power
 
@@ -150,6 +150,7 @@ class Graph:
     def _unknown(self, unknown: Unknown) -> list[Relation]:
         var, law, start = unknown.var, unknown.law, self._starts[unknown.name]
         if isinstance(unknown.domain, Ordered):
+            assert not has_runs(unknown)
             raw, relations = self._part(var, "unsorted", law, start)
             return [*relations, Relation(var, None, (call("sort", raw),))]
         if law.family is INV_GAMMA and law.plain:

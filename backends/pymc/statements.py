@@ -12,6 +12,7 @@ from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, suffixed
 from hdsl.ir.domains import Domain, Ordered
 
+from ..poles import has_runs
 from .dialect import Spelling, base_spelling, bounds, spelling
 from .tails import with_tails_written_out
 
@@ -51,6 +52,7 @@ def sampled_as(unknown: Unknown) -> tuple[Var, Expr]:
 
 
 def model_statements(program: Program) -> Iterator[Statement]:
+    assert not any(map(has_runs, program.unknowns))
     for unknown in program.unknowns:
         yield from _unknown(unknown)
     for observation in program.observations:

@@ -19,8 +19,6 @@ _SAME_ARGUMENTS = {
     "Laplace": "double_exponential",
     "Uniform": "uniform",
     "Gumbel": "gumbel",
-    "SkewNormal": "skew_normal",
-    "Pareto": "pareto",
     "Gamma": "gamma",
     "Exponential": "exponential",
     "InvGamma": "inv_gamma",
@@ -92,8 +90,6 @@ def density_form(law: Law, program: Program) -> Native | None:
 def _is_safe(native: Native, program: Program) -> bool:
     match native.name:
         case "logistic":  # its gradient takes exp(location / scale), which overflows
-            return False
-        case "skew_normal":  # its thin tail underflows
             return False
         case "beta_binomial":  # its differences of log-gammas round to noise, which makes false modes
             return False

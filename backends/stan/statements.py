@@ -12,6 +12,7 @@ from hdsl.expr.linear import summands
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown
 
+from ..poles import has_runs
 from .dialect import LARGEST_INT
 from .spellings import Native, as_glm, density_form
 
@@ -51,6 +52,7 @@ def model_statements(program: Program) -> list[Tilde | Increment]:
     """Statements whose sum is the program's log density, up to a constant."""
     if discrete := [shown(unknown.name) for unknown in program.unknowns if unknown.law.family.discrete]:
         raise UnsupportedError(f"Stan cannot sample a discrete unknown ({', '.join(discrete)})")
+    assert not any(map(has_runs, program.unknowns))
     statements: list[Tilde | Increment] = []
     for statement in program.statements:
         tilde, rest = (None, statement.term) if isinstance(statement, Factor) else _split(statement, program)

@@ -12,6 +12,7 @@ import hdsl
 from hdsl.backends.jags import BACKEND
 from hdsl.backends.jags.emit import emit
 from hdsl.backends.jags.graph import Graph, Relation
+from hdsl.backends.poles import exportable
 from hdsl.density import Density, starting_points
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, INV_GAMMA
@@ -98,7 +99,7 @@ def test_every_spelling_as_a_prior_with_unknown_arguments():
 
 @pytest.mark.parametrize("path", GALLERY, ids=lambda path: path.stem)
 def test_the_gallery_as_written_and_as_run(path):
-    written = hdsl.load(path).bind().model.program
+    written, _, _ = exportable(hdsl.load(path).bind().model.program, (), ())
     assert_same_density(written)
     rewritten = rewrite(written, BACKEND.capabilities).program
     if rewritten.unknowns:

@@ -16,6 +16,7 @@ from support.spellings import SPELLINGS
 from support.tails import EXTREMES, Tail, program_of_extremes, program_of_tails
 
 import hdsl
+from hdsl.backends.poles import exportable
 from hdsl.backends.pymc import BACKEND
 from hdsl.backends.pymc.emit import emit
 from hdsl.density import Density, approximate
@@ -119,7 +120,7 @@ def test_a_discrete_unknown_keeps_to_its_support(value, possible):
 
 @pytest.mark.parametrize("path", GALLERY, ids=lambda path: path.stem)
 def test_gallery_as_written_and_rewritten(path):
-    written, rng = hdsl.load(path).bind().model.program, np.random.default_rng(0)
+    written, rng = exportable(hdsl.load(path).bind().model.program, (), ())[0], np.random.default_rng(0)
     for program in (written, rewrite(written, BACKEND.capabilities).program):
         if not program.unknowns:
             continue

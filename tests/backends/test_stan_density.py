@@ -13,6 +13,7 @@ from support.spellings import CENSORED, CONVENTIONS, LINKED, PLAIN, SPELLINGS, T
 from support.tails import EXTREMES, FAR_TAILS, program_of_extremes, program_of_tails
 
 import hdsl
+from hdsl.backends.poles import exportable
 from hdsl.backends.stan import STAN
 from hdsl.backends.stan.emit import emit
 from hdsl.backends.stan.parameters import Parameters
@@ -92,7 +93,7 @@ def test_every_continuous_spelling_as_a_prior_with_unknown_arguments():
 
 @pytest.mark.parametrize("path", GALLERY, ids=lambda path: path.stem)
 def test_the_gallery_as_written_and_rewritten(path):
-    written = hdsl.load(path).bind().model.program
+    written, _, _ = exportable(hdsl.load(path).bind().model.program, (), ())
     for program in (written, rewrite(written, STAN.capabilities).program):
         if program.unknowns:
             assert_same_density(program, near_zero(program))

@@ -13,6 +13,7 @@ from scipy import stats
 from support.spellings import SPELLINGS
 
 import hdsl
+from hdsl.backends.poles import has_runs
 from hdsl.backends.stan import STAN
 from hdsl.backends.stan.dialect import RESERVED
 from hdsl.errors import UnsupportedError
@@ -103,6 +104,8 @@ def test_derived_quantities_match_the_evaluator(name):
     values = {
         u.name: fit[variable].reshape(2, -1) for u, variable in zip(bound.program.unknowns, declared, strict=True)
     }
+    for unknown in filter(has_runs, bound.program.unknowns):  # sampled by their steps
+        values[unknown.name] = evaluate(unknown.domain.constrain(unknown.var)[0], values)
     for quantity, (variable, names) in zip(bound.reported, labels.items(), strict=True):
         found = fit[variable].reshape(2, len(names))
         if quantity.expr.vars <= values.keys():
@@ -111,7 +114,7 @@ def test_derived_quantities_match_the_evaluator(name):
 
 @pytest.mark.engines
 def test_predictions_follow_their_distributions():
-    refused = ("InvGaussian", "VonMises", "Geometric")
+    refused = ("SkewNormal", "InvGaussian", "Pareto", "VonMises", "Geometric")
     spellings = [s for s in SPELLINGS if not (s.censored or s.text.startswith(refused))]
     lines = [f"new d{at}{'[g]' * (at % 2)} ~ {spelling.text}" for at, spelling in enumerate(spellings)]
     _, export = exported(hdsl.parse("\n".join(["x ~ Normal(m, 1); m ~ Normal(0, 1)", *lines])), TABLE)
