@@ -13,10 +13,10 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, UsageError, did_you_mean, some_of
 from hdsl.expr.functions import COMPARISONS
 from hdsl.semantics import Stochastic
-from hdsl.semantics.expressions import is_aggregate, keys_of
+from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, keys_of
 from hdsl.semantics.formulas import calls
 from hdsl.syntax import tree
-from hdsl.tables import Labels, clean_label, labels_of_numbers, names_among
+from hdsl.tables import Labels, clean_label, dates, labels_of_numbers, names_among
 from hdsl.tables.spelling import folded, standard, text_of
 
 
@@ -146,6 +146,12 @@ class Predictor:
         """The comparisons and roundings through which a number is read, where the response may jump."""
         return [p for p in self.parts if is_step(p) and self.name in names_read(self.binding.scope, p)]
 
+    @property
+    def _is_date(self) -> bool:
+        """Whether only its parts are read, so that any other date means something too."""
+        uses = sum(part == self.key for part in self.parts)
+        return uses == sum(calls(part, *DATE_PARTS) and part.children == (self.key,) for part in self.parts) > 0
+
     def value(self, given: object) -> Value:
         """A value as a caller gives it. Whether a new label is allowed is judged with the rows."""
         written = clean_label(text_of(given) or "")
@@ -167,6 +173,8 @@ class Predictor:
         elif self.numbers is not None and not self.is_factor:
             fix = f"give a finite number, such as {np.nanmedian(self.numbers):g}"
             raise UsageError(f"{self.name} is a number, so it cannot be '{written}'", fix=fix)
+        if self._is_date and any(dates.moment(written, day_first=way) for way in (True, False)):
+            return Value(standard(written), None)
         if not self.indexed or not self.binding.scope.is_column(self.name):
             fix = did_you_mean(written, self.labels[:5000], f"use one of {some_of(self.labels)}")
             raise UsageError(f"the fit has no {self.name} '{written}'", fix=fix)

@@ -184,8 +184,9 @@ def test_a_doubtful_date_is_refused(cells, words):
 def test_new_rows_are_read_as_the_fitted_dates_were(tmp_path):
     model = hdsl.parse("y ~ Normal(b * month(d), 0.001); b ~ Normal(0, 9)")
     model.fit({"d": ["25/01/2024", "03/02/2024"], "y": [1, 2]}, seed=1).save(tmp_path / "fit.nc")
-    found = hdsl.load_fit(tmp_path / "fit.nc").predict({"d": ["03/04/2024", "2024-07-01"]})
-    assert found["mean"].tolist() == pytest.approx([4, 7], abs=0.01)
+    fit, rows = hdsl.load_fit(tmp_path / "fit.nc"), {"d": ["03/04/2024", "2024-07-01"]}
+    for found in (fit.predict(rows), fit.average(at=rows)):
+        assert found["mean"].tolist() == pytest.approx([4, 7], abs=0.01)
 
 
 @pytest.mark.parametrize("frequency", ["D", "W", "MS", "ME", "QE", "YS", "15min"])
