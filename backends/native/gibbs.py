@@ -32,10 +32,13 @@ class Gibbs(Walkers):
     efficiency = 0.58
 
     def __init__(self, latent: LatentGaussian, gram: Gram, settings: Settings) -> None:
-        self.latent, self.gram = latent, gram
-        sizes = [effect.size for effect in latent.effects]
+        self.gram = gram
+        sizes = [effect.size for effect in gram.effects]
         pairs = sum(piece.nnz for pieces in gram.crossings.values() for piece in pieces.values())
-        super().__init__(settings, 300, 3000 + pairs + 15 * gram.width * sum(sizes))
+        super().__init__(settings, 300, 3000 + pairs + 15 * gram.width * (sum(sizes) + gram.width))
+        # Which coefficients each rescaling moves; the last row has those that none does.
+        moved = np.equal.outer(gram.shrunk, np.append(gram.owners, -1))
+        self.parts = np.vstack([moved, ~moved.any(axis=0)])
         self.hyperparameters = _Hyperparameters(latent, gram, self.count, self.rng)
         self.effects = [np.zeros((self.count, size)) for size in sizes]
         self.coefficients = np.ones((self.count, gram.width))
@@ -49,22 +52,28 @@ class Gibbs(Walkers):
     def _sweep(self, *, adapt: bool = False) -> None:
         gram, weights, count = self.gram, self.hyperparameters.weights(), len(self.effects)
         # The hyperparameters' sufficient statistics: x'Mx for each walker, split by weight and by pair of effects.
-        # The coefficients together take the last place.
-        forms = np.zeros((self.count, weights.shape[1], count + 1, count + 1))
+        # The parts of the coefficients take the last places.
+        forms = np.zeros((self.count, weights.shape[1], count + len(self.parts), count + len(self.parts)))
         corner, edges = gram.corner.weighted(weights), [edge.weighted(weights) for edge in gram.edges]
         for grouping in gram.groupings:
             self._draw_grouping(grouping, weights, corner, edges, forms)
-        b = self.coefficients
-        forms[:, :, -1, -1] = (b[:, :, None] * b[:, None]).reshape(self.count, -1) @ gram.corner.flat.T
+        b = self.coefficients[:, None] * self.parts
+        halves = (b.reshape(-1, gram.width) @ gram.corner.flat.reshape(-1, gram.width).T).reshape(
+            self.count, -1, gram.width
+        )
+        forms[:, :, count:, count:] = (halves @ b.mT).reshape(*b.shape[:2], -1, len(self.parts)).swapaxes(1, 2)
         for u, edge in enumerate(gram.edges):
             products = (self.effects[u] @ edge.flat.reshape(-1, edge.shape[1]).T).reshape(self.count, -1, gram.width)
-            forms[:, edge.numbers, u, -1] = 2 * (products @ b[:, :, None])[..., 0]
+            forms[:, edge.numbers, u, count:] = 2 * (products @ b.mT)
         for (u, v), diagonal in gram.diagonals.items():
             forms[:, diagonal.numbers, u, v] = (self.effects[u] * self.effects[v]) @ diagonal.flat.T
         if adapt:
             self.hyperparameters.adapt(forms)
-        for effect, factor in zip(self.effects, self.hyperparameters.draw(forms).T, strict=True):
+        factors = self.hyperparameters.draw(forms)
+        for effect, factor in zip(self.effects, factors.T, strict=False):
             effect *= factor[:, None]
+        if gram.shrunk:
+            self.coefficients *= factors[:, count:] @ self.parts[:-1] + self.parts[-1]
 
     def _draw_grouping(
         self, grouping: list[int], weights: Floats, corner: Floats, edges: list[Floats], forms: Floats
@@ -104,9 +113,13 @@ class Gibbs(Walkers):
 
     def advance(self) -> State:
         self._sweep()
-        parts = [*self.effects, *self.coefficients.T[:-1, :, None]]
-        field = zip([*self.latent.effects, *self.latent.coefficients], parts, self.gram.origins, strict=True)
-        return {unknown.name: part + origin for unknown, part, origin in field} | {"`": self.hyperparameters.points}
+        gram = self.gram
+        coefficients = self.coefficients[:, :-1] + gram.origins[len(self.effects) :]
+        found = {
+            u.name: part + origin for u, part, origin in zip(gram.effects, self.effects, gram.origins, strict=False)
+        }
+        found |= {unknown.name: coefficients[:, gram.owners == at] for at, unknown in enumerate(gram.coefficients)}
+        return found | {"`": self.hyperparameters.points}
 
     def draw(self, count: int) -> Draws:
         values = self.chains(count)
@@ -126,7 +139,7 @@ class _Hyperparameters:
         exprs = (gram.normaliser, *gram.weights)
         normaliser, *weights = stabilise(substitute(expr, self.density.values) for expr in exprs)
         self._tape = Tape([self.density.expr + normaliser, *weights])
-        self.levels = np.array([effect.size for effect in latent.effects], dtype=float)
+        self.levels = np.array([u.size for u in (*gram.effects, *(gram.coefficients[at] for at in gram.shrunk))], float)
         self.points = np.repeat(feasible_points(self.density, 1, np.random.default_rng(0)), walkers, axis=0)
         self.directions = 0.1 * np.eye(self.density.size + len(self.levels))  # each about one conditional sd long
 

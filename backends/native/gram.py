@@ -12,11 +12,13 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from hdsl.arrays import Floats, Sparse
+from hdsl.arrays import Bools, Floats, Sparse
 from hdsl.density.latent import Design, LatentGaussian
 from hdsl.distributions.maths import log
 from hdsl.expr import ONE, Expr, sum_of, total
 from hdsl.expr.linear import factorise
+
+CENTRING_ROWS = 50_000  # of a line; any origin is valid, so these need only find a good one
 
 type Pair = tuple[int, int]  # two effects, by position
 
@@ -37,17 +39,23 @@ class Gram:
     """M by blocks.
 
     `corner` is coefficients by coefficients, and `edges` are coefficients by an effect; the final 1 counts as a
-    coefficient. Two effects of one grouping meet in `diagonals`, and two of different groupings in `crossings`.
+    coefficient, and so does each element of a vector that a matrix multiplies. Two effects of one grouping meet in
+    `diagonals`, and two of different groupings in `crossings`.
     """
 
     def __init__(self, latent: LatentGaussian) -> None:
-        effects, self.width = latent.effects, len(latent.coefficients) + 1
+        effects = self.effects = [effect for effect in latent.effects if effect not in latent.multiplied]
+        self.coefficients = [*latent.multiplied, *latent.coefficients]
+        self.owners = np.repeat(np.arange(len(self.coefficients)), [unknown.size for unknown in self.coefficients])
+        self.width = len(self.owners) + 1
+        # The vectors whose spread is unknown, which are rescaled as whole effects are.
+        self.shrunk = [at for at, unknown in enumerate(latent.multiplied) if unknown.law.args[1].vars]
         lines = [(r, *factorise(r.sd)) for r in latent.residuals]  # each sd as an unknown scale times a known part
-        designs = [latent.designs(r.form, r.statement.dim, known) for r, _, known in lines]
+        designs = [latent.designs(r.form, r.statement.dim, known, latent.multiplied) for r, _, known in lines]
         self.normaliser = sum_of(
             total(r.statement.law.walls() - 0.5 * log(scale**2), r.statement.dim) for r, scale, _ in lines
         )
-        self.origins = _centre(latent, designs)
+        self.origins = _centre(latent, designs, len(effects), ~np.isin(self.owners, self.shrunk))
         self.weights: list[Expr] = []
         corner: dict[int, Floats] = {}
         edges: dict[int, dict[int, Floats]] = defaultdict(dict)
@@ -76,21 +84,25 @@ class Gram:
         self.diagonals = {(u, v): Pieces(diagonals[u, v], (effects[u].size,)) for u, v in pairs}
 
 
-def _centre(latent: LatentGaussian, designs: list[dict[Expr, Design]]) -> Floats:
+def _centre(latent: LatentGaussian, designs: list[dict[Expr, Design]], effects: int, movable: Bools) -> Floats:
     """Move each effect's and coefficient's origin to a least-squares constant, so data near 1e9 keep their digits."""
 
-    def slopes(design: Design) -> Floats:
-        """How the rows change when a whole effect or a coefficient rises by 1."""
-        by_effect = np.zeros((len(latent.effects), design.columns.shape[1]))
+    def slopes(design: Design, rows: slice) -> Floats:
+        """How some rows change when a whole effect or a movable coefficient rises by 1."""
+        columns = design.columns[:-1, rows]
+        by_effect = np.zeros((effects, columns.shape[1]))
         for position, block in design.blocks.items():
-            by_effect[position] = block @ np.ones(block.shape[1])
-        return np.concatenate([by_effect, design.columns[:-1]])
+            by_effect[position] = (block @ np.ones(block.shape[1]))[rows]
+        return np.concatenate([by_effect, columns * movable[:, None]])
 
     pairs = zip(latent.residuals, designs, strict=True)
     fixed = [parts[ONE] for residual, parts in pairs if residual.statement.dim and ONE in parts]
-    matrix = np.concatenate([np.empty((len(latent.unknowns), 0)), *map(slopes, fixed)], axis=1)
-    offsets = np.concatenate([np.empty(0), *(design.columns[-1] for design in fixed)])
+    some = [(design, slice(None, None, 1 + design.columns.shape[1] // CENTRING_ROWS)) for design in fixed]
+    matrix = np.concatenate([np.empty((effects + len(movable), 0)), *(slopes(*part) for part in some)], axis=1)
+    offsets = np.concatenate([np.empty(0), *(design.columns[-1, rows] for design, rows in some)])
     origins: Floats = np.linalg.lstsq(matrix.T, -offsets)[0]
     for design in (design for parts in designs for design in parts.values()):
-        design.columns[-1] += origins @ slopes(design)
+        design.columns[-1] += origins[effects:] @ design.columns[:-1]
+        for position, block in design.blocks.items():
+            design.columns[-1] += block @ np.full(block.shape[1], origins[position])
     return origins

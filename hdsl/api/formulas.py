@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hdsl.api.model import Model, parse
+from hdsl.binding import bind
 from hdsl.errors import UsageError
 from hdsl.tables import ReadOptions, TableSource
 
@@ -44,5 +45,5 @@ def drafted(
         path = Path(os.path.relpath(named, Path(out).parent.resolve())).as_posix()
     written = write_spec(formula, table, path, family, link, ReadOptions(**reading))
     model = replace(parse(written.text, out or "spec"), given=(table, reading))
-    notes = [line for line in model.bind().model.readback if line.startswith("Note")]
+    notes = [line for line in bind(model.spec, written.tables, {}).model.readback if line.startswith("Note")]
     return model, [*(f"Note: {note}" for note in written.notes), *notes]

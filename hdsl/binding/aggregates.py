@@ -9,6 +9,7 @@ from hdsl.binding.levels import gather
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError
 from hdsl.expr import ONE, Data, Dim, Expr, Index, Reduce, call, evaluate, restrict, sum_by, take
+from hdsl.expr.build import dot
 from hdsl.semantics.expressions import keys_of
 from hdsl.syntax import tree, unparse
 from hdsl.tables import positions_among
@@ -43,6 +44,8 @@ def aggregate(lowering: BaseLowering, node: tree.Call) -> Expr:
             result = _quantile(source, share, index)
         else:
             result = _reduced(how, source, grain, index)
+        if result.vars and how == "sum" and source.dim and lowering.levels.is_columns(grain):
+            return dot(name, np.ones(source.dim.size), source)  # an intercept at the predictors' means stays linear
         if result.vars:
             return result
         values = evaluate(result)

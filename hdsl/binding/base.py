@@ -76,6 +76,10 @@ class BaseLowering(ABC):
         return np.broadcast_to(bool(source.vars) or ~np.isnan(evaluate(source)), grain.size).astype(np.intp)
 
     @property
+    def is_recorded(self) -> bool:
+        return self._recorded
+
+    @property
     def owner(self) -> str:
         return self.open[-1] if self.open else "a"
 

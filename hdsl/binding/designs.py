@@ -4,6 +4,7 @@ A term is built in strips, each with at most one entry in a row, so a factor cos
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from hdsl.arrays import Bools, Floats, Ints
+from hdsl.arrays import Array, Bools, Floats, Ints, Sparse
 from hdsl.binding import text
 from hdsl.binding.base import BaseLowering, Frozen
 from hdsl.binding.codings import Coding, Factor, Numbers, coding_of
 from hdsl.errors import DataError, SpecError
-from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Matrix, Product, as_expr, evaluate, matmul, take
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Matrix, as_expr, evaluate, matmul, sum_of
+from hdsl.expr.build import dot
 from hdsl.semantics.formulas import Formula, inner
 from hdsl.syntax import tree, unparse
 
 MAX_COLUMNS = 100_000
 MAX_ENTRIES = 100_000_000  # rows times strips
 DENSE_COLUMNS, DENSE_CELLS = 100, 5_000_000  # within both, a matrix is dense however many zeros it has
+ROUNDING = 1e-14  # of a value
 
 type Axis = tuple[Coding, bool]  # a variable in a term, and whether it keeps its reference level
 
@@ -48,7 +51,7 @@ class Design:
         self.codings = {node: coding_of(lowering, node, self.grain, fitted=fitted) for node in formula.variables}
         self.terms = list(self._with_contrasts())
         self._require_room(self.grain)
-        self._matrices: dict[tuple[Any, ...], Matrix] = {}
+        self._built: dict[tuple[Dim, bool, bool], tuple[dict[Expr, Matrix], Bools, Floats]] = {}
         if not fitted:
             self._learn()
         learnt = lowering.frozen[self._key]
@@ -180,48 +183,62 @@ class Design:
         size = len(self.labels)
         return size <= 2 * self._width or (size <= DENSE_COLUMNS and size * context.size <= DENSE_CELLS)
 
-    def blocks(self, context: Dim) -> tuple[dict[Expr, Any], Bools]:
-        """The matrix as a sum of arrays, each under the weight of its rows; and the rows that lack a value."""
-        self._require_room(context)
-        shape, dense, rows = (context.size, len(self.labels)), self.is_dense(context), np.arange(context.size)
-        found: dict[Expr, Any] = {}
-        missing = np.zeros(context.size, bool)
-        for columns, values, strip in self._placed(context):
-            missing |= strip.missing
-            if not dense:
-                kept = np.flatnonzero(values := np.broadcast_to(values, context.size))
-                places = kept.astype(np.int32), np.broadcast_to(columns, context.size)[kept].astype(np.int32)
-                found.setdefault(strip.weight, []).append((values[kept], *places))
-                continue
-            if strip.weight not in found:
-                found[strip.weight] = np.zeros(shape)
-            found[strip.weight][rows if columns.ndim else slice(None), columns] += values
-        if not dense:
-            from scipy import sparse
+    def blocks(self, context: Dim, *, centred: bool = False) -> tuple[dict[Expr, Any], Bools, Floats]:
+        """The matrix as a sum of arrays, each under the weight of its rows, and the rows that lack a value.
 
-            for weight, parts in found.items():
-                values, *where = map(np.concatenate, zip(*parts, strict=True))
-                found[weight] = sparse.csr_array((values, tuple(where)), shape)
-        return found, missing
+        Centred entries keep their digits in sums of squares, but a factor's columns must stay sparse. So the last
+        result has the means that are still to be taken off.
+        """
+        self._require_room(context)
+        dense, rows, left = self.is_dense(context), np.arange(context.size), self.means * centred
+        missing, shape = np.zeros(context.size, bool), (context.size, len(self.labels) if dense else self._width)
+        found: dict[Expr, Any] = defaultdict(lambda: np.zeros(shape, order="F" if dense else "C"))
+        indices = np.zeros((0, 0) if dense else shape, np.int32)
+        for slot, (columns, values, strip) in enumerate(self._placed(context)):
+            missing |= strip.missing
+            if strip.weight is ONE and not columns.ndim and strip.labels[0] in self._position:
+                values, left[columns] = values - left[columns], 0
+            if dense:
+                found[strip.weight][rows if columns.ndim else slice(None), columns] += values
+            else:
+                found[strip.weight][:, slot], indices[:, slot] = values, columns
+        if dense and ONE in found and left.any():
+            found[ONE] -= left
+            left = np.zeros_like(left)
+        elif not dense:
+            found = {weight: _compressed(values, indices, len(self.labels)) for weight, values in found.items()}
+        return dict(found), missing, left
+
+    def as_recorded(self) -> tuple[Any, Bools]:
+        """The array over its own rows, and those that lack a value. Beside an intercept it is at least partly centred."""
+        built = self._built.get((self.grain, self.formula.intercept, False))
+        if built and built[0].keys() == {ONE}:
+            return built[0][ONE].values, built[1]
+        with self.lowering.reading(recorded=True):
+            blocks, missing, _ = self.blocks(self.grain, centred=self.formula.intercept)
+        return blocks[ONE], missing
 
     def times(self, coefficients: Expr, context: Dim, *, centred: bool = False) -> Expr:
         """`X @ coefficients`, or `(X - mean(X)) @ coefficients`. It is missing in the rows that lack a value."""
-        blocks, missing = self.blocks(context)
-        # Centred entries keep their digits in sums of squares. A column that is mostly zeros must stay sparse.
-        left = self.means * centred
-        if centred and ONE in blocks:
-            blocks[ONE], left = _centred(blocks[ONE], left)
-        found: Expr = Data("gaps", np.where(missing, np.nan, 0), context) if missing.any() else ZERO
-        for weight, values in blocks.items():
-            fresh = Matrix(self.name.text, values, context, self.dim)
-            found = weight * matmul(self._matrices.setdefault((context, weight, centred), fresh), coefficients) + found
-        return found - self.weighted_sum(left, coefficients) if left.any() else found
+        if (key := (context, centred, self.lowering.is_recorded)) not in self._built:
+            blocks, missing, left = self.blocks(context, centred=centred)
+            matrices = {weight: Matrix(self.name.text, values, context, self.dim) for weight, values in blocks.items()}
+            self._built[key] = matrices, missing, left
+        matrices, missing, left = self._built[key]
+        gaps = Data("gaps", np.where(missing, np.nan, 0), context) if missing.any() else ZERO
+        found = sum_of(weight * matmul(matrix, coefficients) for weight, matrix in matrices.items()) + gaps
+        return found - dot(f"mean_{self.name.text}", left, coefficients) if left.any() else found
 
-    def weighted_sum(self, weights: Floats, coefficients: Expr) -> Expr:
-        """As a product, which the rewrites can read as linear."""
-        one = Dim("one", 1)
-        row = Matrix(f"mean_{self.name.text}", weights[None], one, self.dim)
-        return take(Product(row, coefficients), Index("only", np.asarray(0), None, one))
+
+def _compressed(values: Floats, columns: Array, size: int) -> Sparse:
+    """From each row's values and their columns."""
+    from scipy import sparse
+
+    starts = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
+    found = sparse.csr_array((values.ravel(), columns.flatten(), starts), (len(values), size))
+    found.eliminate_zeros()
+    found.sort_indices()
+    return found
 
 
 def _cells(factors: Sequence[tuple[Factor, bool]], codes: Sequence[Ints]) -> tuple[list[list[int]], Ints, Bools]:
@@ -239,6 +256,11 @@ def _cells(factors: Sequence[tuple[Factor, bool]], codes: Sequence[Ints]) -> tup
 
 def _moments(strip: _Strip, size: int) -> Iterator[tuple[int, float, float]]:
     """Each column that is not all zeros, with its mean and sd over the elements that have a value."""
+    if not strip.positions.ndim:
+        values = strip.values[~strip.missing] if strip.missing.any() else strip.values
+        if values.size > 1 and values.any():  # the usual case, which needs no sums by column
+            is_constant = np.ptp(values) <= ROUNDING * abs(values[0])
+            return iter([(0, values.mean(), 0.0 if is_constant else values.std(ddof=1))])
     positions, missing = np.broadcast_to(strip.positions, size), np.broadcast_to(strip.missing, size)
     values = np.broadcast_to(strip.values, size)
     count, width = size - int(missing.sum()), len(strip.labels)
@@ -251,17 +273,5 @@ def _moments(strip: _Strip, size: int) -> Iterator[tuple[int, float, float]]:
         means += (np.bincount(positions, values - means[positions], width) - (count - entries) * means) / count
         squares = np.bincount(positions, (values - means[positions]) ** 2, width) + (count - entries) * means**2
         sds = np.sqrt(squares / (count - 1))
-    sds[sds <= 4 * np.finfo(float).eps * np.abs(means)] = 0  # or rounding errors would pass for a predictor
+    sds[sds <= ROUNDING * np.abs(means)] = 0  # or rounding errors would pass for a predictor
     return ((int(at), means[at], sds[at]) for at in np.flatnonzero(used))
-
-
-def _centred(values: Any, means: Floats) -> tuple[Any, Floats]:
-    """The array less those of the means that cost little room, and the others."""
-    if isinstance(values, np.ndarray):
-        values -= means
-        return values, np.zeros_like(means)
-    from scipy import sparse
-
-    is_full = 2 * np.bincount(values.indices, minlength=len(means)) > values.shape[0]
-    taken = sparse.csr_array(np.ones((values.shape[0], 1))) @ sparse.csr_array((means * is_full)[None])
-    return values - taken, means * ~is_full

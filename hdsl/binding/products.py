@@ -13,11 +13,11 @@ from hdsl.binding.codings import Factor, Numbers, written
 from hdsl.binding.designs import Design
 from hdsl.binding.text import find_label, literal_label
 from hdsl.errors import SpecError, counted, some_of
-from hdsl.expr import ONE, Data, Dim, Expr, evaluate, fold
+from hdsl.expr import Data, Dim, Expr, evaluate, fold
 from hdsl.syntax import tree, unparse
 
 MOST_COMPARED, MOST_WORK = 1000, 2e10  # columns, and products of two entries, in the search for dependence
-CHUNK = 1_000_000  # entries
+ROWS = 20_000  # at a time
 _ID = re.compile(r"(?i:(?:.*[_. ])?(?:id|subject|participant|patient|rownames))|.*[a-z](?:Id|ID)")
 
 
@@ -90,17 +90,14 @@ def dependence(design: Design) -> Dependence | None:
     size, grain = len(design.labels), design.grain
     if size > MOST_COMPARED or (design.is_dense(grain) and grain.size * size**2 > MOST_WORK):
         return None
-    with design.lowering.reading(recorded=True):
-        blocks, missing = design.blocks(grain)
-    values, count = blocks[ONE][~missing] if missing.any() else blocks[ONE], int((~missing).sum())
-    if count < 2:
+    values, missing = design.as_recorded()
+    if (count := int((~missing).sum())) < 2:
         return None
-    means = np.asarray(values.mean(axis=0)) * design.formula.intercept
-    if isinstance(values, np.ndarray):
-        values -= means
-        gram = values.T @ values
-    else:
-        gram = (values.T @ values).toarray() - count * np.outer(means, means)
+    gram, sums = np.zeros((size, size)), np.zeros(size)
+    for start in range(0, grain.size, ROWS):
+        part = values[start : start + ROWS][~missing[start : start + ROWS]]
+        gram, sums = gram + part.T @ part, sums + part.sum(axis=0)
+    gram -= np.outer(sums, sums) / count * design.formula.intercept
     varies = np.diag(gram) > 0 if not design.formula.intercept else (design.sds > 0) & (np.diag(gram) > 0)
     norms = np.sqrt(np.where(varies, np.diag(gram), np.inf))
     spreads, axes = np.linalg.eigh(gram / np.outer(norms, norms))

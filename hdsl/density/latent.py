@@ -17,9 +17,11 @@ import numpy as np
 
 from hdsl.arrays import Floats, Sparse
 from hdsl.distributions.continuous import NORMAL
-from hdsl.expr import ONE, Dim, Expr, Index, Take, evaluate
+from hdsl.expr import ONE, Dim, Expr, Index, Product, Take, Var, evaluate, walk
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form, linear_parts, matrix_of, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown
+
+MOST_DENSE, MOST_ENTRIES = 200, 50_000_000  # columns of matrices in a linear model, and their entries
 
 type Statement = Unknown | Observation | Factor
 
@@ -108,11 +110,23 @@ class LatentGaussian:
             tuple(s for s in rest if isinstance(s, Factor)),
         )
 
-    def designs(self, form: Form, dim: Dim | None, sd: Expr = ONE) -> dict[Expr, Design]:
-        """A predictor or residual as matrices, by their weights, with each row divided by a known `sd`."""
-        rows = dim.size if dim else 1
-        positions = {u.name: at for kind in (self.effects, self.coefficients) for at, u in enumerate(kind)}
-        designs: dict[Expr, Design] = defaultdict(lambda: Design(np.zeros((len(self.coefficients) + 1, rows))))
+    @cached_property
+    def multiplied(self) -> list[Unknown]:
+        """Of a conjugate field: the effects that a matrix multiplies, so that a row reads many of their levels."""
+        atoms = walk(atom for residual in self.residuals for atom in residual.form)
+        names = {name for node in atoms if isinstance(node, Product) for name in node.vars}
+        return [effect for effect in self.effects if effect.name in names]
+
+    def designs(self, form: Form, dim: Dim | None, sd: Expr = ONE, dense: Sequence[Unknown] = ()) -> dict[Expr, Design]:
+        """A predictor or residual as matrices, by their weights, with each row divided by a known `sd`.
+
+        The `dense` effects get a column for each level, before the coefficients', and do not count among the effects.
+        """
+        rows, columns = dim.size if dim else 1, [*dense, *self.coefficients]
+        starts = np.cumsum([0, *(unknown.size for unknown in columns)]).tolist()
+        positions = {u.name: at for at, u in enumerate(u for u in self.effects if u not in dense)}
+        positions |= {u.name: at for u, at in zip(columns, starts, strict=False)}
+        designs: dict[Expr, Design] = defaultdict(lambda: Design(np.zeros((starts[-1] + 1, rows))))
         for atom, coefficient in form.items():
             weight, known = factorise(coefficient)
             factors = np.broadcast_to(evaluate(known / sd), rows)
@@ -120,12 +134,21 @@ class LatentGaussian:
                 designs[weight * atom].columns[-1] += factors
                 continue
             (name,), design = atom.vars, designs[weight]
-            if atom.dim or atom.children:
+            if any(name == unknown.name for unknown in dense):
+                for at, column in enumerate(_columns_of(atom, rows), positions[name]):
+                    design.columns[at] += factors * column
+            elif atom.dim or atom.children:
                 block, at = matrix_of(atom, factors), positions[name]
                 design.blocks[at] = design.blocks[at] + block if at in design.blocks else block
             else:
                 design.columns[positions[name]] += factors
         return dict(designs)
+
+
+def _columns_of(atom: Expr, rows: int) -> Floats:
+    if isinstance(atom, Product) and isinstance(atom.source, Var) and not atom.matrix.is_sparse:
+        return np.asarray(atom.matrix.values.T)
+    return np.asarray(matrix_of(atom, np.ones(rows if atom.dim else 1)).T.toarray())
 
 
 def latent_gaussian(program: Program) -> LatentGaussian:
@@ -140,15 +163,19 @@ def linear_model(program: Program) -> LatentGaussian | None:
     """The conjugate field, if it holds every effect, all weights are scalars, and a row has one level of a grouping.
 
     Then cross-products of the design, made once, stand in for the rows, and each grouping's precision is diagonal.
+    Effects that a matrix multiplies count as coefficients, if they are few enough to be held densely.
     """
     latent = latent_gaussian(program).conjugate
     if not latent.names or any(u.name not in latent.names and (u.dim or u.var.discrete) for u in program.unknowns):
+        return None
+    width, dense = sum(u.size for u in latent.multiplied), {u.name for u in latent.multiplied}
+    if width > MOST_DENSE or width * max(line.dim.size if line.dim else 1 for line in latent.statements) > MOST_ENTRIES:
         return None
     for residual in latent.residuals:
         if any(factorise(part)[0].dim for part in (residual.sd, *residual.form.values())):
             return None
         paths: dict[Dim, Index | None] = {}
-        for atom in residual.form:
+        for atom in (atom for atom in residual.form if atom.vars.isdisjoint(dense)):
             variable, index = variable_of(atom), atom.index if isinstance(atom, Take) else None
             if atom.vars & latent.names and variable and variable.dim:
                 if atom.dim is None or paths.setdefault(variable.dim, index) is not index:

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from hdsl.arrays import Floats
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
 
@@ -107,6 +108,13 @@ def take(expr: Expr, index: Index) -> Expr:
 def matmul(matrix: Matrix, expr: Expr) -> Expr:
     """`matrix @ expr`."""
     return Product(matrix, expr) if expr.dim else matrix.row_sums * expr
+
+
+def dot(name: str, weights: Floats, expr: Expr) -> Expr:
+    """The sum of a vector's elements times known weights, as a product, which the rewrites can read as linear."""
+    assert expr.dim
+    one = Dim("one", 1)
+    return take(Product(Matrix(name, weights[None], one, expr.dim), expr), Index("only", np.asarray(0), None, one))
 
 
 def restrict(expr: Expr, index: Index) -> Expr:

@@ -66,6 +66,8 @@ def _range(node: Expr) -> tuple[float, float]:
     parts: list[Range] = [child.known_range for child in node.children]
     if isinstance(node, Reduce) and node.how == "sum":
         return (0 if parts[0].low >= 0 else -math.inf), (0 if parts[0].high <= 0 else math.inf)
+    if isinstance(node, Product) and parts[0] == REAL:
+        return REAL
     if isinstance(node, Product):  # each row's positive entries times one element, and its negative ones times another
         values = node.matrix.values
         sums = (_extent((values + sign * abs(values)).sum(axis=1) / 2) for sign in (1, -1))

@@ -4,7 +4,6 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.binding.designs import Design
-from hdsl.expr import ONE
 
 MOST_ENTRIES = 300_000
 
@@ -19,9 +18,9 @@ def separating(design: Design, sides: Floats) -> list[str]:
     used = ~np.isnan(sides)
     if design.grain.size * len(design.labels) > MOST_ENTRIES or not sides[used].any():
         return []
-    values = design.blocks(design.grain)[0][ONE]
+    values = design.as_recorded()[0]
     values = (values if isinstance(values, np.ndarray) else values.toarray())[used]
-    values = (values - design.means * design.formula.intercept) / np.where(design.sds > 0, design.sds, 1)
+    values = values / np.where(design.sds > 0, design.sds, 1)
     values, sides = np.column_stack([values, np.full(len(values), design.formula.intercept)]), sides[used]
     both = np.hstack([values, -values])  # each coefficient is a difference of two that are not negative
     gains, level = (sides[:, None] * both)[sides != 0], both[sides == 0]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hdsl.binding import Tables
 from hdsl.binding.designs import Design
 from hdsl.binding.products import dependence
 from hdsl.errors import SpecError, counted, printable, some_of
@@ -26,6 +27,7 @@ COLLINEAR = 3  # a column's sd over its partial sd, past which a prior that scal
 class Written:
     text: str
     notes: tuple[str, ...]  # they are comments in the text too
+    tables: Tables  # as the text reads them
 
 
 def write_spec(
@@ -54,7 +56,9 @@ def write_spec(
     data = draft.text(tree.String(formula.span, path or "table.csv"))
     head = [f"# {formula.span.source.text}", *(f"# {line}" for note in notes for line in textwrap.wrap(note, WIDTH))]
     head = list(map(printable, head)) + [f"data {data}" + f" where {where}" * bool(where)] * bool(path or where)
-    return Written("\n".join([*head, "", *lines, ""]), tuple(notes))
+    return Written(
+        "\n".join([*head, "", *lines, ""]), tuple(notes), Tables((draft.table,), (draft.table.size + dropped,))
+    )
 
 
 def _beside(parts: Parts) -> list[tree.Node]:

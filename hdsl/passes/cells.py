@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.arrays import Array, Ints
-from hdsl.expr import Apply, Dim, Expr, Index, Take, evaluate, walk
+from hdsl.expr import Apply, Dim, Expr, Index, Matrix, Product, Take, evaluate, walk
 
 SAMPLE = 20_000
 CHUNK = 2**16
@@ -37,10 +37,23 @@ def keys_of(exprs: Iterable[Expr]) -> list[Index | Array] | None:
     for node in walk(exprs, lambda node: isinstance(node, Apply) and node.vars and node.dim):
         if node.dim is None or (isinstance(node, Apply) and node.vars):
             continue
-        if node.vars and not isinstance(node, Take):
+        if node.vars and isinstance(node, Product):
+            keys += _row_keys(node.matrix)
+        elif node.vars and not isinstance(node, Take):
             return None
-        if not (isinstance(node, Take) and any(key is node.index for key in keys)):
+        elif not (isinstance(node, Take) and any(key is node.index for key in keys)):
             keys.append(node.index if isinstance(node, Take) else evaluate(node))
+    return keys
+
+
+def _row_keys(matrix: Matrix) -> list[Array]:
+    """Arrays that agree on two elements only if those rows of the matrix do."""
+    if not matrix.is_sparse:
+        return list(matrix.values.T)
+    held, keys = matrix.values, list[Array]()
+    for slot in range(np.diff(held.indptr).max(initial=0)):
+        at = np.where(held.indptr[:-1] + slot < held.indptr[1:], held.indptr[:-1] + slot, -1)
+        keys += [np.where(at < 0, -1, held.indices[at]), np.where(at < 0, 0, held.data[at])]
     return keys
 
 
@@ -75,6 +88,8 @@ def cells_of(exprs: Iterable[Expr], dim: Dim, name: str, at_most: float = 1.0) -
             return None
         part, count = (key.values, key.into.size) if isinstance(key, Index) else _coded(key)
         codes, size = _compact(codes * count + part if size > 1 else part, size * count)
+        if size > at_most * dim.size:
+            break
     if size > at_most * dim.size:
         return None
     if len(keys) == 1 and isinstance(keys[0], Index) and size == keys[0].into.size:

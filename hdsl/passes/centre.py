@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from hdsl.arrays import Floats
 from hdsl.density.latent import linear_model
 from hdsl.density.tuning import FEW
-from hdsl.expr import ONE, Const, Data, Expr, evaluate, range_of, sum_of
+from hdsl.expr import ONE, Const, Data, Expr, Matrix, Product, evaluate, range_of, sum_of
+from hdsl.expr.build import dot
 from hdsl.expr.linear import Form, linear_parts, variable_of
 from hdsl.ir import Capabilities, Plan, Program, Unknown, shown, unshifted
 from hdsl.passes.shifts import is_shiftable, shifted, upstream
@@ -43,10 +45,23 @@ def _shifts(program: Program, waiting: Set[str], capabilities: Capabilities) -> 
             yield replace(shifted(program, intercept, offset), notes=(note,))
 
 
+def _off_centre(matrix: Matrix, capabilities: Capabilities) -> Floats | None:
+    """The columns' means, if one is worth centring."""
+    values = matrix.values
+    means: Floats = values.mean(axis=0)
+    squares = (values**2).sum(axis=0) if matrix.is_sparse else np.einsum("ij,ij->j", values, values)
+    least = 1e-9 if capabilities.compiles else OFF_CENTRE  # columns that the spec centres need nothing
+    return means if (means**2 > least**2 * (squares / matrix.dim.size - means**2)).any() else None
+
+
 def _means(program: Program, form: Form, intercept: Unknown, capabilities: Capabilities) -> dict[Expr, float]:
     """The mean of what multiplies each single slope."""
     found = {}
     for slope, predictor in form.items():
+        if isinstance(slope, Product) and isinstance(predictor, Const):
+            free = intercept.name not in upstream(program, set(slope.vars))
+            if free and (means := _off_centre(slope.matrix, capabilities)) is not None:
+                found[dot("centre", means, slope.source)] = predictor.value
         if slope is ONE or slope.dim or predictor.vars or isinstance(predictor, Const):
             continue
         values = evaluate(predictor)

@@ -10,42 +10,57 @@ from dataclasses import replace
 import numpy as np
 
 from hdsl.arrays import Bools
-from hdsl.density.latent import LatentGaussian, is_plain_normal, latent_gaussian
+from hdsl.density.latent import LatentGaussian, Residual, is_plain_normal, latent_gaussian, linear_model
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import HALF_LOG_2PI, NORMAL
 from hdsl.distributions.maths import log, sqrt
-from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Reduce, Take, Var, fold, restrict, sum_of, take, walk
-from hdsl.expr.linear import Form, factorise, variable_of
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Product, Reduce, Take, Var, fold, restrict, sum_of, take, walk
+from hdsl.expr.linear import Form, combined, factorise, variable_of
 from hdsl.ir import Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.shifts import replaced
 from hdsl.passes.squares import Square, active_rows, cells_for, compress, is_constant_within, merge, split
+
+MOST_OPENED = 30  # columns of a matrix; summing the rows costs their square
 
 
 def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
     if not capabilities.collapse_normals:
         return Plan(program)
     limit = capabilities.coefficients
-    plan = _with_means_opened(program, limit)
+    plan, held = _with_means_opened(program, limit), set[str]()
     while True:
         latent = latent_gaussian(plan.program).conjugate
+        latent = latent.given(held).conjugate if held else latent
         scalars = len(latent.coefficients)
         if scalars > limit:
             latent = latent.given({unknown.name for unknown in latent.coefficients}).conjugate
-        if not latent.unknowns:
+        # Beside a product that stays, an intercept is better left in the rows, which pooling then projects.
+        has_product = any(isinstance(atom, Product) for residual in latent.residuals for atom in residual.form)
+        if not latent.unknowns or (has_product and not latent.effects):
             return Plan(program, declined=tuple(_reasons(program, [])))
         try:
             plan = plan.then(Elimination(plan.program, latent, capabilities.compiles).run())
             break
         except CrossedError as crossed:
             effect = next(unknown for unknown in latent.unknowns if unknown.name == crossed.name)
+            if scalars + effect.size > limit and effect in latent.multiplied and effect.size <= MOST_OPENED:
+                # Too many coefficients to remove. They are sampled, unless the engine draws all exactly.
+                has_groups = len(latent.effects) > len(latent.multiplied)
+                if has_groups and not (capabilities.crossed_normals and linear_model(program)):
+                    held.add(effect.name)
+                    continue
             if effect.dim is None or scalars + effect.size > limit:
+                if effect in latent.multiplied:
+                    return Plan(program, declined=(f"kept {shown(effect.name)}: it has too many columns to collapse",))
                 reason = f"kept the Normal effects: {shown(effect.name)} does not nest with the others"
                 return Plan(program, declined=(reason,))
             plan = plan.then(_as_scalars(plan.program, effect.name))
     kept = {unknown.name for unknown in plan.program.unknowns}
     gone = [unknown for unknown in program.unknowns if unknown.name not in kept]
     note = f"collapsed {', '.join(shown(unknown.name) for unknown in gone)} (Normal-Normal), to be redrawn exactly"
-    return replace(plan, notes=(note,), declined=tuple(_reasons(program, gone)))
+    return replace(
+        plan, notes=(note,), declined=tuple(_reasons(program, gone + [u for u in program.unknowns if u.name in held]))
+    )
 
 
 def _with_means_opened(program: Program, limit: int) -> Plan:
@@ -85,6 +100,22 @@ def _as_scalars(program: Program, name: str) -> Plan:
     return replaced(program, effect, scalars, whole)
 
 
+def _opened(residual: Residual, latent: LatentGaussian) -> Form:
+    """With each narrow product that stays as one scalar term for each column, so that its rows can be summed once."""
+    found: Form = {}
+    for atom, coefficient in residual.form.items():
+        part = {atom: coefficient}
+        if isinstance(atom, Product) and atom.vars.isdisjoint(latent.names) and atom.matrix.into.size <= MOST_OPENED:
+            matrix = atom.matrix
+            columns = (matrix.values.toarray() if matrix.is_sparse else matrix.values).T
+            picks = (Index("column", np.asarray(at), None, matrix.into) for at in range(matrix.into.size))
+            part = {
+                take(atom.source, at): coefficient * Data(matrix.name, columns[at.values], atom.dim) for at in picks
+            }
+        found = combined(found, part)
+    return found
+
+
 class CrossedError(Exception):
     """This effect does not nest with the ones integrated out before it."""
 
@@ -103,7 +134,10 @@ class Elimination:
         self.indices: dict[tuple[Dim | None, Expr], Index] = {}  # one way to reach each effect from each dim
         for residual in latent.residuals:
             statement, (scale, known) = residual.statement, factorise(residual.sd)
-            form = {atom: fold(coefficient, shown(statement.name)) for atom, coefficient in residual.form.items()}
+            form = {
+                atom: fold(coefficient, shown(statement.name))
+                for atom, coefficient in _opened(residual, latent).items()
+            }
             square = Square(statement.dim, 1 / scale**2, fold(1 / known**2, "weight"), form)
             normaliser = -0.5 * log(scale**2) if known is not ONE else -log(scale)
             term = normaliser - 0.5 * log(known**2) - HALF_LOG_2PI + statement.law.walls()

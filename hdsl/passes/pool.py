@@ -3,17 +3,40 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
+from hdsl.arrays import Floats
 from hdsl.distributions import Family, Law
 from hdsl.distributions.continuous import EXPONENTIAL, GAMMA, HALF_LOG_2PI, NORMAL
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
 from hdsl.distributions.maths import lgamma, log, log_choose, sqrt, xlogy
-from hdsl.expr import ONE, ZERO, Expr, fold, range_of, restrict, sum_by, sum_of, take, total
-from hdsl.expr.linear import factorise, summands
+from hdsl.expr import (
+    ONE,
+    ZERO,
+    Data,
+    Dim,
+    Expr,
+    Matrix,
+    Product,
+    as_expr,
+    evaluate,
+    fold,
+    matmul,
+    range_of,
+    restrict,
+    sum_by,
+    sum_of,
+    take,
+    total,
+)
+from hdsl.expr.linear import factorise, linear_form, summands
 from hdsl.ir import Capabilities, Factor, Observation, Plan, Program
 from hdsl.passes.cells import Partition, cells_of
 
 WORTHWHILE = 0.8  # pool only if this share of the elements, or fewer, remain
 LARGEST_COUNT = 2**31 - 1  # of the engines' whole numbers
+MOST_PROJECTED, MOST_WORK = 500, 5e10  # columns, and rows times their square
+CHUNK = 100_000  # entries of a matrix
 
 # The statements that replace the rows, and the known terms that they leave out.
 type Pooled = tuple[list[Observation | Factor], list[Factor]]
@@ -75,14 +98,60 @@ def _normal(rows: Observation) -> Pooled | None:
     name, dim = f"{rows.name}_squares", sd.dim
     within = fold(sum_by(squares, cells.of) if dim else total(squares, rows.dim), name)
     df = fold(cells.of.counts - 1 if dim else rows.dim.count - cells.dim.count, f"{rows.name}_df")
+    left, more = _squares(name, within, df, sd)
+    return pooled + left, constants + more
+
+
+def _squares(name: str, within: Expr, df: Expr, sd: Expr) -> Pooled:
+    """What Normal residuals with this sum of squares say of their sd."""
     if not sd.vars:
-        constants.append(Factor(name, -0.5 * within, None))
-    elif dim is None and range_of(within).low > 0 and range_of(df).low > 0:
-        pooled.append(Observation(name, within, Law(GAMMA, (df / 2, 0.5 * (1 / sd**2))), None))
-        constants.append(Factor(name, df / 2 * log(2) + lgamma(df / 2) - (df / 2 - 1) * log(within), None))
-    else:
-        pooled.append(Factor(name, -df * log(sd) - 0.5 * within / sd**2, dim))
-    return pooled, constants
+        return [], [Factor(name, -0.5 * within, None)]
+    if sd.dim is None and range_of(within).low > 0 and range_of(df).low > 0:
+        constant = df / 2 * log(2) + lgamma(df / 2) - (df / 2 - 1) * log(within)
+        return [Observation(name, within, Law(GAMMA, (df / 2, 0.5 * (1 / sd**2))), None)], [
+            Factor(name, constant, None)
+        ]
+    return [Factor(name, -df * log(sd) - 0.5 * within / sd**2, sd.dim)], []
+
+
+def _projected(rows: Observation) -> Pooled | None:
+    """A regression on a matrix, as one row for each column and a sum of squares: Q'y ~ Normal(R b, sd), for X = QR."""
+    (scale, known), form = factorise(rows.law.args[1]), linear_form(rows.law.args[0], set())
+    residual = rows.value - form.pop(ONE, ZERO)
+    widths = [atom.matrix.into.size if isinstance(atom, Product) else 1 for atom in form]
+    if not (rows.dim and any(isinstance(atom, Product) for atom in form)) or scale.dim or range_of(known).low <= 0:
+        return None
+    if any(atom.dim and not isinstance(atom, Product) for atom in form) or any(c.vars for c in form.values()):
+        return None
+    if (width := sum(widths)) > MOST_PROJECTED or 2 * width > rows.dim.size or rows.dim.size * width**2 > MOST_WORK:
+        return None
+    parts = [(atom, evaluate(factor / known)) for atom, factor in (*form.items(), (ONE, residual))]
+    triangle = np.zeros((0, width + 1))
+    for start in range(0, rows.dim.size, step := CHUNK // width + 2 * width):  # TSQR (Demmel and others, 2012)
+        run = slice(start, min(start + step, rows.dim.size))
+        block = [_rows_of(atom, run) * (factors[run, None] if factors.ndim else factors) for atom, factors in parts]
+        triangle = np.linalg.qr(np.vstack([triangle, np.hstack(block)]), mode="r")
+    dim, mean = Dim(f"{rows.name}_axis", width), as_expr(0)
+    for atom, own in zip(form, np.split(triangle[:-1], np.cumsum(widths), axis=1), strict=False):
+        if isinstance(atom, Product):
+            mean += matmul(Matrix(atom.matrix.name, own.copy(), dim, atom.matrix.into), atom.source)
+        else:
+            mean += Data("projected", own[:, 0], dim) * atom
+    projected = Observation(rows.name, Data(rows.name, triangle[:-1, -1], dim), Law(NORMAL, (mean, scale)), dim)
+    name, df = f"{rows.name}_squares", fold(rows.dim.count - dim.count, f"{rows.name}_df")
+    left, constants = _squares(name, Data(name, triangle[-1, -1] ** 2, None), df, scale)
+    constants += [
+        Factor(rows.name, -log(known) - HALF_LOG_2PI, rows.dim),
+        Factor(rows.name, as_expr(HALF_LOG_2PI), dim),
+    ]
+    return [projected, *left], constants
+
+
+def _rows_of(atom: Expr, run: slice) -> Floats:
+    if not isinstance(atom, Product):
+        return np.ones((run.stop - run.start, 1))
+    found: Floats = atom.matrix.values[run].toarray() if atom.matrix.is_sparse else atom.matrix.values[run]
+    return found
 
 
 def _constants(rows: Observation, before: Expr, cells: Partition, after: Expr) -> list[Factor]:
@@ -104,11 +173,13 @@ def pool_rows(program: Program, capabilities: Capabilities) -> Plan:
     notes = []
     for rows in program.observations:
         pooler = _POOLERS.get(rows.law.family) if rows.law.plain and not rows.censored else None
-        pooled = pooler(rows) if pooler else None
+        projected = _projected(rows) if pooler is _normal else None
+        pooled = projected or (pooler(rows) if pooler else None)
         statements += pooled[0] if pooled else [rows]
         if pooled and rows.dim and (cells := pooled[0][0].dim):
             constants += pooled[1]
-            notes.append(f"pooled the {rows.dim.size:,} rows of {rows.name} into {cells.size:,} that share parameters")
+            kind = "and a sum of squares, by QR" if projected else "that share parameters"
+            notes.append(f"pooled the {rows.dim.size:,} rows of {rows.name} into {cells.size:,} {kind}")
     observations = tuple(statement for statement in statements if isinstance(statement, Observation))
     factors = (*program.factors, *(statement for statement in statements if isinstance(statement, Factor)))
     return Plan(

@@ -145,6 +145,7 @@ def test_a_mixed_model_agrees_with_generalised_least_squares():
 
 MODELS = {
     "y ~ x + z + f + (x | g)": None,
+    "y ~ x + z + factor(n) + (1 | g) + (1 | f)": None,
     "said ~ x + z + f": None,
     "count ~ x + z + (1 | g)": "poisson",
 }

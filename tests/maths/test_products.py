@@ -107,7 +107,7 @@ def test_the_latent_view_holds_the_design(storage):
     latent = latent_gaussian(program)
     (form,) = latent.predictors(*latent.lines).values()
     np.testing.assert_allclose(latent.designs(form, ROWS)[ONE].blocks[0].toarray(), X)
-    assert linear_model(program) is None  # a row reads several levels
+    assert linear_model(program).multiplied == [program.unknowns[-1]]
     assert local_log_density(program, program.unknowns[-1]) is None
 
 
