@@ -210,7 +210,7 @@ class Design:
         return dict(found), missing, left
 
     def as_recorded(self) -> tuple[Any, Bools]:
-        """The array over its own rows, and those that lack a value. Beside an intercept it is at least partly centred."""
+        """The array over its own rows, and those that lack a value. Some columns may be centred."""
         built = self._built.get((self.grain, self.formula.intercept, False))
         if built and built[0].keys() == {ONE}:
             return built[0][ONE].values, built[1]
