@@ -135,8 +135,24 @@ def rainfall(rng):
     yield "rainfall", {"date": dates, "rain": rain * (rng.random(len(dates)) > expit(0.2 - 0.8 * winter))}
 
 
+def trial(rng):
+    patient, month = np.indices((80, 4)).reshape(2, -1)
+    treated, male, age = patient % 2, (rng.random(80) < 0.5)[patient], rng.integers(20, 70, 80)[patient]
+    odds = -0.5 + (0.3 + 0.5 * month) * treated - 0.03 * (age - 45) + rng.normal(0, 1, 80)[patient]
+    people = {"patient": patient + 1, "arm": np.where(treated, "treated", "placebo"), "age": age}
+    seen = {"sex": np.where(male, "male", "female"), "month": month}
+    yield "trial", people | seen | {"better": np.where(rng.logistic(size=320) < odds, "yes", "no")}
+
+
+def spectra(rng):
+    bands = 0.6 * rng.normal(size=(150, 15)) + rng.normal(size=(150, 3)) @ rng.normal(0, 0.5, (3, 15))
+    protein = 12 + bands @ rng.normal(0, 0.3, 15) + rng.normal(0, 0.7, 150)
+    columns = {f"band{at + 1:02}": band.round(2) for at, band in enumerate(bands.T)}
+    yield "spectra", columns | {"protein": protein.round(1)}
+
+
 SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
-SIMULATIONS += [visits, survey, rainfall]
+SIMULATIONS += [visits, survey, rainfall, trial, spectra]
 
 if __name__ == "__main__":
     for seed, simulate in enumerate(SIMULATIONS):
