@@ -9,7 +9,7 @@ import numpy as np
 
 from hdsl.analysis.expectation import expected, unread_by_mean
 from hdsl.analysis.projection import Projection
-from hdsl.analysis.responses import chosen_responses
+from hdsl.analysis.responses import chosen_responses, scored
 from hdsl.analysis.tabulate import columns_of
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding, Forward, bind_rows
@@ -100,7 +100,9 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
 
 def _for_missing(binding: Binding, request: Request) -> tuple[Forward, dict[str, Ints], Grid]:
     lines = chosen_responses(binding, request.response)
-    missing = {line.name: at for line in lines if (at := np.flatnonzero(np.isnan(evaluate(line.value)))).size}
+    missing = {
+        line.name: at for line in lines if (at := np.flatnonzero(np.isnan(evaluate(line.value)) & ~scored(line))).size
+    }
     if not missing:
         fix = "give new rows with --new FILE or --at COLUMN=VALUE, or steps with --ahead"
         raise UsageError("no response is missing, so there is nothing to predict", fix=fix)

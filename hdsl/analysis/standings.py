@@ -21,7 +21,7 @@ def require_same_rows(bindings: Mapping[str, Binding], response: str | None) -> 
             cause = f"{first} ({one}) and {name} ({other}) are not fits of the same rows, so they cannot be compared"
             raise UsageError(
                 cause,
-                fix="fit both to the same rows in one order, censored and weighted alike; --response picks a column",
+                fix="fit both to the same rows in one order, weighted and censored alike; --response picks a column",
             )
         for a, b in zip(reference.responses, terms.responses, strict=True):
             if a.law.family.discrete != b.law.family.discrete:

@@ -120,6 +120,12 @@ def test_checks_complete_a_row_within_its_interval(tmp_path):
     fit.plot("data")
 
 
+def test_a_row_with_only_an_upper_end_is_not_missing():
+    fit = hdsl.parse("y ~ Poisson(m, up_to=z); m ~ Gamma(2, 1)").fit({"y": [NAN, 1, NAN], "z": [2, 3, NAN]}, seed=1)
+    assert fit.predict()["row"].astype(int).tolist() == [3]
+    assert fit.to_arviz(log_likelihood=True).log_likelihood["y"].shape[-1] == 2
+
+
 def test_a_simulated_row_is_looked_at_where_the_real_one_was():
     table = hdsl.parse(WEIBULL).simulate({"left": [2.0] * 4000, "right": [4.0] * 4000}, set={"m": 1}, seed=1)
     shares = table.fillna(-1).value_counts(["left", "right"], normalize=True)[[(-1, 2), (2, 4), (4, -1)]]
