@@ -21,6 +21,7 @@ MANY_IDS = 20  # rows; a shorter table may well have one row for each treatment
 
 
 def written(node: tree.Node) -> str:
+    node = node.children[0] if calls(node, "ordered") else node
     return node.text if isinstance(node, tree.Name) else unparse(node)
 
 

@@ -33,23 +33,28 @@ class Draft:
         (self.table,) = load_tables(self._spec, Path(), table, {}, {}, options).kept
         self._start()
         self.taken = set(self.table.header)
-        raise_together(self._unknown(name) for name in names_in(listed) if not self.frame.column(name.text))
+        absent = (name for name in names_in(listed) if not self.frame.column(name.text) and name.text != "pi")
+        raise_together(map(self.no_column, absent))
 
     def _start(self) -> None:
         self.lowering = Lowering(Scope(self._spec, [self.table], {}), {})
         self.lowering.judges_labels = True
         (self.frame,) = self.lowering.scope.frames
 
-    def _unknown(self, name: tree.Name) -> SpecError:
+    def no_column(self, name: tree.Name) -> SpecError:
         fix = did_you_mean(name.text, self.table.header, f"the columns are {some_of(self.table.header, 12)}")
         return SpecError(f"{self.table.name} has no column '{name.text}'", name.span, fix)
 
     def as_headed(self, root: tree.Node) -> tree.Node:
-        """With each column spelled as its header is."""
+        """With each column spelled as its header is, and R's pi as pi()."""
 
         def headed(node: tree.Node) -> tree.Node:
+            if not isinstance(node, tree.Name):
+                return node
             return (
-                tree.Name(node.span, self.frame.column(node.text) or node.text) if isinstance(node, tree.Name) else node
+                tree.Name(node.span, header)
+                if (header := self.frame.column(node.text))
+                else tree.Call(node.span, node, ())
             )
 
         return tree.mapped(root, headed)

@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.binding import Tables
 from hdsl.binding.designs import Design
 from hdsl.binding.products import dependence
-from hdsl.errors import SpecError, counted, printable, some_of
+from hdsl.errors import SpecError, counted, printable, raise_together, some_of
 from hdsl.formulas.draft import Draft
 from hdsl.formulas.families import CHANCES, LINKS, family_named
 from hdsl.formulas.parts import Block, Parts, parts_of
@@ -75,6 +75,7 @@ def _as_headed(draft: Draft, parts: Parts) -> Parts:
     headed = draft.as_headed
 
     def block(own: Block) -> Block:
+        raise_together(draft.no_column(key) for key in own.keys if not draft.frame.column(key.text))
         keys = tuple(replace(key, text=draft.frame.column(key.text) or key.text) for key in own.keys)
         return Block(keys, headed(own.terms), own.correlated)
 

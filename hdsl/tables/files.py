@@ -82,7 +82,7 @@ def load_frame(
             typed = source[series.name] if hasattr(source, "column_names") else series  # Arrow's own
             if arrow_column and series.dtype == pl.Categorical:
                 typed = arrow_column(series.name)
-            if order := order_of(typed, mark):
+            if (order := order_of(typed, mark)) is not None:
                 orders[position] = order
         return Loaded(header, columns.height, cells, orders=orders)
 

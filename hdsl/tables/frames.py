@@ -50,20 +50,24 @@ def load_mapping(mapping: Mapping[Any, Any], wanted: Collection[str], mark: str,
     return _loaded(header, size, {position: values[position] for position in positions}, mark)
 
 
-def order_of(values: Any, mark: str) -> list[str]:
-    """The labels of an ordered pandas categorical, a Polars Enum or an ordered Arrow dictionary; else none."""
+def order_of(values: Any, mark: str) -> list[str] | None:
+    """The labels of an ordered pandas categorical, a Polars Enum or an ordered Arrow dictionary.
+
+    Empty for categories with no order, and None for any other column.
+    """
     kind = getattr(values, "dtype", None)
     if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
         listed = values.dtype.categories.to_list()
     elif getattr(getattr(values, "type", None), "ordered", False):
         listed = [value for chunk in getattr(values, "chunks", [values]) for value in chunk.dictionary.to_pylist()]
     else:
-        return []
+        is_dictionary = hasattr(getattr(values, "type", None), "ordered")
+        return [] if is_dictionary or type(kind).__name__ in ("CategoricalDtype", "Categorical") else None
     return list(dict.fromkeys(text_of(value, mark) or "" for value in listed))
 
 
 def _loaded(header: list[str], size: int, columns: Mapping[int, Any], mark: str) -> Loaded:
-    orders = {position: order for position, values in columns.items() if (order := order_of(values, mark))}
+    orders = {position: order for position, values in columns.items() if (order := order_of(values, mark)) is not None}
     return Loaded(header, size, {at: _cells(values, mark) for at, values in columns.items()}, orders=orders)
 
 

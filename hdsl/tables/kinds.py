@@ -26,14 +26,14 @@ def holds_labels(table: Table, column: str) -> bool:
     if table.has_value_labels(column):
         return not any(map(is_number, table.labels(column, checked=False).names))
     is_truth = present.size > 0 and clean_label(table.cell(column, int(present[0]))).lower() in TRUTH
-    return is_truth or table.has_order(column)
+    return is_truth or table.has_categories(column)
 
 
 def _are_categories(table: Table, column: str) -> bool:
     labels = table.labels(column, checked=False)
     numbers = [name for name in labels.names if is_number(name)]
     words = [name for name in labels.names if not is_number(name)]
-    if not words or table.has_order(column):
+    if not words or table.has_categories(column):
         return bool(words)
     if all(map(_RANGE.fullmatch, words)):  # 0, 1, 2, 3+
         return len(numbers) <= FEW and all(map(str.isdigit, numbers))

@@ -17,7 +17,7 @@ class Loaded:
 
     columns: by position in the header. Besides the wanted ones, any that may name a totals row.
     lines: the file line of each row, if the source has lines.
-    orders: the labels of each ordered column, in its order.
+    orders: the labels of each ordered column, in its order; none for categories that have no order.
     value_labels: for each column of labelled codes, the label of each code.
     merged: for each column with a number in cells merged over several rows, the first line of one.
     wordy_rows: how many of the first rows have only words, in columns that otherwise hold digits.

@@ -77,8 +77,7 @@ class Table:
     def has_value_labels(self, column: str) -> bool:
         return column in self._parts[0].value_labels
 
-    def has_order(self, column: str) -> bool:
-        """Whether the source holds the column as categories, in an order of its own."""
+    def has_categories(self, column: str) -> bool:
         return column in self._parts[0].orders
 
     def place(self, row: int) -> str:

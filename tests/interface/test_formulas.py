@@ -107,6 +107,9 @@ def test_ordinal_thresholds_are_reported_at_zero():
     estimates, errors = most_likely(log_likelihood, 3)
     fit = hdsl.from_formula("grade ~ x", T, family="ordinal").fit(seed=1)
     assert_agrees(fit, ["Intercept[1]", "b[x]"], estimates[::2], errors[::2])
+    words = T.assign(grade=T.grade.map({1: "low", 2: "mid", 3: "high"}))
+    fit = hdsl.from_formula('ordered(grade, ["low", "mid", "high"]) ~ x', words).fit(seed=1)
+    assert_agrees(fit, ["b[x]"], estimates[2], errors[2])
 
 
 @pytest.mark.parametrize("formula", ["y ~ f * year + I(year^2)", "y ~ 0 + f + f:year + I(year^2)"])

@@ -86,6 +86,12 @@ def test_statistics_and_centring(levels):
 def test_the_source_says_what_is_a_factor():
     t = T.assign(n=pd.Categorical(T.n, [3, 1, 2], ordered=True), k=T.n.map({1: "0", 2: "1", 3: "2+"}))
     assert list(columns("n + k", t)) == ["n=1", "n=2", "k=1", "k=2+"]
+    unordered = T.assign(n=T.n.astype("category"))
+    assert list(columns('n + ordered(f, ["c", "b", "a"])', unordered)) == ["n=2", "n=3", "f=b", "f=a"]
+
+
+def test_a_label_picks_a_column():
+    np.testing.assert_allclose(columns("f * x", product='X["f=c:x"] * b["x"]')["x"], fc * T.x)
 
 
 @pytest.mark.parametrize("backend", ["native", *ENGINES])
