@@ -236,7 +236,7 @@ class _Question:
         moves = False
         for place, setting in enumerate(self.settings):
             changes: Changes = self.unnamed | setting
-            means, weights = lru_cache(16)(partial(self._means, changes)), self._weights(changes)
+            means, weights = lru_cache(2)(partial(self._means, changes)), self._weights(changes)
             for run in slices(len(self.rows.keys), self.source.reader.count):
                 among, groups = self.rows.within(run, weights)
                 average = partial(self.source.averages, among=among, weights=weights[among], groups=groups)

@@ -1,5 +1,6 @@
 """One response's mean, averaged over a set of rows under each of some changes: standardisation (Robins, 1986)."""
 
+import gc
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from hdsl.results.choosing import group_effects
 from hdsl.simulation import Block, Reader, slices, spaced
 
 TRIED_DRAWS = 200
+LONG = 20_000  # rows
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class Standardiser:
         return [(above - below) / (2 * step.size) for above, below in zip(both[:half], both[half:], strict=True)]
 
     def _means(self, scenario: Scenario) -> list[Expr]:
+        if self.dim.size > LONG:
+            gc.collect()  # a spent scenario refers to itself, and holds columns as long as the table
         response = self._bound(scenario, self._needed)
         unknowns = [scenario.moved.get(u.name, u) for u in self.base.declared if u.name in self.integrated]
         if values := categories_of(self.fitted):
