@@ -74,8 +74,7 @@ class Standardiser:
         link = self.line.target.link
         self._by_quadrature = link.domain is FRACTION and fitted.law.family is NORMAL and fitted.law.plain
         self._unread = set[str]() if self._by_quadrature else unread_by_mean(self.line, fitted)
-        self._per_trial = is_share(fitted) and not fitted.law.truncated
-        self._unread |= {"n"} if self._per_trial else set()
+        self._unread |= {"n"} if is_share(fitted) and not fitted.law.truncated else set()  # one trial gives the share
         response = self._bound(Scenario(base, first), None)
         self.dim, self._needed = response.dim, np.zeros(response.dim.size, bool)
         self._needed[rows] = True

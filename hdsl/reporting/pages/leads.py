@@ -13,7 +13,7 @@ from hdsl.analysis.averages import Request, averages, responses_for
 from hdsl.analysis.expectation import expected, trials_of
 from hdsl.analysis.leading import partner_of, roles_of
 from hdsl.analysis.responses import copies_of
-from hdsl.analysis.standardise import categories_of
+from hdsl.analysis.standardise import categories_of, pooled_groupings
 from hdsl.analysis.studies import studies
 from hdsl.arrays import Floats
 from hdsl.binding import Predictor, predictor_named
@@ -62,7 +62,7 @@ class _Asker:
         request = replace(request, response=self.response.name, most_draws=MOST_DRAWS)
         found = averages(self.draws, request, self.options.rng(ANSWERS))
         grid, values = found.draws()
-        self.lead.notes += [note for note in found.notes if note not in self.lead.notes]
+        self.lead.notes += found.notes
         keys = records(grid) or [{}]
         if count := self.categories.size:
             keys, values = keys[::count], values.reshape(len(values), -1, count) @ (self.categories >= self.least)
@@ -82,6 +82,7 @@ def lead_of(posterior: Posterior, rows: Request | None, first: str | None, inter
             found = studies(posterior.draws, posterior.run.options.rng(ANSWERS), None, interval)
             lead.sentences += findings.of_studies(found, interval)
             lead.figures.append(estimates.forest_figure(found, interval))
+    lead.notes = list(dict.fromkeys(lead.notes))
     return lead
 
 
@@ -151,6 +152,9 @@ def _add_effects(ask: _Asker, first: str | None) -> None:
             f"The first {PLOTTED} predictors have plots; the command hdsl plot FIT effect COLUMN draws any."
         )
     if table:
+        if groups := sorted(pooled_groupings(binding)):
+            wider = "hdsl effect --population is for new ones, and may be less sure"
+            lead.notes.append(f"These changes are for the fitted levels of {some_of(groups)}; {wider}.")
         lead.notes += [f"{own} is an exposure: {name} is in proportion to it." for own in roles.exposures]
         lead.tables.append(
             (f"Changes in the {ask.measure.words}{', in points' * ask.measure.is_chance}", Grid.stacked(table))
