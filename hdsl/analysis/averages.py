@@ -12,7 +12,7 @@ import numpy as np
 from hdsl.analysis.caveats import caveats
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.rowsets import RowSet, row_set
-from hdsl.analysis.standardise import Fresh, Standardiser, categories_of, is_share, pooled_groupings
+from hdsl.analysis.standardise import Fresh, Standardiser, category_labels, is_share, pooled_groupings
 from hdsl.arrays import Floats
 from hdsl.binding import (
     Binding,
@@ -201,7 +201,7 @@ class _Question:
                 f"this asks for {count:,} or more changes to the table, which is past the limit of {MOST_SCENARIOS:,}"
             )
             raise UsageError(cause, fix="give fewer values, or two levels with --from and --to; --by has no limit")
-        self.at = list(at)
+        self.at, self.categories = list(at), category_labels(binding, fitted)
         self.settings = [dict(zip((p.name for p in at), values, strict=True)) for values in product(*at.values())]
         changed = [*at, *([column] if column else [])]
         self.rows = rows = row_set(binding, fitted, request, rng)
@@ -259,8 +259,7 @@ class _Question:
         if column := self.column:
             lead = list(zip(("from", "to"), [_shown(column, v) for v in pair] if pair else [None, None], strict=True))
         lead += [(own.name, _shown(own, setting[own.name])) for own in self.at]
-        values = self.source.base.levels_of(self.fitted.name) or categories_of(self.fitted)
-        categories = [[(self.fitted.name, value)] for value in values] or [[]]
+        categories = [[(self.fitted.name, value)] for value in self.categories] or [[]]
         for by, category in product(self.rows.keys[run], categories):
             found: dict[str, Any] = {}
             for name, label in (*lead, *by.items(), *category):

@@ -15,6 +15,8 @@ from hdsl.errors import HdslError
 from hdsl.ir import Response
 from hdsl.results import ModelDraws
 from hdsl.semantics import Stochastic
+from hdsl.semantics.expressions import DATE_PARTS
+from hdsl.semantics.formulas import calls
 from hdsl.syntax import tree
 
 FEW_LEVELS, MANY_LEVELS = 4, 12  # of an effect with no reference level: beside nothing else, and beside predictors
@@ -34,12 +36,7 @@ def roles_of(draws: ModelDraws, response: Response) -> Roles:
     line = scope.observed[response.name]
     known = predictors_of(binding, *_read_by_mean(line, response))
     own, pooled = names_read(scope, tree.Name(line.target.span, response.name)), pooled_groupings(binding)
-    # A derived grouping is what the model compares, so it stands for the columns that it is made from.
-    derived = [
-        name
-        for name, column in known.items()
-        if not scope.is_column(name) and (column.indexed or binding.factor_levels(name))
-    ]
+    derived = [name for name, column in known.items() if not scope.is_column(name) and _replaces_its_sources(column)]
     within = {part for name in derived for part in names_read(scope, known[name].key)[1:]}
     columns = [
         column
@@ -61,6 +58,13 @@ def _read_by_mean(line: Stochastic, response: Response) -> list[tree.Node]:
         unread |= unread_by_mean(line, response)
     options = (node for key, node in line.distribution.options.items() if node in line.inputs.children)
     return [*(node for key, node in line.distribution.args.items() if key not in unread), *options]
+
+
+def _replaces_its_sources(derived: Predictor) -> bool:
+    """A derived factor is what the model compares, and a date has a slope only as a number."""
+    binding = derived.binding
+    is_of_date = any(calls(part, *DATE_PARTS) for part in binding.scope.reach(derived.key))
+    return bool(derived.indexed or binding.factor_levels(derived.name) or is_of_date)
 
 
 def _is_grouping(column: Predictor, most: int) -> bool:

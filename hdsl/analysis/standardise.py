@@ -42,6 +42,11 @@ def categories_of(response: Response) -> list[int]:
     return list(categories(*response.law.args[1:]))
 
 
+def category_labels(binding: Binding, response: Response) -> Sequence[str | int]:
+    """The same values, as the table writes them."""
+    return binding.forward().levels_of(response.name) or categories_of(response)
+
+
 def pooled_effects(binding: Binding) -> list[Unknown]:
     """The group effects but those with a reference level, which are a factor's."""
     return [effect for effect in group_effects(binding) if not effect.name.endswith(suffixed("", "free"))]

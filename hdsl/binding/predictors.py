@@ -92,10 +92,15 @@ class Predictor:
         return [found for frame in self.frames if (found := self.binding._lowering.labels(self.key, frame))]
 
     @cached_property
+    def _orderings(self) -> list[tree.Node]:
+        return [part for part in self.parts if calls(part, "ordered") and part.children[0] == self.key]
+
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         shared = (d.members for d in self.binding.spec.definitions.values() if self.key in d.members)
         others = [self.binding._lowering.labels(m, frame) for own in shared for m in own for frame in self.frames]
-        return names_among([*self._labels, *filter(None, others)])
+        others += [self.binding._lowering.labels(node, frame) for node in self._orderings for frame in self.frames]
+        return names_among([*filter(None, others), *self._labels])
 
     @cached_property
     def indexed(self) -> list[Stochastic]:
@@ -131,7 +136,8 @@ class Predictor:
     def reference(self) -> str:
         """The level that the spec names with ref=; or else the first that no comparison picks out."""
         lowering = self.binding._lowering
-        if coded := self.binding.factor_levels(self.name):
+        ordered = [name for name, line in self.binding.spec.definitions.items() if line.right in self._orderings]
+        for coded in filter(None, map(self.binding.factor_levels, [self.name, *ordered])):
             return coded[0]
         for node in filter(None, (line.distribution.options.get("ref") for line in self.indexed)):
             if label := text.literal_label(lowering, node):

@@ -245,6 +245,26 @@ def test_a_weighted_row_counts_as_that_many_rows(table):
         fit.effect("t")
 
 
+def test_ordered_words_keep_their_order_as_a_response_and_as_a_factor(table):
+    words = np.array(["poor", "fair", "good"])
+    worded = table.assign(answer=words[np.digitize(table.y, [-0.4, 0.4])], start=words[table.t % 3])
+    spec = """grade = ordered(answer, ["poor", "fair", "good"]); before = ordered(start, ["poor", "fair", "good"])
+    grade ~ OrderedProbit(b * (before >= "fair") + u[g], cuts[site]); cuts[site] ~ Normal(0, 2)
+    u[g] ~ Normal(0, tau); tau ~ HalfNormal(1); b ~ Normal(0, 1)"""
+    d = reader(fit := fitted(spec, worded))
+    cuts = fit["cuts"].values.reshape(300, 2, 2)[:, 1]
+
+    def chances(eta):
+        return np.diff(special.ndtr((cuts - eta) / np.sqrt(1 + d("tau") ** 2)), prepend=0, append=1)
+
+    for column in ("start", "before"):
+        found = fit.effect(column, at={"site": "south"}, population=True, draws=True)
+        same(found, *[chances(d("b")) - chances(0)] * 2, room=0.01)
+        assert list(found.grade) == [*words, *words] and list(found.to[::3]) == ["fair", "good"]
+    legend = fit.plot("effect", "site").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == [*words, "data"]
+
+
 def test_an_ordinal_response_gives_each_categorys_chance(gallery):
     d, t = reader(fit := gallery("ordinal")), pd.read_csv(SPECS / "data" / "ordinal.csv")
     eta = d("b_warm") * (t.temp == "warm").values + d("b_contact")

@@ -13,7 +13,7 @@ from hdsl.analysis.averages import Request, averages, responses_for
 from hdsl.analysis.expectation import expected, trials_of
 from hdsl.analysis.leading import partner_of, roles_of
 from hdsl.analysis.responses import copies_of
-from hdsl.analysis.standardise import categories_of, pooled_groupings
+from hdsl.analysis.standardise import categories_of, category_labels, pooled_groupings
 from hdsl.analysis.studies import studies
 from hdsl.arrays import Floats
 from hdsl.binding import Predictor, predictor_named
@@ -54,8 +54,9 @@ class _Asker:
         if self.categories.size:  # one chance is easier to read than all; it is the one nearest to a half
             values, copies = evaluate(response.value), copies_of(response)
             shares = [np.average(values >= value, weights=copies) for value in self.categories[1:]]
-            self.least = self.categories[1 + np.abs(np.subtract(shares, 0.5)).argmin()]
-            words = f"chance that {response.name} is {self.least}{' or more' * bool(self.least < self.categories[-1])}"
+            at = 1 + int(np.abs(np.subtract(shares, 0.5)).argmin())
+            self.least, labels = self.categories[at], category_labels(self.draws.binding, response)
+            words = f"chance that {response.name} is {labels[at]}" + " or higher" * (at + 1 < len(labels))
         self.measure = Measure(words, is_chance(response), interval)
 
     def __call__(self, request: Request) -> tuple[list[dict[str, Any]], Floats]:

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter
 from hdsl.analysis.averages import Request, averages, responses_for
 from hdsl.analysis.expectation import trials_of
 from hdsl.analysis.responses import censoring_of, copies_of, scored, values_or_limits
-from hdsl.analysis.standardise import categories_of
+from hdsl.analysis.standardise import categories_of, category_labels
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Predictor, predictor_named
 from hdsl.diagnostics import spread
@@ -131,13 +131,14 @@ def _panels(
 
     if not categories:
         return [(measure_of(draws, line), [series(label, group, 0) for group, label in enumerate(labels)])]
+    names = category_labels(binding, line)
     if not by and len(categories) <= len(LOOKS):
-        return [(f"chance of each {line.name}", [series(str(k), 0, at) for at, k in enumerate(categories)])]
+        return [(f"chance of each {line.name}", [series(str(k), 0, at) for at, k in enumerate(names)])]
     if len(categories) > MOST_PANELS:
         raise UsageError(f"{line.name} has too many values to draw", fix="read them with `hdsl average --at`")
     return [
         (f"chance of {k}", [series(label, group, at) for group, label in enumerate(labels)])
-        for at, k in enumerate(categories)
+        for at, k in enumerate(names)
     ]
 
 
