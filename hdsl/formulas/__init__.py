@@ -1,6 +1,5 @@
 """A formula of lme4 or brms, and its table, to the text of a spec."""
 
-from hdsl.formulas.families import FAMILIES, LINKS
 from hdsl.formulas.writing import write_spec
 
-__all__ = ["FAMILIES", "LINKS", "write_spec"]
+__all__ = ["write_spec"]

@@ -11,7 +11,7 @@ from hdsl.binding import load_tables, text
 from hdsl.binding.designs import Design
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
-from hdsl.errors import DataError, SpecError, did_you_mean, raise_together, some_of
+from hdsl.errors import DataError, SpecError, did_you_mean, printable, raise_together, some_of
 from hdsl.semantics import Definition, Spec, Target, check_expression
 from hdsl.semantics.formulas import Formula, expand, inner
 from hdsl.semantics.links import IDENTITY
@@ -111,6 +111,6 @@ class Draft:
         for part in node.descendants():
             if isinstance(part, tree.Name | tree.String):
                 ends_early = "`" in part.text if isinstance(part, tree.Name) else "\\" in part.text and "'" in part.text
-                if ends_early or not part.text.isprintable():
+                if ends_early or printable(part.text) != part.text:
                     raise DataError(f"a spec cannot spell {part.text!r}", self.table.name, "rename it in the table")
         return f"({unparse(node)})" if bracketed and isinstance(node, tree.Operation) else unparse(node)

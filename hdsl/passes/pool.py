@@ -123,7 +123,9 @@ def _projected(rows: Observation) -> Pooled | None:
         return None
     if any(atom.dim and not isinstance(atom, Product) for atom in form) or any(c.vars for c in form.values()):
         return None
-    if (width := sum(widths)) > MOST_PROJECTED or 2 * width > rows.dim.size or rows.dim.size * width**2 > MOST_WORK:
+    width = sum(widths)
+    entries = sum(atom.matrix.values.size if isinstance(atom, Product) else rows.dim.size for atom in form)  # as stored
+    if width > MOST_PROJECTED or 2 * width**2 > entries or rows.dim.size * width**2 > MOST_WORK:
         return None
     parts = [(atom, evaluate(factor / known)) for atom, factor in (*form.items(), (ONE, residual))]
     triangle = np.zeros((0, width + 1))

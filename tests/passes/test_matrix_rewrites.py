@@ -24,7 +24,6 @@ SHRUNK = "a ~ Normal(0, 5); b[X] ~ StudentT(3, 0, r * local[X]); local[X], r, si
     [
         (f"{WIDE}; y ~ Normal(a + s + X @ b, sigma * s); {PRIORS}", "native", "400 rows of y into 13 and a sum", 30),
         (f"{WIDE}; y ~ Normal(a + X @ b, sigma); {SHRUNK}", "jags", "400 rows of y into 13 and a sum", None),
-        (f"X = terms(x00 + factor(many)); y ~ Normal(a + scale(X) @ b, sigma); {PRIORS}", "native", "by QR", 250),
         (f"{WIDE}; y ~ Normal(a + X @ b + u[g], sigma); {PRIORS}; {GROUPS}", "stanli", "collapsed a, u", 150),
         (f"{WIDE}; y ~ Normal(a + X @ b + u[g], sigma); {SHRUNK}; {GROUPS}", "native", "collapsed a, u", 200),
         (f"X = terms(f); y ~ Normal(a - sum(mean(X) * b) + X @ b, sigma); {PRIORS}", "native", "collapsed", 30),
@@ -39,6 +38,16 @@ def test_a_rewrite_sees_through_the_product(text, backend, note, most):
     assert note in " ".join(plan.notes)
     assert most is None or max(line.dim.size for line in plan.program.statements if line.dim) <= most < ROWS
     assert identity_gap(program, plan, np.random.default_rng(0)) < 1e-7
+
+
+@pytest.mark.parametrize(("rows", "is_projected"), [(400, False), (10_000, True)])
+def test_a_sparse_matrix_is_projected_where_that_shrinks_it(rows, is_projected):
+    table = {"x": np.resize(X, rows), "many": np.arange(rows) % 110, "y": np.resize(T["y"], rows)}
+    model = hdsl.parse(f"X = terms(x + factor(many)); y ~ Normal(a + scale(X) @ b, sigma); {PRIORS}")
+    program = model.bind(table).model.program
+    plan = rewrite(program, find_backend("stanli").capabilities)
+    assert ("by QR" in " ".join(plan.notes)) == is_projected
+    assert identity_gap(program, plan, np.random.default_rng(0)) < 1e-6
 
 
 @pytest.mark.parametrize("crossed", [False, True])
