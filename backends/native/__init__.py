@@ -18,7 +18,7 @@ LARGE = 1000  # rows and levels, from which another core repays starting a proce
 
 class Native(Backend):
     name = "native"
-    capabilities = Capabilities(discrete_unknowns=True, coefficients=10, crossed_normals=True)
+    capabilities = Capabilities(discrete_unknowns=True, coefficients=10, crossed_normals=True, whitens=True)
 
     def engine(self) -> str:
         return f"numpy {np.__version__}"

@@ -9,13 +9,26 @@ Any gradient gives the right posterior, since the exact density accepts a trajec
 """
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Settings
 from hdsl.density import Density, Survey, scattered
-from hdsl.density.tuning import ACCEPTANCE, DIVERGENCE, LONG, MAX_LEAPFROGS, MAX_STEP_SIZE, ROUGHNESS, WARMUP, WINDOWS
+from hdsl.density.tuning import (
+    ACCEPTANCE,
+    DIVERGENCE,
+    LONG,
+    MAX_LEAPFROGS,
+    MAX_STEP_SIZE,
+    REFINEMENT,
+    ROUGHNESS,
+    STIFF,
+    WARMUP,
+    WHITE_WARMUP,
+    WINDOWS,
+)
 from hdsl.density.unconstrained import free_var
 
 from .mass_matrix import MassMatrix
@@ -26,16 +39,37 @@ EASY_AFTER, EASY_LEAPFROGS = 2, 4  # from this window on, so short a trajectory 
 SMALL_FACTOR = 12  # levels, up to which an effect's correlations are learnt as those of single values are
 
 
-class Hamiltonian(Walkers):
-    efficiency = 0.45
+@dataclass(frozen=True)
+class _Phase:
+    """A point in phase space for each walker."""
 
+    points: Floats
+    momenta: Floats
+    log_densities: Floats
+    gradients: Floats
+
+    def __getitem__(self, walkers: Bools) -> _Phase:
+        return _Phase(self.points[walkers], self.momenta[walkers], self.log_densities[walkers], self.gradients[walkers])
+
+    def __setitem__(self, walkers: Bools, other: _Phase) -> None:
+        """The momenta are left, since they are drawn afresh."""
+        self.points[walkers], self.gradients[walkers] = other.points, other.gradients
+        self.log_densities[walkers] = other.log_densities
+
+    def energy(self) -> Floats:
+        return np.asarray(0.5 * np.vecdot(self.momenta, self.momenta) - self.log_densities)
+
+
+class Hamiltonian(Walkers):
     def __init__(self, found: Survey, settings: Settings) -> None:
         whole, program = found.density, found.density.program
         discrete = [unknown for unknown in program.unknowns if unknown.var.discrete]
         self.mode_jumps = ModeJumps(found, settings.caution)
         names, frozen = [unknown.name for unknown in discrete], [unknown.name for unknown in self.mode_jumps.frozen]
         self.density = Density(program, names, frozen) if names or frozen else whole
-        super().__init__(settings, whole.calls, whole.cost)
+        self.is_white, self.is_warm = found.whitened and not settings.caution, False
+        warmup = WHITE_WARMUP if self.is_white else WARMUP
+        super().__init__(settings, whole.calls * round(1.5 * WARMUP / warmup - 0.5), whole.cost)
         starts = scattered(found, self.count, self.rng)
         self.whole, self.discrete, self.smooth = whole, discrete, whole.positions(self.density.slices)
         self._place(starts)
@@ -45,8 +79,11 @@ class Hamiltonian(Walkers):
         if best.covariance is not None and len(smooth):
             self.mass = MassMatrix.dense(best.covariance[np.ix_(smooth, smooth)])
         self._choose_gradient()
-        self.step_size, self.trajectory_length = 0.5 * max(1, self.density.size) ** -0.25, math.pi / 2
-        self._warm_up((WARMUP if settings.warmup is None else settings.warmup) * 2**settings.caution)
+        self.step_size = 0.5 * (1 if self.is_white else max(1, self.density.size) ** -0.25)
+        self.trajectory_length = math.pi / 2
+        self._warm_up((warmup if settings.warmup is None else settings.warmup) * 2**settings.caution)
+        self.is_warm, is_easy = True, self.is_white and self.trajectory_length < 2.4 * self.step_size
+        self.efficiency = 0.6 if is_easy else 0.42
 
     def _place(self, points: Floats) -> None:
         """From points that hold every unknown."""
@@ -87,38 +124,52 @@ class Hamiltonian(Walkers):
 
     def _transition(self) -> tuple[Floats, Bools]:
         """Move every walker once. Returns each one's chance of acceptance, and whether it diverged."""
-        rng, mass, count = self.rng, self.mass, len(self.points)
+        rng, count = self.rng, len(self.points)
         for own in self.discrete_steps:
             self.held = self.held | {own.unknown.name: own.update(self.points, self.held, rng)}
         if self.mode_jumps:
             self._place(self.mode_jumps.update(self._whole_points(), rng))
         if self.discrete_steps or self.mode_jumps:
             self.log_densities, self.gradients = self._measure(self.points)
-        leapfrogs = min(
-            MAX_LEAPFROGS, max(1, int(self.trajectory_length / self.step_size * rng.uniform(0.7, 1.3) + rng.random()))
-        )
+        length = self.trajectory_length * (1 if self.is_white else rng.uniform(0.7, 1.3))
+        leapfrogs = min(MAX_LEAPFROGS, max(1, int(length / self.step_size + rng.random())))
+        step = min(length / leapfrogs, 2 * self.step_size) if self.is_white else self.step_size
         # Now and then a much shorter step, which is what gets a walker out of a narrow position.
-        steps = (self.step_size * rng.uniform(0.8, 1.2, count) * np.where(rng.random(count) < 0.04, 0.25, 1))[:, None]
-        momenta = rng.standard_normal(self.points.shape)
+        steps = (step * rng.uniform(0.8, 1.2, count) * np.where(rng.random(count) < 0.04, 0.25, 1))[:, None]
+        start = _Phase(self.points, rng.standard_normal(self.points.shape), self.log_densities, self.gradients)
+        end, error = self._trajectory(start, steps, leapfrogs)
+        acceptance = np.where(error < DIVERGENCE, np.exp(-np.fmax(0, error)), 0)
+        accepted = rng.random(count) < acceptance
+        if self.is_white and self.is_warm and (stiff := ~(np.abs(error) < STIFF)).any():
+            end[stiff], error[stiff], accepted[stiff] = self._refined(start[stiff], steps[stiff], leapfrogs)
+        end[~accepted] = start[~accepted]
+        self.points, self.log_densities, self.gradients = end.points, end.log_densities, end.gradients
+        return acceptance, ~(error < DIVERGENCE)
+
+    def _refined(self, start: _Phase, steps: Floats, leapfrogs: int) -> tuple[_Phase, Floats, Bools]:
+        """A trajectory that met a cliff, again in shorter steps: its end, its error, and whether it is accepted.
+
+        This is delayed rejection (Modi, Barnett and Carpenter, 2024). For detailed balance, long steps must fail on the
+        way back too.
+        """
+        end, error = self._trajectory(start, steps / REFINEMENT, leapfrogs * REFINEMENT)
+        back = self._trajectory(replace(end, momenta=-end.momenta), steps, leapfrogs)[1]
+        return end, error, ~(np.abs(back) < STIFF) & (error < self.rng.standard_exponential(len(error)))
+
+    def _trajectory(self, start: _Phase, steps: Floats, leapfrogs: int) -> tuple[_Phase, Floats]:
+        """Where it ends, and its error in energy."""
+        mass = self.mass
         with np.errstate(all="ignore"):
-            energy = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - self.log_densities
-            position, cos, sin = mass.whitened(self.points - self.centre), np.cos(steps), np.sin(steps)
-            momenta += 0.5 * steps * (mass.force(self.gradients) + position)
+            position, cos, sin = mass.whitened(start.points - self.centre), np.cos(steps), np.sin(steps)
+            momenta = start.momenta + 0.5 * steps * (mass.force(start.gradients) + position)
             for left in range(leapfrogs, 0, -1):
                 position, momenta = cos * position + sin * momenta, cos * momenta - sin * position
                 points = self.centre + mass.velocity(position)
                 if left > 1:
                     momenta += steps * (mass.force(self._gradient(points)) + position)
             log_densities, gradients = self._measure(points)
-            momenta += 0.5 * steps * (mass.force(gradients) + position)
-            error = 0.5 * np.einsum("ij,ij->i", momenta, momenta) - log_densities - energy
-            diverged = ~(error < DIVERGENCE)
-            acceptance = np.where(diverged, 0, np.exp(np.minimum(0, -error)))
-        accepted = rng.random(count) < acceptance
-        self.points = np.where(accepted[:, None], points, self.points)
-        self.gradients = np.where(accepted[:, None], gradients, self.gradients)
-        self.log_densities = np.where(accepted, log_densities, self.log_densities)
-        return acceptance, diverged
+            end = _Phase(points, momenta + 0.5 * steps * (mass.force(gradients) + position), log_densities, gradients)
+            return end, end.energy() - start.energy()
 
     def _warm_up(self, length: int) -> None:
         target, done = ACCEPTANCE[self.settings.caution], 0

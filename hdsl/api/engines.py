@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from hdsl.analysis.agreement import Comparison, compare_runs
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, backend_names, find_backend
 from hdsl.codegen.protocol import Progress
+from hdsl.density.modes import is_whitened
 from hdsl.density.propriety import require_proper
 from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
-from hdsl.ir import Plan, shown
+from hdsl.ir import Capabilities, Plan, shown
 from hdsl.passes import rewrite
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Options, Posterior
@@ -28,17 +30,19 @@ def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
     return _plans(binding, backend, rewritten)[0]
 
 
-def _plans(binding: Binding, backend: Backend, rewritten: bool) -> tuple[Plan, Plan]:
+def _plans(binding: Binding, backend: Backend, rewritten: bool, whitens: bool = True) -> tuple[Plan, Plan]:
     """What the backend samples, and the best-behaved form of the model, on which its shape is judged."""
     program, native = binding.model.program, find_backend("native").capabilities
-    best = rewrite(program, native)
-    require_proper(program, best.program)
-    if not rewritten:
-        plan = Plan(program)
-    else:
-        plan = best if backend.capabilities == native else rewrite(program, backend.capabilities)
+    plan_of = cache(partial(rewrite, program))
+
+    def for_engine(capabilities: Capabilities, whitens: bool) -> Plan:
+        return plan_of(replace(capabilities, whitens=whitens and capabilities.whitens))
+
+    if program.improper:  # whitening would hide the unknowns that are to be probed
+        require_proper(program, for_engine(native, False).program)
+    plan = for_engine(backend.capabilities, whitens) if rewritten else Plan(program)
     require_supported(plan, backend)
-    return plan, best
+    return plan, for_engine(native, whitens)
 
 
 def require_supported(plan: Plan, backend: Backend) -> None:
@@ -57,13 +61,23 @@ def _samples_discrete(name: str) -> bool:
 
 
 def run(binding: Binding, backend: Backend, options: Options, progress: Progress) -> Posterior:
+    """Whitening assumes one hill. If its draws are in doubt, the slower form, which is searched first, has its turn."""
     backend.engine()
+    posterior, was_whitened = _run(binding, backend, options, progress, whitens=True)
+    if was_whitened and posterior.verdict.doubts and not options.draws:
+        return _run(binding, backend, options, progress, whitens=False)[0]
+    return posterior
+
+
+def _run(
+    binding: Binding, backend: Backend, options: Options, progress: Progress, whitens: bool
+) -> tuple[Posterior, bool]:
     long = binding.model.program.elements >= LONG_SUMS
     with one_blas_thread() if long else nullcontext():
-        plan, best = _plans(binding, backend, options.rewrite)
+        plan, best = _plans(binding, backend, options.rewrite, whitens)
     try:
         with one_blas_thread() if long or plan.program.size > FEW or plan.program.elements >= LONG else nullcontext():
-            return sample(binding, plan, best, backend, options, progress)
+            return sample(binding, plan, best, backend, options, progress), is_whitened(plan.program)
     except (ArithmeticError, np.linalg.LinAlgError) as error:
         cause = f"the arithmetic broke down on this posterior ({error})"
         raise EngineError(cause, fix="give the unknowns tighter priors, or rescale the data") from error

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.arrays import Floats, Sparse
-from hdsl.distributions.continuous import NORMAL
+from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.expr import ONE, Dim, Expr, Index, Product, Take, Var, evaluate, walk
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form, linear_parts, matrix_of, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown
@@ -47,6 +47,12 @@ def is_plain_normal(statement: Statement) -> bool:
     if isinstance(statement, Factor) or statement.law.family is not NORMAL or not statement.law.plain:
         return False
     return not (statement.joint if isinstance(statement, Unknown) else statement.censored)
+
+
+def is_located(unknown: Unknown) -> bool:
+    """Whether it is unbounded, and its law has a location or is flat."""
+    law = unknown.law
+    return (law.family.location is not None or law.family is FLAT) and law.plain and not unknown.joint
 
 
 class LatentGaussian:

@@ -39,6 +39,7 @@ class Survey:
     search: Search | None = None
     explored: bool = False
     hazards: Hazards = field(default_factory=Hazards)
+    whitened: bool = False  # a rewrite has made it nearly standard Normal, and has seen no sign of another mode
 
     @property
     def searched(self) -> tuple[str, ...]:
@@ -66,6 +67,10 @@ def survey(program: Program) -> Survey:
         program.memo["survey"] = Survey(density, separate(density, modes))
     found: Survey = program.memo["survey"]
     return found
+
+
+def is_whitened(program: Program) -> bool:
+    return "survey" in program.memo and survey(program).whitened
 
 
 def rough_mode(density: Density) -> Mode:

@@ -46,7 +46,7 @@ def leading(density: Density, hazards: Hazards, room: int) -> list[str]:
 
 
 def _along(density: Density, names: Sequence[str], anchor: Floats, knots: Floats) -> tuple[Lines, Lines]:
-    """The posterior and the prior along each coordinate of these unknowns. An improper prior is given no mass."""
+    """The posterior and the prior along each coordinate of these unknowns."""
     positions, target = density.positions(names), density.section(names, anchor)
     axes = np.eye(len(positions), dtype=bool)
 
@@ -54,6 +54,13 @@ def _along(density: Density, names: Sequence[str], anchor: Floats, knots: Floats
         return target(np.where(axes, knots[:, None], anchor[positions]).reshape(-1, len(axes))).reshape(knots.shape)
 
     lines = Lines.scan(heights, knots)
+    return lines, priors_along(density, names, anchor, lines)
+
+
+def priors_along(density: Density, names: Sequence[str], anchor: Floats, lines: Lines) -> Lines:
+    """At the same knots. An improper prior is given no mass."""
+    positions = density.positions(names)
+    axes = np.eye(len(positions), dtype=bool)
     priors = np.full(lines.knots.shape, -np.inf)
     proper = np.isin(positions, density.positions(u.name for u in density.unknowns if u.law.family is not FLAT))
     # Priors that read no other unknown do not interact, so one batch serves them all.
@@ -63,7 +70,7 @@ def _along(density: Density, names: Sequence[str], anchor: Floats, knots: Floats
             points = np.repeat(anchor[None], len(priors), axis=0)
             points[:, positions[batch]] = lines.knots[:, batch]
             priors[:, batch] = density.log_priors(points)[:, positions[batch]]
-    return lines, Lines(lines.knots, np.where(np.isfinite(priors), priors, -np.inf))
+    return Lines(lines.knots, np.where(np.isfinite(priors), priors, -np.inf))
 
 
 def is_suspect(found: Survey) -> bool:
@@ -74,8 +81,11 @@ def is_suspect(found: Survey) -> bool:
         return len(found.modes) > 1
     centre, scale = (part[density.positions(names)] for part in (mode.centre, mode.scale))
     lines, priors = _along(density, names, mode.centre, around(centre, scale, 1.7, 1e4))
-    if (lines.share_outside(centre - NEAR * scale, centre + NEAR * scale) > STRAY).any():
-        return True
+    strays = lines.share_outside(centre - NEAR * scale, centre + NEAR * scale) > STRAY
+    return bool(strays.any()) or are_in_conflict(density, names, lines, priors)
+
+
+def are_in_conflict(density: Density, names: Sequence[str], lines: Lines, priors: Lines) -> bool:
     likelihood = np.where(priors.heights > -1e9, lines.heights - priors.heights, -np.inf)
     conflicts = priors.heights.max(axis=0) + likelihood.max(axis=0) - lines.heights.max(axis=0)
     limits = np.where(np.isinf(density.strides[density.positions(names)]), CONFLICT, SCALE_CONFLICT)

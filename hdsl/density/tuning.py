@@ -51,11 +51,24 @@ LINGERING = 0.15  # the autocorrelation that thinning aims for, since a move cos
 
 # Hamiltonian Monte Carlo
 WARMUP = 120  # iterations; walkers pool their draws, so this is worth far more to each than to a lone chain
+WHITE_WARMUP = 36  # for a whitened posterior, which leaves little to learn
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up, growing as Stan's do; the last tunes only the step size
 ACCEPTANCE = (0.88, 0.95, 0.98)  # aimed for at first and in each retry; above the usual 0.8, to avoid divergences
 DIVERGENCE = 1000.0  # an error in energy, as in Stan
 MAX_STEP_SIZE = 0.8  # so that a quarter turn takes two leapfrog steps
+STIFF, REFINEMENT = 12.0, 5  # an error in energy that is never accepted, and how much shorter the steps then are
 MAX_LEAPFROGS = 256  # bounds the time that an unsuitable posterior can waste
 LONG = 1000  # rows and levels, from which single precision repays a separate pass for the density
 ROUGHNESS = 0.01  # the most error in such a gradient, in posterior sds; it leaves the acceptance rate as it was
 LOPSIDED = 6.0  # one side of a level's line this many times as long as the other is a plateau that ends in a cliff
+
+# Whitening a latent field
+FIXED_BLOCK = 1000  # coefficients with known priors, up to which they are whitened together
+DENSE_BLOCK = 300  # levels, up to which an effect's correlations are computed; beyond it they cost more than the rows
+NEWTON_STEPS = 30
+STEADY = 0.03  # a move of the predictors, in the sds of single rows, that leaves their curvature as it was
+NUDGES = 0.1, 1.5  # on the log scale, the least and most that a scale is moved to see how the approximation follows
+DRIVERS = 24  # other hyperparameters, at most, that it is made to follow; each costs a refit
+SLIGHT = 0.3  # over a whole block, in sds or in log variance: a dependence that is not worth its arithmetic
+ROUNDS = 4  # of fitting the hyperparameters; one is nearly always enough
+BENT = 1.6  # the ratio of a profile's longest to its shortest sd, from which a new axis repays its arithmetic

@@ -201,6 +201,15 @@ def map_known(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Exp
     return done
 
 
+def replace_parts(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
+    """The expression with these parts of it replaced. Each holds an unknown."""
+    done = dict(parts)
+    for node in walk([expr], lambda node: node.vars and node not in parts):
+        if node not in parts:
+            done[node] = rebuild(node, [done[child] for child in node.children]) if node.vars else node
+    return done[expr]
+
+
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     """The expression with the named unknowns replaced."""
     done: dict[Expr, Expr] = {}

@@ -36,7 +36,7 @@ class _SumBy:
             from scipy import sparse
 
             places = (flat.astype(np.int32), np.arange(flat.size, dtype=np.int32))
-            self.matrix = sparse.csr_array((np.ones(flat.size), places), (batch * self.size, flat.size))
+            self.matrix = sparse.csr_array((np.ones(flat.size, values.dtype), places), (batch * self.size, flat.size))
         return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape)
 
 
@@ -52,8 +52,11 @@ class _Times:
 
     def __call__(self, values: Array) -> Any:
         matrix = self.single if values.dtype == np.float32 else self.matrix.values
+        if values.ndim == 2 and isinstance(matrix, np.ndarray):
+            return values @ matrix.T
         vectors = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
-        return np.ascontiguousarray(vectors @ matrix.T).reshape(*values.shape[:-1], self.matrix.dim.size)
+        found = vectors @ matrix.T if isinstance(matrix, np.ndarray) else np.ascontiguousarray((matrix @ vectors.T).T)
+        return found.reshape(*values.shape[:-1], self.matrix.dim.size)
 
 
 def _extreme(how: str, index: Index | None, values: Array) -> Any:

@@ -27,6 +27,7 @@ class Capabilities:
     coefficients: int = 4  # how many scalar Normal unknowns to integrate out with them
     compiles: bool = False  # new data must not change the program's shape, or it would be compiled again
     crossed_normals: bool = False  # it has its own sampler for Normal linear models that do not collapse
+    whitens: bool = False  # it gains from a latent field that is sampled as standard Normal noise
     gibbs: Gibbs | None = None  # it gains from blocks, independent axes and units near 1
 
 

@@ -1,7 +1,13 @@
 """The rewrites: a program to a plan that is quicker to sample and has the same posterior."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from hdsl.density.hazards import hazards_of
+from hdsl.density.latent import linear_model
+from hdsl.density.modes import is_whitened
+from hdsl.density.tuning import FEW
 from hdsl.ir import Capabilities, Plan, Program
 from hdsl.passes.blocks import arrange_blocks
 from hdsl.passes.centre import centre_predictors
@@ -15,6 +21,16 @@ from hdsl.passes.units import choose_units
 from hdsl.passes.unread import defer_unread_levels
 from hdsl.passes.weights import absorb_weights
 
+
+def whiten(program: Program, capabilities: Capabilities) -> Plan:
+    """A few unknowns are quicker without it, and so is a Normal linear model that the engine draws exactly."""
+    if not capabilities.whitens or program.size <= FEW or (capabilities.crossed_normals and linear_model(program)):
+        return Plan(program)
+    from hdsl.passes.whitening import whitened  # SciPy's sparse matrices are slow to import
+
+    return whitened(program) or Plan(program)
+
+
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and
 # parameterising comes late because it hides each effect's law inside a factor. A Gibbs engine's passes then each take
 # what the one before has left.
@@ -26,6 +42,7 @@ PASSES = (
     defer_unread_levels,
     pool_rows,
     pool_terms,
+    whiten,
     centre_predictors,
     parameterise,
     arrange_blocks,
@@ -36,7 +53,11 @@ PASSES = (
 
 def rewrite(program: Program, capabilities: Capabilities) -> Plan:
     plan = Plan(program)
+    if capabilities.whitens and hazards_of(program):  # the search for modes needs the unknowns themselves
+        capabilities = replace(capabilities, whitens=False)
     with np.errstate(all="ignore"):  # a rough fit of an odd model may overflow, which costs only speed
         for rewrite_pass in PASSES:
             plan = plan.then(rewrite_pass(plan.program, capabilities))
+            if is_whitened(plan.program):  # which does the work of all later passes
+                break
     return plan

@@ -15,7 +15,7 @@ from hdsl.density import Survey
 from hdsl.density.exploration import examine, explore
 from hdsl.density.hazards import hazards_of, stands_for, written_name
 from hdsl.density.latent import linear_model
-from hdsl.density.modes import scattered
+from hdsl.density.modes import is_whitened, scattered
 from hdsl.density.scans import beyond_arithmetic
 from hdsl.density.tuning import FEW, SEARCHED
 from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown
@@ -39,8 +39,9 @@ class Oversight:
         self.model, self.best, self.hazards = model, best, hazards_of(model.program)
         self.quantities = [q for q in model.quantities if q.role == "unknown" and not is_wide(q.dim)]
         program = best.program
-        # A large Normal linear model is quicker to sample than to survey, so its draws are screened first.
-        self.put_off = not self.hazards and program.size > FEW and linear_model(program) is not None
+        # A large latent Gaussian model is quicker to sample than to survey, so its draws are screened first.
+        is_linear = not self.hazards and program.size > FEW and linear_model(program) is not None
+        self.put_off = is_linear or is_whitened(program)
         self.found = examine(program, self.hazards) if program.size and not self.put_off else None
 
     def prepare(self, program: Program, *, retry: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.density import Density
 from hdsl.density.hazards import Hazards, written_name
-from hdsl.density.latent import is_plain_normal
+from hdsl.density.latent import is_located, is_plain_normal
 from hdsl.density.scans import each_element
 from hdsl.density.tuning import SCANNED
 from hdsl.ir import Factor, Program, Unknown
@@ -69,7 +69,7 @@ def _mirror_images(density: Density, anchors: dict[str, Floats], draws: ModelDra
 
 
 def has_strained_priors(program: Program, draws: ModelDraws, rng: np.random.Generator) -> bool:
-    """The two ways in which a Normal linear model can have mass elsewhere.
+    """The two ways in which a latent Gaussian model can have mass elsewhere.
 
     A mean may sit far from what it describes, with a scale taking the blame. Or a prior may crowd a scale towards 0.
     """
@@ -77,9 +77,11 @@ def has_strained_priors(program: Program, draws: ModelDraws, rng: np.random.Gene
     tops = [unknown for unknown in program.unknowns if not (unknown.vars or unknown.dim) and unknown.law.family.draw]
     prior = run_deferring(tops, {}, (1, 100), rng)
     for line in program.statements:
-        if isinstance(line, Factor) or not is_plain_normal(line):
+        if isinstance(line, Factor) or not line.law.family.standard:
             continue
-        (mean, sd), rows = line.law.args, spaced(line.dim.size, 2000) if line.dim else None
+        if not (is_located(line) if isinstance(line, Unknown) else is_plain_normal(line)):
+            continue
+        (mean, sd), rows = line.law.family.standard(*line.law.args), spaced(line.dim.size, 2000) if line.dim else None
         residuals = reader.at(((line.var if isinstance(line, Unknown) else line.value) - mean) / sd, line.dim, rows)
         if abs(residuals.mean()) * np.sqrt(residuals.shape[1]) > STRAINED:
             return True

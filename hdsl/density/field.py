@@ -1,0 +1,116 @@
+"""The latent field in a loose sense: every unbounded unknown that only linear predictors read, in blocks.
+
+Its priors need only be near enough to Normal to steer an approximation, so any location family will do, or none.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from hdsl.density.latent import LatentGaussian, Residual, Statement, is_located
+from hdsl.density.tuning import DENSE_BLOCK, FIXED_BLOCK
+from hdsl.distributions import Law
+from hdsl.expr import ONE, ZERO, Const, Expr, range_of
+from hdsl.expr.build import replace_parts
+from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form
+from hdsl.ir import Factor, Program, Unknown
+
+
+@dataclass(frozen=True)
+class Block:
+    """One unknown, or all the small ones whose priors are known."""
+
+    priors: tuple[Residual, ...]
+    loading: Expr = ONE  # a positive factor that it has wherever it is read, as when the user has non-centred it
+
+    @cached_property
+    def unknowns(self) -> list[Unknown]:
+        return [prior.statement for prior in self.priors if isinstance(prior.statement, Unknown)]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(unknown.name for unknown in self.unknowns)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(unknown.size for unknown in self.unknowns)
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.loading is ONE and not self.unknowns[0].vars
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > (FIXED_BLOCK if self.is_fixed else DENSE_BLOCK)
+
+    @property
+    def centre(self) -> Expr:
+        return _standard(self.unknowns[0].law)[0]
+
+    @property
+    def scale(self) -> Expr:
+        """The part of the prior sd that is unknown, as the rows see it."""
+        return self.loading * factorise(self.priors[0].sd)[0]
+
+
+def _standard(law: Law) -> tuple[Expr, Expr]:
+    return law.family.standard(*law.args) if law.family.standard else (ZERO, Const(math.inf))
+
+
+class _NearlyGaussian(LatentGaussian):
+    def _residual(self, statement: Statement) -> Residual:
+        assert isinstance(statement, Unknown)
+        centre, spread = _standard(statement.law)
+        if strays := (statement.vars - centre.vars | spread.vars) & self.names:
+            raise NotLinearError(strays)
+        return Residual(statement, linear_form(statement.var - centre, self.names), spread)
+
+
+class Field:
+    def __init__(self, program: Program) -> None:
+        # An unknown that shapes a law outside the field is a hyperparameter.
+        located = {unknown.name for unknown in program.unknowns if is_located(unknown)}
+        while True:
+            latent = _NearlyGaussian(program.statements, located)
+            shaping = {name for u in program.unknowns if u.name not in latent.names for name in u.vars} & latent.names
+            if not shaping:
+                break
+            located = set(latent.names - shaping)
+        self.names, self.lines = latent.names, latent.lines
+        self.hyperparameters = [unknown for unknown in program.unknowns if unknown.name not in latent.names]
+        self.predictors: dict[Expr, Form] = {e: f for line in self.lines for e, f in latent.predictors(line).items()}
+        forms = [*self.predictors.values(), *(prior.form for prior in latent.priors)]
+        self.blocks = list(_in_order([Block((prior,), _loading(prior, forms)) for prior in latent.priors]))
+
+    def lines_with(self, stand_ins: Mapping[Expr, Expr]) -> list[Statement]:
+        """The likelihood, with other expressions in the place of its predictors."""
+
+        change = partial(replace_parts, parts=stand_ins)
+        return [
+            replace(s, term=change(s.term)) if isinstance(s, Factor) else replace(s, law=s.law.map(change))
+            for s in self.lines
+        ]
+
+
+def _loading(prior: Residual, forms: list[Form]) -> Expr:
+    name = prior.statement.name
+    uses = (c for form in forms if form is not prior.form for atom, c in form.items() if name in atom.vars)
+    weights = {factorise(coefficient)[0] for coefficient in uses}
+    weight = weights.pop() if len(weights) == 1 else ONE
+    return weight if weight.dim is None and range_of(weight).low >= 0 and range_of(prior.sd).low < math.inf else ONE
+
+
+def _in_order(blocks: list[Block]) -> Iterator[Block]:
+    """The fixed ones together, and then from small to large, but each after those that its prior reads."""
+    waiting, fixed, room = sorted(blocks, key=lambda block: block.size), list[Residual](), FIXED_BLOCK
+    for block in [block for block in waiting if block.is_fixed]:
+        if (room := room - block.size) >= 0:
+            fixed += block.priors
+            waiting.remove(block)
+    if fixed:
+        yield Block(tuple(fixed))
+    while waiting:
+        unplaced = {name for block in waiting for name in block.names}
+        yield (block := next(block for block in waiting if unplaced.isdisjoint(block.unknowns[0].vars)))
+        waiting.remove(block)

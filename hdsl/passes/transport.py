@@ -1,0 +1,296 @@
+"""The transport from standard Normal noise z to a latent field, as expressions.
+
+It is the field's Normal approximation, taken block by block: each given the earlier ones, with the later ones
+integrated out. Take axes on which a block's prior has precision 1 / r^2, where r is its scale as a multiple of the
+fitted one, and the data have precision w / k. Its deviation from its prior mean is then
+
+    r (r n q + z sqrt(k q)),    q = 1 / (k + w r^2).
+
+That is non-centred where the data are weak and centred where they are strong, for every r, so there is no funnel.
+The data's pull n is linear in the earlier blocks. The inflation k is linear in the variances of this block and of
+the later ones, as variance components are. Refits at nearby hyperparameters give the slopes of both.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from hdsl.arrays import Floats
+from hdsl.density.blocks import Piece, compact, diagonal, scaled
+from hdsl.density.field import Block
+from hdsl.density.laplace import Conditional, Laplace
+from hdsl.density.tuning import SLIGHT
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT, HALF_LOG_2PI, NORMAL
+from hdsl.distributions.maths import log, sqrt
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Matrix, Var, matmul, substitute, sum_of, take
+from hdsl.ir import Assign, Factor, Observation, Plan, Program, Unknown, shown, suffixed
+
+NARROW = 20  # columns, up to which a dense product is as quick as picking one element for each row
+
+
+@dataclass(frozen=True)
+class Refit:
+    """The approximation after one hyperparameter was nudged."""
+
+    fit: Conditional
+    at: Mapping[str, Floats]
+    move: float
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Refits along one hyperparameter, through which the transport passes."""
+
+    refits: Sequence[Refit]
+    move: Expr  # 0 at the fitted value; the pull is a polynomial in it
+    ratio: Expr | None  # of a positive hyperparameter to its fitted value
+    block: int | None = None  # if it is a block's scale
+
+    @property
+    def terms(self) -> list[Expr]:
+        return [self.move ** (power + 1) for power in range(len(self.refits))]
+
+    @property
+    def features(self) -> list[Expr]:
+        """The functions of it in which n and k are linear."""
+        powers = () if self.ratio is None else (2,) if self.block is not None else (2, -1)
+        return [*self.terms, *(self.ratio**power for power in powers if self.ratio)]
+
+
+def _known(name: str, values: Floats, dim: Dim) -> Expr:
+    """One number if they are all alike, which saves work on every element."""
+    if (values != values[0]).any():
+        return Data(name, values, dim)
+    return ONE if values[0] == 1 else Data(name, values[0], None)
+
+
+def _times(name: str, matrix: Piece, dim: Dim, vector: Expr, into: Dim) -> Expr:
+    """`matrix @ vector`, in its cheapest form. A 1-D matrix is a diagonal."""
+    if matrix.ndim == 1:
+        return _known(name, matrix, dim) * vector
+    if (into is dim or into.size > NARROW) and ((matrix != 0).sum(axis=1) <= 1).all():
+        entries = matrix.sum(axis=1)
+        columns = np.where(entries, abs(matrix) @ np.arange(into.size) / abs(entries), np.arange(dim.size) % into.size)
+        return Data(name, entries, dim) * take(vector, Index(into.name, np.rint(columns).astype(np.intp), dim, into))
+    return matmul(Matrix(name, compact(matrix), dim, into), vector)
+
+
+def _is_correlated(precision: Floats) -> bool:
+    unit = 1 / np.sqrt(np.maximum(np.diag(precision), 1e-300))
+    return bool(np.abs(unit[:, None] * (precision - np.diag(np.diag(precision))) * unit).sum(axis=1).max() > SLIGHT)
+
+
+@dataclass(frozen=True)
+class _Axes:
+    """On these, a block's posterior precision is diagonal. A 1-D basis only scales."""
+
+    basis: Floats  # from the axes to the block's values
+    inverse: Floats
+    prior: Floats  # its precision on each
+
+    @classmethod
+    def of(cls, block: Block, evidence: Floats, nudged: Sequence[Floats], sds: Floats) -> _Axes:
+        """The unit is the prior's sd if that is unknown, and otherwise the posterior's, since a prior may be flat.
+
+        Coefficients take the axes along which the refits change their evidence, so that only those are inflated.
+        """
+        unit = 1 / np.sqrt(diagonal(evidence) + 1 / sds**2)
+        if evidence.ndim == 2 and block.scale.dim is None and _is_correlated(evidence):
+            if not block.is_fixed:
+                vectors = np.linalg.eigh(sds[:, None] * evidence * sds)[1]
+                return cls(sds[:, None] * vectors, vectors.T / sds, np.ones(len(sds)))
+            whole = unit[:, None] * (evidence + np.diag(1 / sds**2)) * unit
+            change = unit[:, None] * sum((evidence - other for other in nudged), 0 * evidence) * unit
+            vectors = linalg.eigh(change, whole, check_finite=False)[1]
+            return cls(unit[:, None] * vectors, vectors.T @ whole / unit, (unit / sds) ** 2 @ vectors**2)
+        return cls(unit, 1 / unit, (unit / sds) ** 2) if block.is_fixed else cls(sds, 1 / sds, np.ones(len(sds)))
+
+    def precision(self, evidence: Floats) -> Floats:
+        if self.basis.ndim == 1:
+            return np.maximum(diagonal(evidence), 0) * self.basis**2
+        return np.asarray(np.maximum((self.basis * (evidence @ self.basis)).sum(axis=0), 0))
+
+    def of_values(self, values: Floats) -> Floats:
+        return self.inverse @ values if self.basis.ndim == 2 else self.inverse * values
+
+    def of_slopes(self, slopes: Piece) -> Piece:
+        return self.basis.T @ slopes if self.basis.ndim == 2 else scaled(self.basis, slopes)
+
+    def log_volume(self) -> float:
+        """For each element."""
+        return float(np.linalg.slogdet(self.basis)[1] if self.basis.ndim == 2 else np.log(self.basis).sum()) / len(
+            self.prior
+        )
+
+
+@dataclass(frozen=True)
+class _Placed:
+    """A block, as the rows see it, is `origin + basis @ vector`."""
+
+    origin: Floats
+    basis: Floats
+    vector: Expr
+    dim: Dim
+
+    def times(self, name: str, matrix: Piece, dim: Dim) -> Expr:
+        """The matrix times the block, less its origin."""
+        if self.basis.ndim == 1:
+            return _times(name, matrix * self.basis, dim, self.vector, self.dim)
+        if sparse.issparse(matrix):
+            return _times(name, matrix, dim, _times("basis", self.basis, self.dim, self.vector, self.dim), self.dim)
+        return _times(name, matrix @ self.basis, dim, self.vector, self.dim)
+
+
+class Transport:
+    def __init__(self, laplace: Laplace, base: Conditional, sweeps: Sequence[Sweep]) -> None:
+        self.laplace, self.base, self.sweeps = laplace, base, sweeps
+        variances = (self.laplace.relative(block.scale) ** 2 for block in laplace.field.blocks if not block.scale.dim)
+        self.features = list(dict.fromkeys([ONE, *variances, *(own for sweep in sweeps for own in sweep.features)]))
+        features = Dim("feature", len(self.features))
+        self.stacked = sum_of(Data("is_feature", self._only(own), features) * own for own in self.features)
+        self.values: dict[str, Expr] = {}
+        self.placed: list[_Placed] = []
+        self.noises: list[Unknown] = []
+        self.factors: list[Factor] = []
+        self.log_jacobian: list[Factor] = []
+        for number, block in enumerate(laplace.field.blocks):
+            self._add(number, block)
+
+    def _add(self, number: int, block: Block) -> None:
+        first, mean = block.unknowns[0], self.base.means[number]
+        name = "coefficients" if len(block.unknowns) > 1 else shown(first.name)
+        dim = first.dim if first.dim and len(block.unknowns) == 1 else Dim(name, block.size)
+        fits = [self.base, *(sweep.refits[0].fit for sweep in self.sweeps if sweep.block is not None)]
+        evidence, *nudged = (fit.elimination.evidence[number, number] for fit in fits)
+        axes = _Axes.of(block, evidence, nudged, self.laplace.sds[number])
+        w, n, inflation = self._likelihood(number, axes, name, dim)
+        k = self._combined(f"{name}_inflation", inflation, dim)
+        self.noises.append(Unknown(z := Var(suffixed(name, "z"), dim), Law(FLAT)))
+        if block.is_fixed:  # measured from the fitted mean, since the prior's may be far away
+            precision = axes.prior[:, None] * inflation + np.outer(w, self._only(ONE))
+            q = 1 / self._combined(f"{name}_precision", precision, dim)
+            noise, log_sd = n * q + z * sqrt(k * q), 0.5 * log(k * q)
+            self.placed.append(_Placed(mean, axes.basis, noise, dim))
+            whole = Data(f"{name}_mean", mean, dim) + _times(f"{name}_basis", axes.basis, dim, noise, dim)
+            self._split(block, whole, dim)
+            self.factors += [*self._known_priors(number, whole, dim), Factor(name, log_sd + axes.log_volume(), dim)]
+            self.log_jacobian.append(self.factors[-1])
+            return
+        centre, loading = substitute(block.centre, self.values), self.laplace.relative(block.loading)
+        if centre is not ZERO:
+            pull = scaled(w, axes.inverse) if axes.basis.ndim == 2 else w * axes.inverse
+            n = n - _times(f"{name}_weight", pull, dim, loading * centre, dim)
+        r = self.laplace.relative(block.scale)
+        if r.dim:
+            q = 1 / (k + Data(f"{name}_precision", w, dim) * r**2)
+        else:
+            q = 1 / self._combined(f"{name}_precision", inflation + np.outer(w, self._only(r**2)), dim)
+        noise, log_sd = r * n * q + z * sqrt(k * q), 0.5 * log(k * q)
+        own = r if block.loading is ONE else self.laplace.relative(block.priors[0].sd)
+
+        def deviation(scale: Expr) -> Expr:
+            if axes.basis.ndim == 2:
+                return scale * matmul(basis, noise)
+            return scale * unit * noise
+
+        basis, unit = Matrix(f"{name}_basis", axes.basis, dim, dim), _known(f"{name}_sd", self.laplace.sds[number], dim)
+        self._split(block, centre + deviation(own), dim)
+        self.placed.append(_Placed(0 * mean, np.ones(block.size), loading * centre + deviation(r), dim))
+        self.log_jacobian.append(Factor(name, log_sd + axes.log_volume() + log(own), dim))
+        if first.law.family is NORMAL:  # from the noise itself, which keeps its digits however small the scale is
+            self.factors.append(Factor(name, log_sd, dim))
+            self.factors.append(Factor(name, -0.5 * noise**2, dim))
+            self.factors.append(Factor(name, first.law.walls() - HALF_LOG_2PI, dim))
+        else:
+            self.factors += [self.log_jacobian[-1], Factor(name, first.log_density(), first.dim)]
+
+    def _likelihood(self, number: int, axes: _Axes, name: str, dim: Dim) -> tuple[Floats, Expr, Floats]:
+        """The precision w, the pull n, and k's weight on each feature. With them the transport meets every refit."""
+        laplace, base, evidence = self.laplace, self.base, self.base.elimination.evidence
+        w, p = axes.precision(evidence[number, number]), axes.prior
+        crossings = {a: axes.of_slopes(evidence[number, a]) for a in range(number) if (number, a) in evidence}
+
+        def pull(fit: Conditional, at: Mapping[str, Floats], prior: Floats) -> Floats:
+            own = fit.means[number]
+            if laplace.field.blocks[number].is_fixed:
+                found = (w + prior) * axes.of_values(own - base.means[number])
+            else:
+                residual = laplace.residuals[number](fit.means) + laplace.offsets(at)[1][number]
+                found = w * axes.of_values(own) + prior * axes.of_values(residual)
+            return found + sum(piece @ (fit.means[a] - self.placed[a].origin) for a, piece in crossings.items())
+
+        start, say = pull(base, laplace.at, p), w / (w + p)
+        n, k = np.outer(start, self._only(ONE)), np.zeros((len(w), len(self.features)))
+        for sweep in self.sweeps:
+            first, share, power = sweep.refits[0], 0 * w, 2
+            if sweep.ratio and (sweep.block is None or sweep.block >= number):
+                growth = (w + 1e-3 * p) / (axes.precision(first.fit.elimination.evidence[number, number]) + 1e-3 * p)
+                power = 2 if sweep.block is not None or say @ np.log(growth) > 0 else -1  # a scale, or a shape
+                if np.linalg.norm((growth - 1) * say) > SLIGHT / 2:
+                    share = np.clip((growth - 1) / (first.ratio**power - 1), 0, 1)
+                    k += np.outer(share, self._only(sweep.ratio**power))
+            drifts = []
+            for refit in sweep.refits:
+                prior = p * (1 + share * (refit.ratio**power - 1)) / refit.ratio ** (2 * (sweep.block == number))
+                drifts.append(pull(refit.fit, refit.at, prior) - start)
+            powers = np.array([refit.move for refit in sweep.refits])[:, None] ** np.arange(1, len(drifts) + 1)
+            n += np.linalg.solve(powers, drifts).T @ list(map(self._only, sweep.terms))
+        k /= np.maximum(1, 1.001 * k.sum(axis=1, keepdims=True))  # k must stay above 0
+        k += np.outer(1 - k.sum(axis=1), self._only(ONE))
+        earlier = (self.placed[a].times(f"{name}_crossing", -piece, dim) for a, piece in crossings.items())
+        return w, sum_of([self._combined(f"{name}_pull", n, dim), *earlier]), k
+
+    def _only(self, feature: Expr) -> Floats:
+        return np.array([own is feature for own in self.features], float)
+
+    def _combined(self, name: str, weights: Floats, dim: Dim) -> Expr:
+        """A weighted sum of the features, for each element. One product serves them all."""
+        used = np.flatnonzero(weights[:, 1:].any(axis=0))
+        if len(used) > 1:
+            assert self.stacked.dim
+            return matmul(Matrix(name, weights, dim, self.stacked.dim), self.stacked)
+        rest = (Data(name, weights[:, at + 1], dim) * self.features[at + 1] for at in used)
+        return sum_of([_known(name, weights[:, 0], dim), *rest])
+
+    def _split(self, block: Block, whole: Expr, dim: Dim) -> None:
+        start = 0
+        for unknown in block.unknowns:
+            positions = np.arange(start, start := start + unknown.size)
+            index = Index(shown(unknown.name), positions if unknown.dim else np.asarray(positions[0]), unknown.dim, dim)
+            self.values[unknown.name] = take(whole, index)
+
+    def _known_priors(self, number: int, whole: Expr, dim: Dim) -> list[Factor]:
+        """As one vector, if they are all Normal."""
+        laplace, unknowns = self.laplace, self.laplace.field.blocks[number].unknowns
+        if any(unknown.law.family is not NORMAL for unknown in unknowns):
+            return [Factor(shown(unknown.name), unknown.log_density(), unknown.dim) for unknown in unknowns]
+        means, sds = -laplace.offsets(laplace.at)[1][number], laplace.sds[number]
+        law = Law(NORMAL, (Data("prior_mean", means, dim), Data("prior_sd", sds, dim)))
+        return [Factor(dim.name, law.log_density(whole, inside=True), dim)]
+
+    def _predictors(self) -> dict[Expr, Expr]:
+        """Each with one product for all its coefficients, about their fitted part, which keeps its digits."""
+        field, block, found = self.laplace.field, self.laplace.field.blocks[0], {}
+        for (expr, form), rows in zip(field.predictors.items(), self.laplace.designs, strict=True):
+            own = [atom for atom in form if atom.vars & block.names]
+            if block.is_fixed and own and expr.dim and not any(form[atom].vars for atom in own):
+                fitted = Data("fitted", rows.matrices[0] @ self.placed[0].origin, expr.dim)
+                rest = [coefficient * atom for atom, coefficient in form.items() if atom not in own]
+                found[expr] = sum_of([fitted, self.placed[0].times("design", rows.matrices[0], expr.dim), *rest])
+        return found
+
+    def plan(self, program: Program) -> Plan:
+        field = self.laplace.field
+        lines = dict(zip(map(id, field.lines), field.lines_with(self._predictors()), strict=True))
+        statements = [lines.get(id(statement), statement) for statement in program.statements]
+        changed = Program(
+            (*field.hyperparameters, *self.noises),
+            tuple(statement for statement in statements if isinstance(statement, Observation)),
+            (*(statement for statement in statements if isinstance(statement, Factor)), *self.factors),
+        )
+        recovery = tuple(Assign(u.var, self.values[u.name]) for block in field.blocks for u in block.unknowns)
+        return Plan(changed.substitute(self.values), recovery, log_jacobian=tuple(self.log_jacobian))

@@ -1,0 +1,122 @@
+"""Sample a latent field as standard Normal noise, and each single hyperparameter on an axis where it is Normal too.
+
+Given the hyperparameters, the field is nearly Normal, which is what makes INLA quick (Rue, Martino and Chopin, 2009).
+Here that approximation only chooses a change of variable with a known Jacobian (Parno and Marzouk, 2018), so the
+posterior stays exact however poor it is.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from hdsl.arrays import Floats
+from hdsl.density import Density
+from hdsl.density.approximation import approximate
+from hdsl.density.field import Field
+from hdsl.density.laplace import Conditional, Laplace, UnsettledError
+from hdsl.density.modes import Mode, Survey
+from hdsl.density.tuning import DRIVERS, NUDGES, ROUNDS
+from hdsl.expr import Data, Expr, Index, Tape, evaluate, take
+from hdsl.ir import Plan, Program, shown
+from hdsl.passes.axes import Profiles
+from hdsl.passes.transport import Refit, Sweep, Transport
+
+type Values = dict[str, Floats]
+
+
+def whitened(program: Program) -> Plan | None:
+    """None if there is no such field, or the posterior does not look like one hill."""
+    field = Field(program)
+    if field.predictors and not any(u.var.discrete or (u.dim and u.vars) for u in field.hyperparameters):
+        with suppress(UnsettledError, np.linalg.LinAlgError):
+            return _fitted(program, field)
+    return None
+
+
+def _fitted(program: Program, field: Field) -> Plan | None:
+    """Each round fits the hyperparameters under a plain transport, and then tries the full one at that fit."""
+    at = _first_guess(field)
+    laplace = Laplace(field, at)
+    base = laplace.fit([np.zeros(block.size) for block in field.blocks])
+    for _ in range(ROUNDS):
+        scales, sweeps = dict[str, Floats](), list[Sweep]()
+        if at:
+            at, beside, scales, means = _improved(Transport(laplace, base, ()).plan(program), field, at)
+            laplace = Laplace(field, at)
+            base = laplace.fit(means)
+            sweeps = [*_along_scales(laplace, base, beside), *_along_drivers(laplace, base, beside)]
+        plan = Transport(laplace, base, sweeps).plan(program)
+        profiles = Profiles(Density(plan.program), at, scales)
+        if profiles.are_centred:
+            break
+    if profiles.are_suspect:
+        return None
+    names = ", ".join(shown(unknown.name) for unknown in program.unknowns if unknown.name in field.names)
+    note = f"whitened {names}: sampled as standard Normal noise, through their Normal approximation given the rest"
+    axes, centre, scale = profiles.straightened()
+    density = Density(axes.program) if axes.recovery else profiles.density
+    axes.program.memo["survey"] = Survey(density, (Mode(centre, scale, 0.0),), whitened=True)
+    return replace(plan, notes=(note,)).then(axes)
+
+
+def _first_guess(field: Field) -> Values:
+    """The origin of each axis, but 1 for a scale with a far limit, such as Uniform(0, 100)."""
+    density = Density(Program(tuple(field.hyperparameters)))
+    at = density.constrain(np.zeros((1, density.size)))
+    wide = (u.name for u in field.hyperparameters if u.var.low == 0 and 2 < u.var.high < np.inf and not u.vars)
+    return at | {name: np.ones_like(at[name]) for name in wide}
+
+
+def _improved(plan: Plan, field: Field, at: Values) -> tuple[Values, Values, Values, list[Floats]]:
+    """By a variational fit: the hyperparameters, their values one sd further on, those sds, and the field's means."""
+    density = Density(plan.program)
+    start = density.unconstrain({unknown.name: np.zeros((1, unknown.size)) for unknown in density.unknowns} | at)[0]
+    if not np.isfinite(density.log_density(start[None])[0]):
+        raise UnsettledError
+    rough = approximate(density, np.random.default_rng(0), start)
+    points = rough.centre + np.outer([0, 1], rough.scale)
+    values = density.constrain(points)
+    found = Tape(step.expr for step in plan.recovery if hasattr(step, "expr"))(values)
+    means = np.split(np.concatenate([own[0] for own in found]), np.cumsum([block.size for block in field.blocks])[:-1])
+    return (
+        {name: values[name][:1] for name in at},
+        {name: values[name][1:] for name in at},
+        {name: rough.scale[density.slices[name]] for name in at},
+        means,
+    )
+
+
+def _nudge(ratio: Floats) -> float:
+    """Three sds on the log scale, from the ratio that one sd makes."""
+    return float(np.clip(3 * np.abs(np.log(ratio.item())), *NUDGES))
+
+
+def _along_scales(laplace: Laplace, base: Conditional, beside: Mapping[str, Floats]) -> Iterator[Sweep]:
+    def move[T: (float, Expr)](ratio: T) -> T:
+        """A variance near 0, and bounded, since a scale may range from 0 to many times its fitted value."""
+        return (ratio**2 - 1) / (ratio**2 + 3)
+
+    for number, block in enumerate(laplace.field.blocks):
+        if block.scale.vars and block.scale.dim is None:
+            ratio, refits = laplace.relative(block.scale), []
+            with suppress(UnsettledError):
+                for own in np.exp(np.array([1, -1]) * _nudge(evaluate(ratio, beside))).tolist():
+                    sds = [sd * own if other == number else sd for other, sd in enumerate(laplace.sds)]
+                    refits.append(Refit(laplace.refit(base, laplace.at, sds), laplace.at, move(own), own))
+                yield Sweep(refits, move(ratio), ratio, number)
+
+
+def _along_drivers(laplace: Laplace, base: Conditional, beside: Mapping[str, Floats]) -> Iterator[Sweep]:
+    """Such as a dispersion, cut points, or a slope with a bounded prior."""
+    drivers = [unknown for unknown in laplace.field.hyperparameters if unknown.name in laplace.drivers]
+    for unknown in drivers if sum(unknown.size for unknown in drivers) <= DRIVERS else ():
+        var, values = unknown.var, laplace.at[unknown.name]
+        for element, (value, step) in enumerate(zip(values[0], (beside[var.name] - values)[0], strict=True)):
+            own = take(var, Index("element", np.asarray(element), None, var.dim)) if var.dim else var
+            at = {**laplace.at, var.name: values + step * (np.arange(unknown.size) == element)}
+            ratio = laplace.relative(own) if var.low >= 0 and not var.dim else None
+            with suppress(UnsettledError):
+                refit = Refit(laplace.refit(base, at, laplace.sds), at, step, 1 + step / value if ratio else 1)
+                yield Sweep([refit], own - Data("fitted", value, None), ratio)
