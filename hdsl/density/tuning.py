@@ -65,7 +65,9 @@ LOPSIDED = 6.0  # one side of a level's line this many times as long as the othe
 # Whitening a latent field
 FIXED_BLOCK = 1000  # coefficients with known priors, up to which they are whitened together
 DENSE_BLOCK = 300  # levels, up to which an effect's correlations are computed; beyond it they cost more than the rows
-NEWTON_STEPS = 30
+HEAVY = 5  # times as many rows as the typical column of a wide design has, from which a column counts as a predictor
+SUMMED = 60  # levels, up to which an effect under sum=0 is whitened; its design is dense
+NEWTON_STEPS = 30  # a log-concave field takes about five
 STEADY = 0.03  # a move of the predictors, in the sds of single rows, that leaves their curvature as it was
 NUDGES = 0.1, 1.5  # on the log scale, the least and most that a scale is moved to see how the approximation follows
 DRIVERS = 24  # other hyperparameters, at most, that it is made to follow; each costs a refit

@@ -24,6 +24,7 @@ from hdsl.passes.shifts import replaced
 
 SCORES = np.arange(-3.0, 4.0)  # the Normal scores at which the line breaks, and its two ends
 SHARPNESS = 3.0  # of its corners, so that each bend is spread over about one sd
+VAST = 8  # long strides on a log or logit axis; a profile that spans more is a plateau
 DEPTH = 60.0  # below the top of a profile, where there is no mass to place
 
 
@@ -51,13 +52,17 @@ class Profiles:
             points = np.where(axes, knots[:, None], self.centre[positions]).reshape(-1, len(axes))
             return (sections[0](points) + sections[1](points)).reshape(knots.shape) / 2
 
-        lines = Lines.scan(heights, around(self.centre[positions], self.scale[positions], 1.7, 100))
+        for reach in (100, 1e5):  # in rough sds, which may be far too small
+            lines = Lines.scan(heights, around(self.centre[positions], self.scale[positions], 1.7, reach))
+            if not (runs_on := (lines.shares[[0, -1]] > STRAY / 100).any()):
+                break
         self.quantiles = np.array([_quantiles(*own) for own in zip(lines.knots.T, lines.heights.T, strict=True)])
         low, high = self.quantiles[:, 0], self.quantiles[:, -1]
         self.are_centred = bool((np.abs(self.centre[positions] - (low + high) / 2) < high - low + 0.1).all())
         self.are_suspect = bool(
-            not (np.diff(self.quantiles) > 0).all()
-            or (lines.shares[[0, -1]] > STRAY / 100).any()  # a plateau, which runs on beyond the scan
+            runs_on
+            or not (np.diff(self.quantiles) > 0).all()
+            or (high - low > VAST * density.strides[positions]).any()
             or (lines.share_beyond_valley(VALLEY) > STRAY).any()
             or are_in_conflict(density, names, lines, priors_along(density, names, self.centre, lines))
         )

@@ -68,7 +68,7 @@ def _known(name: str, values: Floats, dim: Dim) -> Expr:
     return ONE if values[0] == 1 else Data(name, values[0], None)
 
 
-def _times(name: str, matrix: Piece, dim: Dim, vector: Expr, into: Dim) -> Expr:
+def times(name: str, matrix: Piece, dim: Dim, vector: Expr, into: Dim) -> Expr:
     """`matrix @ vector`, in its cheapest form. A 1-D matrix is a diagonal."""
     if matrix.ndim == 1:
         return _known(name, matrix, dim) * vector
@@ -139,10 +139,10 @@ class _Placed:
     def times(self, name: str, matrix: Piece, dim: Dim) -> Expr:
         """The matrix times the block, less its origin."""
         if self.basis.ndim == 1:
-            return _times(name, matrix * self.basis, dim, self.vector, self.dim)
+            return times(name, matrix * self.basis, dim, self.vector, self.dim)
         if sparse.issparse(matrix):
-            return _times(name, matrix, dim, _times("basis", self.basis, self.dim, self.vector, self.dim), self.dim)
-        return _times(name, matrix @ self.basis, dim, self.vector, self.dim)
+            return times(name, matrix, dim, times("basis", self.basis, self.dim, self.vector, self.dim), self.dim)
+        return times(name, matrix @ self.basis, dim, self.vector, self.dim)
 
 
 class Transport:
@@ -175,7 +175,7 @@ class Transport:
             q = 1 / self._combined(f"{name}_precision", precision, dim)
             noise, log_sd = n * q + z * sqrt(k * q), 0.5 * log(k * q)
             self.placed.append(_Placed(mean, axes.basis, noise, dim))
-            whole = Data(f"{name}_mean", mean, dim) + _times(f"{name}_basis", axes.basis, dim, noise, dim)
+            whole = Data(f"{name}_mean", mean, dim) + times(f"{name}_basis", axes.basis, dim, noise, dim)
             self._split(block, whole, dim)
             self.factors += [*self._known_priors(number, whole, dim), Factor(name, log_sd + axes.log_volume(), dim)]
             self.log_jacobian.append(self.factors[-1])
@@ -183,7 +183,7 @@ class Transport:
         centre, loading = substitute(block.centre, self.values), self.laplace.relative(block.loading)
         if centre is not ZERO:
             pull = scaled(w, axes.inverse) if axes.basis.ndim == 2 else w * axes.inverse
-            n = n - _times(f"{name}_weight", pull, dim, loading * centre, dim)
+            n = n - times(f"{name}_weight", pull, dim, loading * centre, dim)
         r = self.laplace.relative(block.scale)
         if r.dim:
             q = 1 / (k + Data(f"{name}_precision", w, dim) * r**2)

@@ -15,12 +15,14 @@ from hdsl.arrays import Floats
 from hdsl.density import Density
 from hdsl.density.approximation import approximate
 from hdsl.density.field import Field
+from hdsl.density.hazards import written_name
 from hdsl.density.laplace import Conditional, Laplace, UnsettledError
 from hdsl.density.modes import Mode, Survey
 from hdsl.density.tuning import DRIVERS, NUDGES, ROUNDS
 from hdsl.expr import Data, Expr, Index, Tape, evaluate, take
-from hdsl.ir import Plan, Program, shown
+from hdsl.ir import Plan, Program
 from hdsl.passes.axes import Profiles
+from hdsl.passes.exposing import exposed
 from hdsl.passes.transport import Refit, Sweep, Transport
 
 type Values = dict[str, Floats]
@@ -28,10 +30,12 @@ type Values = dict[str, Floats]
 
 def whitened(program: Program) -> Plan | None:
     """None if there is no such field, or the posterior does not look like one hill."""
-    field = Field(program)
+    first = exposed(program)
+    field = Field(first.program)
     if field.predictors and not any(u.var.discrete or (u.dim and u.vars) for u in field.hyperparameters):
         with suppress(UnsettledError, np.linalg.LinAlgError):
-            return _fitted(program, field)
+            plan = _fitted(first.program, field)
+            return plan and first.then(plan)
     return None
 
 
@@ -53,7 +57,7 @@ def _fitted(program: Program, field: Field) -> Plan | None:
             break
     if profiles.are_suspect:
         return None
-    names = ", ".join(shown(unknown.name) for unknown in program.unknowns if unknown.name in field.names)
+    names = ", ".join(dict.fromkeys(written_name(u.name) for u in program.unknowns if u.name in field.names))
     note = f"whitened {names}: sampled as standard Normal noise, through their Normal approximation given the rest"
     axes, centre, scale = profiles.straightened()
     density = Density(axes.program) if axes.recovery else profiles.density

@@ -56,6 +56,8 @@ MODELS = {
     "no hyperparameters": "X = terms(x * factor(h)); count ~ Poisson(exp(a + X @ b))"
     "; b[X] ~ Normal(0, 3); a ~ Normal(0, 3)",
     "two predictors": f"count ~ NegBinomial(exp(a + u[g]), exp(b * x + v[h])); v[h] ~ Normal(0, s); {EFFECT}",
+    "a sum of 0": f"yes ~ Bernoulli(inv_logit(a + b * x + u[g] + v[h])); v[h] ~ Normal(0, s, sum=0); {EFFECT}",
+    "weights": f"yes ~ Bernoulli(inv_logit(a + b * x + u[g]), weights=1 + h); {EFFECT}",
     "censored": f"y ~ Normal(a + b * x + u[g], t, censored=y > 1.5); t ~ HalfNormal(2); {EFFECT}",
 }
 
@@ -93,6 +95,15 @@ def test_large_crossed_groupings_make_no_dense_matrix():
     assert identity_gap(program, plan, rng) < 1e-6
     matrices = [node.matrix for node in walk([plan.program.log_density()]) if hasattr(node, "matrix")]
     assert max(matrix.values.size for matrix in matrices) < 20_000
+
+
+def test_predictors_beside_a_large_factor_keep_their_correlations():
+    data = table(4400, 1100)
+    text = "X = terms(x + year + factor(g)); y ~ Normal(a + X @ b, 1); b[X] ~ Normal(0, 2); a ~ Normal(0, 100)"
+    program, plan = whitened(text, data, NOTHING_COLLAPSED)
+    assert identity_gap(program, plan, np.random.default_rng(0)) < 1e-6
+    points = np.random.default_rng(0).normal(size=(3, program.size))
+    assert np.abs(survey(plan.program).density.gradient(points) + points).max() < 1e-4
 
 
 @pytest.mark.parametrize(

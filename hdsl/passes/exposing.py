@@ -1,0 +1,50 @@
+"""Restate a program so that whitening can see the structure of its field."""
+
+import numpy as np
+
+from hdsl.density.blocks import compact
+from hdsl.density.latent import is_located
+from hdsl.density.tuning import DENSE_BLOCK, HEAVY, SUMMED
+from hdsl.expr import Data, Dim, Expr, Index, Matrix, Product, Reduce, Var, matmul, sum_of, take, transform, walk
+from hdsl.expr.build import replace_parts
+from hdsl.ir import Plan, Program, Unknown, suffixed
+from hdsl.passes.shifts import replaced
+from hdsl.passes.transport import times
+
+
+def exposed(program: Program) -> Plan:
+    plan = Plan(program.map(lambda expr: transform([expr], _as_product)[0]))
+    for node in walk(expr for line in plan.program.observations for expr in line.law.exprs):
+        if isinstance(node, Product) and node.matrix.is_sparse and node.matrix.into.size > DENSE_BLOCK:
+            for unknown in (u for u in plan.program.unknowns if u.var is node.source and is_located(u)):
+                plan = plan.then(_in_two(plan.program, unknown, node))
+    return plan
+
+
+def _as_product(node: Expr) -> Expr:
+    """A small effect's total, as in sum=0, is linear in the effect once it is a row of ones times it."""
+    is_total = isinstance(node, Reduce) and node.how == "sum" and node.index is None
+    if not (is_total and isinstance(effect := node.children[0], Var) and effect.dim and effect.dim.size <= SUMMED):
+        return node
+    one = Dim("total", 1)
+    ones = Matrix("ones", np.ones((1, effect.dim.size)), one, effect.dim)
+    return take(matmul(ones, effect), Index("only", np.asarray(0), None, one))
+
+
+def _in_two(program: Program, unknown: Unknown, product: Product) -> Plan:
+    """A wide design's few heavy columns need their correlations. The rest, a large factor's, share no rows."""
+    matrix, whole = product.matrix, product.matrix.into
+    counts = np.bincount(matrix.values.indices, minlength=whole.size)
+    is_heavy = counts > max(HEAVY * np.median(counts), np.sort(counts)[-DENSE_BLOCK])
+    if not is_heavy.any():
+        return Plan(program)
+    parts, values, products = [], [], []
+    for kind, chosen in (("heavy", is_heavy), ("light", ~is_heavy)):
+        dim, columns = Dim(f"{whole.name}_{kind}", int(chosen.sum())), np.flatnonzero(chosen)
+        law = unknown.law.restrict(Index(kind, columns, dim, whole))
+        parts.append(part := Unknown.of(suffixed(unknown.name, kind), dim, law))
+        slots = Index(kind, np.maximum(np.cumsum(chosen) - 1, 0), whole, dim)
+        values.append(Data(f"is_{kind}", chosen, whole) * take(part.var, slots))
+        products.append(times(matrix.name, compact(matrix.values[:, columns]), matrix.dim, part.var, dim))
+    changed = program.map(lambda expr: replace_parts(expr, {product: sum_of(products)}))
+    return replaced(changed, next(u for u in changed.unknowns if u.name == unknown.name), parts, sum_of(values))
