@@ -39,19 +39,19 @@ class Gram:
     """M by blocks.
 
     `corner` is coefficients by coefficients, and `edges` are coefficients by an effect; the final 1 counts as a
-    coefficient, and so does each element of a vector that a matrix multiplies. Two effects of one grouping meet in
+    coefficient, and so does each element of a dense effect. Two effects of one grouping meet in
     `diagonals`, and two of different groupings in `crossings`.
     """
 
     def __init__(self, latent: LatentGaussian) -> None:
-        effects = self.effects = [effect for effect in latent.effects if effect not in latent.multiplied]
-        self.coefficients = [*latent.multiplied, *latent.coefficients]
+        effects = self.effects = [effect for effect in latent.effects if effect not in latent.dense]
+        self.coefficients = [*latent.dense, *latent.coefficients]
         self.owners = np.repeat(np.arange(len(self.coefficients)), [unknown.size for unknown in self.coefficients])
         self.width = len(self.owners) + 1
         # The vectors whose spread is unknown, which are rescaled as whole effects are.
-        self.shrunk = [at for at, unknown in enumerate(latent.multiplied) if unknown.law.args[1].vars]
+        self.shrunk = [at for at, unknown in enumerate(latent.dense) if unknown.law.args[1].vars]
         lines = [(r, *factorise(r.sd)) for r in latent.residuals]  # each sd as an unknown scale times a known part
-        designs = [latent.designs(r.form, r.statement.dim, known, latent.multiplied) for r, _, known in lines]
+        designs = [latent.designs(r.form, r.statement.dim, known, latent.dense) for r, _, known in lines]
         self.normaliser = sum_of(
             total(r.statement.law.walls() - 0.5 * log(scale**2), r.statement.dim) for r, scale, _ in lines
         )

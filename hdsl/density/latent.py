@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form, linea
 from hdsl.ir import Factor, Observation, Program, Unknown
 
 MOST_DENSE, MOST_ENTRIES = 200, 50_000_000  # columns of matrices in a linear model, and their entries
+MOST_OUTER = 32  # levels of an outer effect; with more, whitening is quicker than so many columns
 
 type Statement = Unknown | Observation | Factor
 
@@ -123,6 +125,26 @@ class LatentGaussian:
         names = {name for node in atoms if isinstance(node, Product) for name in node.vars}
         return [effect for effect in self.effects if effect.name in names]
 
+    @cached_property
+    def outer(self) -> list[Unknown]:
+        """Of a conjugate field: the effects in which another nests, and which some rows add to that one."""
+        names = set()
+        for residual in self.residuals:
+            picked = [a for a in residual.form if isinstance(a, Take) and a.dim and a.vars & self.names]
+            for coarse, fine in permutations(picked, 2):
+                owners = np.zeros(fine.index.into.size, np.intp)
+                owners[fine.index.values] = coarse.index.values
+                if coarse.index.into.size < len(owners) and (owners[fine.index.values] == coarse.index.values).all():
+                    names |= coarse.vars
+        return [effect for effect in self.effects if effect.name in names]
+
+    @cached_property
+    def dense(self) -> list[Unknown]:
+        """The effects that count as coefficients. Drawn apart from what nests in it, an outer one would barely move."""
+        rows = max(line.dim.size if line.dim else 1 for line in self.statements)
+        few = [effect for effect in self.outer if effect.size <= min(MOST_OUTER, MOST_ENTRIES / 4 / rows)]
+        return [effect for effect in self.effects if effect in self.multiplied or effect in few]
+
     def designs(self, form: Form, dim: Dim | None, sd: Expr = ONE, dense: Sequence[Unknown] = ()) -> dict[Expr, Design]:
         """A predictor or residual as matrices, by their weights, with each row divided by a known `sd`.
 
@@ -174,7 +196,7 @@ def linear_model(program: Program) -> LatentGaussian | None:
     latent = latent_gaussian(program).conjugate
     if not latent.names or any(u.name not in latent.names and (u.dim or u.var.discrete) for u in program.unknowns):
         return None
-    width, dense = sum(u.size for u in latent.multiplied), {u.name for u in latent.multiplied}
+    width, dense = sum(u.size for u in latent.dense), {u.name for u in latent.dense}
     if width > MOST_DENSE or width * max(line.dim.size if line.dim else 1 for line in latent.statements) > MOST_ENTRIES:
         return None
     for residual in latent.residuals:

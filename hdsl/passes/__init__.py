@@ -24,7 +24,9 @@ from hdsl.passes.weights import absorb_weights
 
 def whiten(program: Program, capabilities: Capabilities) -> Plan:
     """A few unknowns are quicker without it, and so is a Normal linear model that the engine draws exactly."""
-    if not capabilities.whitens or program.size <= FEW or (capabilities.crossed_normals and linear_model(program)):
+    if not capabilities.whitens or program.size <= FEW:
+        return Plan(program)
+    if capabilities.crossed_normals and (linear := linear_model(program)) and set(linear.outer) <= set(linear.dense):
         return Plan(program)
     from hdsl.passes.whitening import whitened  # SciPy's sparse matrices are slow to import
 

@@ -71,3 +71,23 @@ def test_separation_under_a_flat_prior_is_still_refused():
     model = hdsl.parse(f"y ~ Bernoulli(inv_logit(a + b * x + u[g])); b ~ Flat(); {PRIORS}")
     with pytest.raises(hdsl.SpecError, match="improper"):
         model.fit(data | {"x": data["y"] - 0.5}, seed=1, progress=False)
+
+
+@pytest.mark.parametrize(("outers", "method"), [(6, "Gibbs"), (40, "Hamiltonian")])
+def test_a_grouping_that_nests_in_a_third_mixes_beside_a_crossed_one(outers, method):
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(120, size=3000), rng.integers(50, size=3000)
+    sds, levels = {"g": 0.8, "h": 0.5, "o": 1.0}, {"g": g, "h": h, "o": g % outers}
+    designs = [np.eye(own.max() + 1)[own] * sds[name] for name, own in levels.items()]
+    design = np.hstack([*designs, np.full((3000, 1), 5.0)])
+    y = design @ rng.normal(size=design.shape[1]) + rng.normal(0, 0.5, 3000)
+    text = "y ~ Normal(a + u[g] + v[h] + w[o], 0.5); u[g] ~ Normal(0, 0.8); v[h] ~ Normal(0, 0.5)"
+    fit = hdsl.parse(f"{text}; w[o] ~ Normal(0, 1); a ~ Normal(0, 5)").fit(levels | {"y": y}, seed=1, progress=False)
+    assert fit.converged
+    assert fit.posterior.run.method.startswith(method)
+    assert np.prod(fit.posterior.draws.shape) < 4000
+    covariance = np.linalg.inv(design.T @ design / 0.25 + np.eye(design.shape[1]))
+    mean, sd = (covariance @ design.T @ y / 0.25)[170:-1], np.sqrt(np.diag(covariance))[170:-1]
+    draws = fit.to_arviz()["posterior"]["w"].values.reshape(-1, outers)
+    assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.12
+    assert np.abs(draws.std(axis=0) / sd - 1).max() < 0.1
