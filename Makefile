@@ -25,6 +25,7 @@ bench: .venv/.full ## hdsl beside hand-written programs
 	$(BIN)/hdsl install stan
 	$(BIN)/python tests/benchmarks/startup.py
 	$(BIN)/python tests/benchmarks/race.py
+	$(BIN)/python tests/benchmarks/hard.py
 
 # pip installs uv in a folder of its own, since a system Python may have no venv module and take no packages.
 .tools/bin/uv:

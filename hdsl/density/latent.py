@@ -128,7 +128,7 @@ class LatentGaussian:
     @cached_property
     def outer(self) -> list[Unknown]:
         """Of a conjugate field: the effects in which another nests, and which some rows add to that one."""
-        names = set()
+        names = set[str]()
         for residual in self.residuals:
             picked = [a for a in residual.form if isinstance(a, Take) and a.dim and a.vars & self.names]
             for coarse, fine in permutations(picked, 2):

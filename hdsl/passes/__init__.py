@@ -30,7 +30,7 @@ def whiten(program: Program, capabilities: Capabilities) -> Plan:
         return Plan(program)
     from hdsl.passes.whitening import whitened  # SciPy's sparse matrices are slow to import
 
-    return whitened(program) or Plan(program)
+    return whitened(program, capabilities.compiles) or Plan(program)
 
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and

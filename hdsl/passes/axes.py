@@ -67,7 +67,7 @@ class Profiles:
             or are_in_conflict(density, names, lines, priors_along(density, names, self.centre, lines))
         )
 
-    def straightened(self) -> tuple[Plan, Floats, Floats]:
+    def straightened(self, fixed_shape: bool) -> tuple[Plan, Floats, Floats]:
         """With the centre and scale of the posterior on the new program's free axes."""
         plan, centre, scale = Plan(self.density.program), self.centre.copy(), self.scale.copy()
         renamed = {}
@@ -75,7 +75,7 @@ class Profiles:
             slopes = np.diff(quantiles)
             centre[position], scale[position] = np.median(quantiles), slopes.mean()
             is_linked = unknown.vars or any(unknown.name in other.vars for other in self.density.unknowns)
-            if slopes.max() > BENT * slopes.min() and not is_linked:
+            if (fixed_shape or slopes.max() > BENT * slopes.min()) and not is_linked:
                 plan = plan.then(_on_axis(plan.program, unknown.name, quantiles))
                 centre[position], scale[position], renamed[suffixed(unknown.name, "z")] = 0, 1, unknown.name
         places = self.density.positions(renamed.get(unknown.name, unknown.name) for unknown in plan.program.unknowns)

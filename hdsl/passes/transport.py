@@ -146,7 +146,9 @@ class _Placed:
 
 
 class Transport:
-    def __init__(self, laplace: Laplace, base: Conditional, sweeps: Sequence[Sweep]) -> None:
+    def __init__(self, laplace: Laplace, base: Conditional, sweeps: Sequence[Sweep], fixed_shape: bool = False) -> None:
+        """With a `fixed_shape`, terms are kept however slight, so that new data give the same program."""
+        self.fixed_shape = fixed_shape
         self.laplace, self.base, self.sweeps = laplace, base, sweeps
         variances = (self.laplace.relative(block.scale) ** 2 for block in laplace.field.blocks if not block.scale.dim)
         self.features = list(dict.fromkeys([ONE, *variances, *(own for sweep in sweeps for own in sweep.features)]))
@@ -230,8 +232,8 @@ class Transport:
             if sweep.ratio and (sweep.block is None or sweep.block >= number):
                 growth = (w + 1e-3 * p) / (axes.precision(first.fit.elimination.evidence[number, number]) + 1e-3 * p)
                 power = 2 if sweep.block is not None or say @ np.log(growth) > 0 else -1  # a scale, or a shape
-                if np.linalg.norm((growth - 1) * say) > SLIGHT / 2:
-                    share = np.clip((growth - 1) / (first.ratio**power - 1), 0, 1)
+                if self.fixed_shape or np.linalg.norm((growth - 1) * say) > SLIGHT / 2:
+                    share = np.clip((growth - 1) / (first.ratio**power - 1), 1e-9, 1)
                     k += np.outer(share, self._only(sweep.ratio**power))
             drifts = []
             for refit in sweep.refits:

@@ -28,18 +28,18 @@ from hdsl.passes.transport import Refit, Sweep, Transport
 type Values = dict[str, Floats]
 
 
-def whitened(program: Program) -> Plan | None:
+def whitened(program: Program, fixed_shape: bool) -> Plan | None:
     """None if there is no such field, or the posterior does not look like one hill."""
     first = exposed(program)
     field = Field(first.program)
     if field.predictors and not any(u.var.discrete or (u.dim and u.vars) for u in field.hyperparameters):
         with suppress(UnsettledError, np.linalg.LinAlgError):
-            plan = _fitted(first.program, field)
+            plan = _fitted(first.program, field, fixed_shape)
             return plan and first.then(plan)
     return None
 
 
-def _fitted(program: Program, field: Field) -> Plan | None:
+def _fitted(program: Program, field: Field, fixed_shape: bool) -> Plan | None:
     """Each round fits the hyperparameters under a plain transport, and then tries the full one at that fit."""
     at = _first_guess(field)
     laplace = Laplace(field, at)
@@ -51,7 +51,7 @@ def _fitted(program: Program, field: Field) -> Plan | None:
             laplace = Laplace(field, at)
             base = laplace.fit(means)
             sweeps = [*_along_scales(laplace, base, beside), *_along_drivers(laplace, base, beside)]
-        plan = Transport(laplace, base, sweeps).plan(program)
+        plan = Transport(laplace, base, sweeps, fixed_shape).plan(program)
         profiles = Profiles(Density(plan.program), at, scales)
         if profiles.are_centred:
             break
@@ -59,7 +59,7 @@ def _fitted(program: Program, field: Field) -> Plan | None:
         return None
     names = ", ".join(dict.fromkeys(written_name(u.name) for u in program.unknowns if u.name in field.names))
     note = f"whitened {names}: sampled as standard Normal noise, through their Normal approximation given the rest"
-    axes, centre, scale = profiles.straightened()
+    axes, centre, scale = profiles.straightened(fixed_shape)
     density = Density(axes.program) if axes.recovery else profiles.density
     axes.program.memo["survey"] = Survey(density, (Mode(centre, scale, 0.0),), whitened=True)
     return replace(plan, notes=(note,)).then(axes)

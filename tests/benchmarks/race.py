@@ -270,7 +270,7 @@ def in_fresh_process(case, contender, timeout):
     with tempfile.TemporaryDirectory() as scratch:
         caches = {"HDSL_CACHE_DIR": f"{scratch}/hdsl", "NUMBA_CACHE_DIR": f"{scratch}/numba"}
         caches["PYTENSOR_FLAGS"] = f"base_compiledir={scratch}"
-        command = ["timeout", str(timeout), sys.executable, Path(__file__).resolve(), case, "--child", contender]
+        command = ["timeout", str(timeout), sys.executable, Path(sys.argv[0]).resolve(), case, "--child", contender]
         done = subprocess.run(command, cwd=scratch, env=environment | caches, capture_output=True, text=True)
     if done.returncode == 124:
         return {"error": f"no answer in {timeout} s"}
