@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -71,8 +72,21 @@ def shares(count: int) -> list[range]:
 def for_each[Part](work: Callable[[Part], object], parts: Sequence[Part], *, threaded: bool) -> None:
     """Each part must write only its own results, so that threads change nothing. It must not build expressions."""
     if threaded and (count := min(len(parts), cores())) > 1:
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(work, parts))
+        waiting = iter(list(parts))
+
+        def serve() -> None:
+            for part in waiting:
+                work(part)
+
+        # The caller takes its share, since a new thread's memory must first be faulted in.
+        with ThreadPoolExecutor(count - 1) as pool:
+            helpers = [pool.submit(serve) for _ in range(count - 1)]
+            try:
+                serve()
+            finally:
+                deque(waiting, maxlen=0)  # after an error or Ctrl-C, nothing more is begun
+            for helper in helpers:
+                helper.result()
     else:
         for part in parts:
             work(part)

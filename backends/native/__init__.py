@@ -14,6 +14,7 @@ from hdsl.ir import Capabilities, Program
 from .independence import Independence
 
 LARGE = 1000  # rows and levels, from which another core repays starting a process
+WHITE_LARGE = 12_000  # the same for a whitened posterior, in array elements for one density
 
 
 class Native(Backend):
@@ -40,6 +41,8 @@ def _general(found: Survey, settings: Settings) -> Sampler:
     from .hamiltonian import Hamiltonian
 
     sampler = Hamiltonian if found.particles is None else Ensemble
+    if found.whitened and found.density.cost < WHITE_LARGE:
+        return sampler(found, settings)
     return _in_groups(partial(sampler, found), found.density.program, settings)
 
 

@@ -3,7 +3,8 @@
 The rewrites and a learnt mass matrix leave a posterior that is close to standard Normal, so a jittered trajectory of
 about a quarter turn does as well as NUTS would, and needs no branching (Hoffman, Radul and Sountsov, 2021). The
 standard Normal part of each leapfrog step is an exact rotation, so only the departure from it limits the step size:
-this is split HMC (Shahbaba, Lan, Johnson and Neal, 2014). Walkers share their warm-up, which keeps it short.
+this is split HMC (Shahbaba, Lan, Johnson and Neal, 2014). Each step rotates, kicks and rotates, which has less error
+than the reverse (Casas, Sanz-Serna and Shaw, 2022). Walkers share their warm-up, which keeps it short.
 
 Any gradient gives the right posterior, since the exact density accepts a trajectory. So long tables use a rough one.
 """
@@ -25,8 +26,11 @@ from hdsl.density.tuning import (
     REFINEMENT,
     ROUGHNESS,
     STIFF,
+    THINNED,
     WARMUP,
+    WHITE_WALKERS,
     WHITE_WARMUP,
+    WHITE_WINDOWS,
     WINDOWS,
 )
 from hdsl.density.unconstrained import free_var
@@ -46,15 +50,13 @@ class _Phase:
     points: Floats
     momenta: Floats
     log_densities: Floats
-    gradients: Floats
 
     def __getitem__(self, walkers: Bools) -> _Phase:
-        return _Phase(self.points[walkers], self.momenta[walkers], self.log_densities[walkers], self.gradients[walkers])
+        return _Phase(self.points[walkers], self.momenta[walkers], self.log_densities[walkers])
 
     def __setitem__(self, walkers: Bools, other: _Phase) -> None:
         """The momenta are left, since they are drawn afresh."""
-        self.points[walkers], self.gradients[walkers] = other.points, other.gradients
-        self.log_densities[walkers] = other.log_densities
+        self.points[walkers], self.log_densities[walkers] = other.points, other.log_densities
 
     def energy(self) -> Floats:
         return np.asarray(0.5 * np.vecdot(self.momenta, self.momenta) - self.log_densities)
@@ -68,8 +70,10 @@ class Hamiltonian(Walkers):
         names, frozen = [unknown.name for unknown in discrete], [unknown.name for unknown in self.mode_jumps.frozen]
         self.density = Density(program, names, frozen) if names or frozen else whole
         self.is_white, self.is_warm = found.whitened and not settings.caution, False
-        warmup = WHITE_WARMUP if self.is_white else WARMUP
-        super().__init__(settings, whole.calls * round(1.5 * WARMUP / warmup - 0.5), whole.cost)
+        if self.is_white:  # a short warm-up lets more walkers share each call
+            super().__init__(settings, 4 * whole.calls, whole.cost, WHITE_WALKERS)
+        else:
+            super().__init__(settings, whole.calls, whole.cost)
         starts = scattered(found, self.count, self.rng)
         self.whole, self.discrete, self.smooth = whole, discrete, whole.positions(self.density.slices)
         self._place(starts)
@@ -78,12 +82,17 @@ class Hamiltonian(Walkers):
         self.centre, self.mass = best.centre[smooth], MassMatrix.diagonal(best.scale[smooth])
         if best.covariance is not None and len(smooth):
             self.mass = MassMatrix.dense(best.covariance[np.ix_(smooth, smooth)])
+        self.log_densities = self.density.log_density(self.points, self.held)
         self._choose_gradient()
         self.step_size = 0.5 * (1 if self.is_white else max(1, self.density.size) ** -0.25)
         self.trajectory_length = math.pi / 2
-        self._warm_up((warmup if settings.warmup is None else settings.warmup) * 2**settings.caution)
-        self.is_warm, is_easy = True, self.is_white and self.trajectory_length < 2.4 * self.step_size
-        self.efficiency = 0.6 if is_easy else 0.42
+        warmup = (WHITE_WARMUP if self.is_white else WARMUP) if settings.warmup is None else settings.warmup
+        self._warm_up(warmup * 2**settings.caution)
+        self.is_warm, self.thin, self.efficiency = True, 1, 0.45
+        if self.is_white and self.trajectory_length < 2.8 * self.step_size:
+            self.efficiency = 0.52
+        elif self.is_white and whole.size >= THINNED:  # two tries for each draw can each afford more rejections
+            self.thin, self.efficiency, self.step_size = 2, 0.55, 1.35 * self.step_size
 
     def _place(self, points: Floats) -> None:
         """From points that hold every unknown."""
@@ -107,20 +116,13 @@ class Hamiltonian(Walkers):
     def _choose_gradient(self) -> None:
         """A retry uses the exact one, in case it was single precision that overflowed."""
         density, self.rough = self.density, False
-        self.log_densities, self.gradients = self._measure(self.points)
         if density.program.elements >= LONG and not self.settings.caution:
             with np.errstate(all="ignore"):
-                gradients = density.rough_gradient(self.points, self.held)
-                if np.all(np.abs(self.mass.force(gradients - self.gradients)) < ROUGHNESS):
-                    self.rough, self.gradients = True, gradients
+                errors = density.rough_gradient(self.points, self.held) - density.gradient(self.points, self.held)
+                self.rough = bool(np.all(np.abs(self.mass.force(errors)) < ROUGHNESS))
 
     def _gradient(self, points: Floats) -> Floats:
         return (self.density.rough_gradient if self.rough else self.density.gradient)(points, self.held)
-
-    def _measure(self, points: Floats) -> tuple[Floats, Floats]:
-        if self.rough:
-            return self.density.log_density(points, self.held), self._gradient(points)
-        return self.density.with_gradient(points, self.held)
 
     def _transition(self) -> tuple[Floats, Bools]:
         """Move every walker once. Returns each one's chance of acceptance, and whether it diverged."""
@@ -130,20 +132,22 @@ class Hamiltonian(Walkers):
         if self.mode_jumps:
             self._place(self.mode_jumps.update(self._whole_points(), rng))
         if self.discrete_steps or self.mode_jumps:
-            self.log_densities, self.gradients = self._measure(self.points)
+            self.log_densities = self.density.log_density(self.points, self.held)
         length = self.trajectory_length * (1 if self.is_white else rng.uniform(0.7, 1.3))
         leapfrogs = min(MAX_LEAPFROGS, max(1, int(length / self.step_size + rng.random())))
-        step = min(length / leapfrogs, 2 * self.step_size) if self.is_white else self.step_size
-        # Now and then a much shorter step, which is what gets a walker out of a narrow position.
-        steps = (step * rng.uniform(0.8, 1.2, count) * np.where(rng.random(count) < 0.04, 0.25, 1))[:, None]
-        start = _Phase(self.points, rng.standard_normal(self.points.shape), self.log_densities, self.gradients)
+        if self.is_white:
+            steps = np.asarray(min(length / leapfrogs, 2 * self.step_size) * rng.uniform(0.85, 1.15))
+        else:  # now and then a much shorter step, which is what gets a walker out of a narrow position
+            shape = (count, 1)
+            steps = self.step_size * rng.uniform(0.8, 1.2, shape) * np.where(rng.random(shape) < 0.04, 0.25, 1)
+        start = _Phase(self.points, rng.standard_normal(self.points.shape), self.log_densities)
         end, error = self._trajectory(start, steps, leapfrogs)
         acceptance = np.where(error < DIVERGENCE, np.exp(-np.fmax(0, error)), 0)
         accepted = rng.random(count) < acceptance
         if self.is_white and self.is_warm and (stiff := ~(np.abs(error) < STIFF)).any():
-            end[stiff], error[stiff], accepted[stiff] = self._refined(start[stiff], steps[stiff], leapfrogs)
+            end[stiff], error[stiff], accepted[stiff] = self._refined(start[stiff], steps, leapfrogs)
         end[~accepted] = start[~accepted]
-        self.points, self.log_densities, self.gradients = end.points, end.log_densities, end.gradients
+        self.points, self.log_densities = end.points, end.log_densities
         return acceptance, ~(error < DIVERGENCE)
 
     def _refined(self, start: _Phase, steps: Floats, leapfrogs: int) -> tuple[_Phase, Floats, Bools]:
@@ -158,17 +162,15 @@ class Hamiltonian(Walkers):
 
     def _trajectory(self, start: _Phase, steps: Floats, leapfrogs: int) -> tuple[_Phase, Floats]:
         """Where it ends, and its error in energy."""
-        mass = self.mass
+        mass, whole, half = self.mass, (np.cos(steps), np.sin(steps)), (np.cos(steps / 2), np.sin(steps / 2))
         with np.errstate(all="ignore"):
-            position, cos, sin = mass.whitened(start.points - self.centre), np.cos(steps), np.sin(steps)
-            momenta = start.momenta + 0.5 * steps * (mass.force(start.gradients) + position)
-            for left in range(leapfrogs, 0, -1):
+            position, momenta = mass.whitened(start.points - self.centre), start.momenta
+            for number, (cos, sin) in enumerate([half, *[whole] * (leapfrogs - 1), half]):
                 position, momenta = cos * position + sin * momenta, cos * momenta - sin * position
                 points = self.centre + mass.velocity(position)
-                if left > 1:
+                if number < leapfrogs:
                     momenta += steps * (mass.force(self._gradient(points)) + position)
-            log_densities, gradients = self._measure(points)
-            end = _Phase(points, momenta + 0.5 * steps * (mass.force(gradients) + position), log_densities, gradients)
+            end = _Phase(points, momenta, self.density.log_density(points, self.held))
             return end, end.energy() - start.energy()
 
     def _warm_up(self, length: int) -> None:
@@ -176,30 +178,33 @@ class Hamiltonian(Walkers):
         may_stop = self.settings.warmup is None and not (
             self.settings.caution or self.discrete_steps or self.mode_jumps
         )
-        for window, share in enumerate(WINDOWS):
+        windows = WHITE_WINDOWS if self.is_white else WINDOWS
+        for window, share in enumerate(windows):
+            count, learns = round(share * length), window < len(windows) - 1 and self.density.size
             points, gradients, log_steps, moved = [], [], [], np.zeros(len(self.points))
-            for iteration in range(round(share * length)):
+            for iteration in range(count):
                 acceptance, diverged = self._transition()
                 # Robbins-Monro. A divergence counts for more than a rejection: one in a thousand spoils the run.
                 excess = (acceptance.mean() - target) / math.sqrt(1 - target) - min(1.0, 8 * diverged.mean())
                 self.step_size = min(MAX_STEP_SIZE, self.step_size * math.exp(excess * 0.7 / math.sqrt(1 + iteration)))
-                points.append(self.points)
-                gradients.append(self.gradients)
+                if learns and iteration >= count // 4:
+                    points.append(self.points)
+                    gradients.append(self._gradient(self.points))
                 log_steps.append(math.log(self.step_size))
                 moved += acceptance
                 done += 1
                 self.settings.progress("warming up", done / length)
-            if len(points) < 4:
+            if count < 4:
                 continue
             self.step_size = math.exp(np.mean(log_steps[len(log_steps) // 2 :]))
             if may_stop and window >= EASY_AFTER and self.trajectory_length / self.step_size < EASY_LEAPFROGS:
                 return
-            if window < len(WINDOWS) - 1 and self.density.size:
+            if learns:
                 lively = moved >= 0.2 * np.median(moved)
-                settled = slice(len(points) // 4, None)
-                self._learn(*(np.array(part[settled])[:, lively] for part in (points, gradients)))
+                self._learn(*(np.array(part)[:, lively] for part in (points, gradients)))
                 self._replace(~lively)
-                self._choose_gradient()
+                if not self.is_white:
+                    self._choose_gradient()
 
     def _learn(self, points: Floats, gradients: Floats) -> None:
         points, gradients = (part.reshape(-1, self.density.size) for part in (points, gradients))
@@ -207,6 +212,10 @@ class Hamiltonian(Walkers):
             return
         sizes = [unknown.size for unknown in self.density.unknowns]
         self.mass = self.mass.learnt(points, gradients, np.flatnonzero(np.repeat(sizes, sizes) <= SMALL_FACTOR))
+        if self.is_white:  # a hyperparameter is wider than it is given the noise, and must cross its whole range
+            is_single = np.repeat(sizes, sizes) == 1
+            sds = self.mass.whitened(points).std(axis=0).clip(1, 3)
+            self.mass = replace(self.mass, scale=self.mass.scale * np.where(is_single, sds, 1))
         # The mean gradient says how far the mean of these few draws is from the true one.
         self.centre = points.mean(axis=0) + self.mass.velocity(self.mass.force(gradients.mean(axis=0)))
         sds = np.sort(self.mass.whitened(points - points.mean(axis=0)).std(axis=0))
@@ -218,15 +227,11 @@ class Hamiltonian(Walkers):
         """During warm-up only, restart walkers that are not moving from ones that are."""
         source = np.arange(len(stuck))
         source[stuck] = self.rng.choice(source[~stuck], stuck.sum())
-        self.points, self.gradients, self.log_densities = (
-            self.points[source],
-            self.gradients[source],
-            self.log_densities[source],
-        )
+        self.points, self.log_densities = self.points[source], self.log_densities[source]
         self.held = {name: values[source] for name, values in self.held.items()}
 
     def advance(self) -> State:
-        diverged = self._transition()[1]
+        diverged = np.any([self._transition()[1] for _ in range(self.thin)], axis=0)
         return self.held | {"`points": self.points, "`diverged": diverged}
 
     def draw(self, count: int) -> Draws:

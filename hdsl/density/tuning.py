@@ -46,12 +46,14 @@ LONGEST_STAY = 150  # rejections in a row, which even a poor proposal that cover
 # Walkers
 CALL_COST = 1000  # a NumPy call takes about as long as computing this many elements, so small models get many walkers
 MAX_WALKERS = 32  # each needs its own warm-up
+WHITE_WALKERS = 64  # their warm-up is short
 ENSEMBLE_WALKERS = 96  # these start at a search's particles, and need none
 LINGERING = 0.15  # the autocorrelation that thinning aims for, since a move costs less than diagnosing a draw
 
 # Hamiltonian Monte Carlo
 WARMUP = 120  # iterations; walkers pool their draws, so this is worth far more to each than to a lone chain
-WHITE_WARMUP = 36  # for a whitened posterior, which leaves little to learn
+WHITE_WARMUP, WHITE_WINDOWS = 15, (0.6, 0.4)  # for a whitened posterior, which leaves little to learn
+THINNED = 1000  # values, from which a slow chain's second transition costs less than holding and diagnosing a draw
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up, growing as Stan's do; the last tunes only the step size
 ACCEPTANCE = (0.88, 0.95, 0.98)  # aimed for at first and in each retry; above the usual 0.8, to avoid divergences
 DIVERGENCE = 1000.0  # an error in energy, as in Stan

@@ -41,7 +41,10 @@ def free_var(unknown: Unknown) -> Var:
 
 def _in_batches(tape: Tape, inputs: Mapping[str, Floats], shape: tuple[int, ...]) -> Floats:
     """A log density at `shape[0]` points, and -inf where it is undefined. An input of one row serves them all."""
-    found, step = np.empty(shape), max(1, BATCH_ELEMENTS // tape.width)
+    found, step = (
+        np.empty(shape),
+        max(1, BATCH_ELEMENTS // tape.width, min(len(tape) // 30, 8 * BATCH_ELEMENTS // tape.width)),
+    )
     if shape[0] <= step:
         found[:] = tape(inputs)[0]
     else:
@@ -72,7 +75,7 @@ class Density:
             jacobian = jacobian + total(self._log_jacobians[unknown.name], unknown.dim)
         (self.expr,) = stabilise([substitute(program.log_density() + jacobian, self.values)])
         self._guarded = self.expr + _lost_digits(self.expr)
-        self._value = Tape([self._guarded])
+        self._value = Tape([self._guarded], in_place=True)
         self.cost = self._value.cost  # array elements computed for one point
         self.calls = len(self._value)  # and NumPy calls, for any number of points
 
@@ -88,15 +91,15 @@ class Density:
 
     @cached_property
     def _both(self) -> Tape:
-        return Tape([self._guarded, *self.slopes])
+        return Tape([self._guarded, *self.slopes], in_place=True)
 
     @cached_property
     def _gradient(self) -> Tape:
-        return Tape(self.slopes)
+        return Tape(self.slopes, in_place=True)
 
     @cached_property
     def _rough_gradient(self) -> Tape:
-        return Tape(self.slopes, single=True)
+        return Tape(self.slopes, single=True, in_place=True)
 
     @cached_property
     def _constrain(self) -> Tape:

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hdsl.arrays import Array, Floats
+from hdsl.arrays import Array, Floats, Ints
 from hdsl.expr.functions import FUNCTIONS
-from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
 
 SPARSE_AFTER, SPARSE_FROM = 10, 5000  # uses and elements
+LONG_RUNS = 24  # elements, from which copying or summing a run beats visiting each
+IN_PLACE = 200  # elements of a vector, from which it is worth writing over a spent one
 FACTORS = 100  # of at most 2 each, so that no product overflows
 
 
 class _SumBy:
     """Sums by position for a whole batch at once. Used often enough on one shape, it becomes a sparse product."""
 
-    def __init__(self, index: Index) -> None:
-        self.positions, self.size = index.values, index.into.size
+    def __init__(self, index: Index, dtype: type) -> None:
+        self.positions, self.size, self.dtype = index.values, index.into.size, dtype
         self.flat, self.uses = self.positions, 0
         self.matrix: Any = None
 
@@ -36,27 +38,49 @@ class _SumBy:
             from scipy import sparse
 
             places = (flat.astype(np.int32), np.arange(flat.size, dtype=np.int32))
-            self.matrix = sparse.csr_array((np.ones(flat.size, values.dtype), places), (batch * self.size, flat.size))
-        return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape)
+            self.matrix = sparse.csr_array((np.ones(flat.size, self.dtype), places), (batch * self.size, flat.size))
+        return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape).astype(self.dtype, copy=False)
 
 
-class _Times:
-    """A matrix times each vector of a batch, in the batch's own precision."""
+def _in_runs(index: Index) -> tuple[Ints, Index] | None:
+    """Where each run of equal positions starts, and its position. None unless the runs are long, as in sorted rows."""
+    if index.values.size < LONG_RUNS * LONG_RUNS:
+        return None
+    if "runs" not in index.derived:
+        starts = np.flatnonzero(np.diff(index.values, prepend=-2))
+        short = Index(index.name, index.values[starts], Dim("run", len(starts)), index.into)
+        index.derived["runs"] = (starts, short) if len(starts) * LONG_RUNS <= index.values.size else None
+    runs: tuple[Ints, Index] | None = index.derived["runs"]
+    return runs
 
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
 
-    @cached_property
-    def single(self) -> Any:
-        return self.matrix.values.astype(np.float32)
+def _take(index: Index) -> Callable[[Array], Any]:
+    if runs := _in_runs(index):
+        positions, lengths = runs[1].values, np.diff(runs[0], append=index.values.size)
+        return lambda values: values.take(positions, axis=-1, mode="wrap").repeat(lengths, axis=-1)
+    positions = np.atleast_1d(index.values)
+    return lambda values: values.take(positions, axis=-1, mode="wrap")
 
-    def __call__(self, values: Array) -> Any:
-        matrix = self.single if values.dtype == np.float32 else self.matrix.values
-        if values.ndim == 2 and isinstance(matrix, np.ndarray):
-            return values @ matrix.T
-        vectors = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
-        found = vectors @ matrix.T if isinstance(matrix, np.ndarray) else np.ascontiguousarray((matrix @ vectors.T).T)
-        return found.reshape(*values.shape[:-1], self.matrix.dim.size)
+
+def _sum_by(index: Index, dtype: type) -> Callable[[Array], Any]:
+    if runs := _in_runs(index):
+        starts, by_run = runs[0], _SumBy(runs[1], dtype)
+        return lambda values: by_run(np.add.reduceat(values, starts, axis=-1))
+    return _SumBy(index, dtype)
+
+
+def _times(matrix: Matrix, dtype: type) -> Callable[[Array], Any]:
+    """A matrix times each vector of a batch."""
+    values = matrix.values.astype(dtype, copy=False)
+    if not matrix.is_sparse:
+        transposed = values.T
+        return lambda vectors: vectors @ transposed
+
+    def product(vectors: Array) -> Any:
+        flat = vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
+        return np.ascontiguousarray((values @ flat.T).T).reshape(*vectors.shape[:-1], matrix.dim.size)
+
+    return product
 
 
 def _extreme(how: str, index: Index | None, values: Array) -> Any:
@@ -80,23 +104,26 @@ def _sum_less_softplus(a: Array, x: Array) -> Any:
     np.exp(np.negative(factors, out=factors), out=factors)
     factors += 1
     products = np.multiply.reduceat(factors, np.arange(0, x.shape[-1], FACTORS), axis=-1)
-    return (a - np.maximum(x, 0)).sum(axis=-1, keepdims=True) - np.log(products).sum(axis=-1, keepdims=True)
+    return (a - np.maximum(x, 0, out=factors)).sum(axis=-1, keepdims=True) - np.log(products).sum(
+        axis=-1, keepdims=True
+    )
 
 
-def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
+def _operation(node: Expr, dtype: type) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
     """The function that computes a node, and the nodes that it reads."""
     if isinstance(node, Apply):
-        return FUNCTIONS[node.function], node.children
+        function = FUNCTIONS[node.function]
+        widens = dtype is np.float32 and not isinstance(function, np.ufunc)
+        return partial(_narrowed, function) if widens else function, node.children
     if isinstance(node, Take):
-        positions = np.atleast_1d(node.index.values)
-        return lambda values: values.take(positions, axis=-1, mode="wrap"), node.children
+        return _take(node.index), node.children
     if isinstance(node, Product):
-        return _Times(node.matrix), node.children
+        return _times(node.matrix, dtype), node.children
     assert isinstance(node, Reduce) and node.source.dim
     if node.how != "sum":
         return partial(_extreme, node.how, node.index), node.children
     if node.index:
-        return _SumBy(node.index), node.children
+        return _sum_by(node.index, dtype), node.children
     source = node.source
     if isinstance(source, Apply) and source.function in ("mul", "square") and all(c.dim for c in source.children):
         return _dot, (source.children[0], source.children[-1])
@@ -106,7 +133,7 @@ def _operation(node: Expr) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
             return _sum_less_softplus, (first, last.children[0])
     if not node.vars:
         return partial(np.sum, axis=-1, keepdims=True), node.children
-    ones = np.ones((node.source.dim.size, 1))
+    ones = np.ones((node.source.dim.size, 1), dtype)
     return lambda values: values @ ones, node.children
 
 
@@ -114,14 +141,29 @@ def _narrowed(function: Callable[..., Any], *operands: Array) -> Array:
     return np.asarray(function(*operands), np.float32)
 
 
+def _fits(operand: Expr, node: Expr) -> bool:
+    """Whether the operand is a long array of the tape's own making, with the node's shape for any batch."""
+    is_own = bool(operand.children)
+    return is_own and operand.vars == node.vars and operand.dim is not None and operand.dim.size >= IN_PLACE
+
+
+def _over(function: np.ufunc, position: int) -> Callable[..., Any]:
+    """The function, writing its result over one of its operands, so that fewer arrays share the cache."""
+    return lambda *operands: function(*operands, out=operands[position])
+
+
 class Tape:
     """Expressions prepared for many evaluations: known parts are computed once, and spent arrays are freed early."""
 
-    def __init__(self, outputs: Iterable[Expr], *, single: bool = False) -> None:
-        """With `single`, inputs and results are in single precision."""
+    def __init__(self, outputs: Iterable[Expr], *, single: bool = False, in_place: bool = False) -> None:
+        """With `single`, inputs and results are in single precision. `in_place` needs inputs of that one type."""
         outputs = list(outputs)
         nodes = walk(outputs)
-        operations = {node: _operation(node) for node in nodes if node.children}
+        operations = {
+            node: _operation(node, np.float32 if single and node.vars else np.float64)
+            for node in nodes
+            if node.children
+        }
         last_reader: dict[Expr, Expr | None] = dict.fromkeys(outputs)
         for node in reversed(nodes):
             if node in last_reader and node.children:
@@ -144,8 +186,12 @@ class Tape:
                     reads = [slots[operand] for operand in operands]
                     spent = [slots[operand] for operand in operands if last_reader[operand] is node]
                     if node.vars:
-                        widens = single and not isinstance(function, np.ufunc)
-                        self._steps.append((partial(_narrowed, function) if widens else function, slot, reads, spent))
+                        if in_place and isinstance(function, np.ufunc):
+                            spare = (
+                                at for at, own in enumerate(operands) if last_reader[own] is node and _fits(own, node)
+                            )
+                            function = function if (at := next(spare, None)) is None else _over(function, at)
+                        self._steps.append((function, slot, reads, spent))
                     else:
                         self._known[slot] = np.asarray(function(*(self._known[read] for read in reads)))
             if single:

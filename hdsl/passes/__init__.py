@@ -20,6 +20,7 @@ from hdsl.passes.rotation import rotate
 from hdsl.passes.units import choose_units
 from hdsl.passes.unread import defer_unread_levels
 from hdsl.passes.weights import absorb_weights
+from hdsl.threads import one_blas_thread
 
 
 def whiten(program: Program, capabilities: Capabilities) -> Plan:
@@ -30,7 +31,8 @@ def whiten(program: Program, capabilities: Capabilities) -> Plan:
         return Plan(program)
     from hdsl.passes.whitening import whitened  # SciPy's sparse matrices are slow to import
 
-    return whitened(program, capabilities.compiles) or Plan(program)
+    with one_blas_thread():
+        return whitened(program, capabilities.compiles) or Plan(program)
 
 
 # Collapsing needs the statements as written, and does its own summing. Pooling then shrinks what is left, and

@@ -17,7 +17,7 @@ from hdsl.density.scans import are_in_conflict, priors_along
 from hdsl.density.tuning import BENT, SCANNED, STRAY, VALLEY
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.distributions.maths import log, softplus
+from hdsl.distributions.maths import exp, log
 from hdsl.expr import Data, Dim, Var, call, total
 from hdsl.ir import Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.shifts import replaced
@@ -97,8 +97,9 @@ def _on_axis(program: Program, own: str, quantiles: Floats) -> Plan:
     past = SHARPNESS * u - Data("corner", SHARPNESS * SCORES[1:-1], corners)
     bends, first = Data(f"{name}_bend", np.diff(slopes), corners), Data(f"{name}_slope", slopes[0], None)
     start = Data(f"{name}_start", quantiles[0] - slopes[0] * SCORES[0], None)
-    free = start + first * u + total(bends / SHARPNESS * softplus(past), corners)
+    ramps = call("log_add_exp", 0, past)
+    free = start + first * u + total(bends / SHARPNESS * ramps, corners)
     value, log_jacobian = unknown.domain.constrain(free)
-    log_jacobian = log_jacobian + log(first + total(bends * call("inv_logit", past), corners))
+    log_jacobian = log_jacobian + log(first + total(bends * exp(past - ramps), corners))
     term = unknown.log_density() + log_jacobian
     return replaced(program, unknown, [Unknown(u, Law(FLAT))], value, term, log_jacobian)

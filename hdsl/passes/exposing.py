@@ -1,24 +1,37 @@
 """Restate a program so that whitening can see the structure of its field."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hdsl.density.blocks import compact
 from hdsl.density.latent import is_located
-from hdsl.density.tuning import DENSE_BLOCK, HEAVY, SUMMED
-from hdsl.expr import Data, Dim, Expr, Index, Matrix, Product, Reduce, Var, matmul, sum_of, take, transform, walk
+from hdsl.density.tuning import DENSE_BLOCK, HEAVY, LONG, SUMMED
+from hdsl.expr import Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, matmul, sum_of, take, transform, walk
 from hdsl.expr.build import replace_parts
-from hdsl.ir import Plan, Program, Unknown, suffixed
+from hdsl.ir import Observation, Plan, Program, Unknown, suffixed
 from hdsl.passes.shifts import replaced
 from hdsl.passes.transport import times
 
 
 def exposed(program: Program) -> Plan:
+    program = replace(program, observations=tuple(map(_sorted, program.observations)))
     plan = Plan(program.map(lambda expr: transform([expr], _as_product)[0]))
     for node in walk(expr for line in plan.program.observations for expr in line.law.exprs):
         if isinstance(node, Product) and node.matrix.is_sparse and node.matrix.into.size > DENSE_BLOCK:
             for unknown in (u for u in plan.program.unknowns if u.var is node.source and is_located(u)):
                 plan = plan.then(_in_two(plan.program, unknown, node))
     return plan
+
+
+def _sorted(line: Observation) -> Observation:
+    """Rows in the order of their groups, since the evaluator gathers and sums runs far quicker than single rows."""
+    nodes, rows = [node for node in walk(line.law.exprs, lambda node: node.vars) if node.dim is line.dim], line.dim
+    indexes = dict.fromkeys(node.index for node in nodes if isinstance(node, Take) and node.vars)
+    if not rows or rows.size < LONG or not indexes or any(isinstance(node, Var) for node in nodes):
+        return line
+    order = np.lexsort([index.values for index in sorted(indexes, key=lambda index: -index.into.size)])
+    return line.restrict(Index("sorted", order, Dim(rows.name, rows.size), rows))
 
 
 def _as_product(node: Expr) -> Expr:

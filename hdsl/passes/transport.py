@@ -27,38 +27,9 @@ from hdsl.distributions.continuous import FLAT, HALF_LOG_2PI, NORMAL
 from hdsl.distributions.maths import log, sqrt
 from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Matrix, Var, matmul, substitute, sum_of, take
 from hdsl.ir import Assign, Factor, Observation, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.features import CONSTANT, Feature, Features, Sweep
 
 NARROW = 20  # columns, up to which a dense product is as quick as picking one element for each row
-
-
-@dataclass(frozen=True)
-class Refit:
-    """The approximation after one hyperparameter was nudged."""
-
-    fit: Conditional
-    at: Mapping[str, Floats]
-    move: float
-    ratio: float
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """Refits along one hyperparameter, through which the transport passes."""
-
-    refits: Sequence[Refit]
-    move: Expr  # 0 at the fitted value; the pull is a polynomial in it
-    ratio: Expr | None  # of a positive hyperparameter to its fitted value
-    block: int | None = None  # if it is a block's scale
-
-    @property
-    def terms(self) -> list[Expr]:
-        return [self.move ** (power + 1) for power in range(len(self.refits))]
-
-    @property
-    def features(self) -> list[Expr]:
-        """The functions of it in which n and k are linear."""
-        powers = () if self.ratio is None else (2,) if self.block is not None else (2, -1)
-        return [*self.terms, *(self.ratio**power for power in powers if self.ratio)]
 
 
 def _known(name: str, values: Floats, dim: Dim) -> Expr:
@@ -150,10 +121,10 @@ class Transport:
         """With a `fixed_shape`, terms are kept however slight, so that new data give the same program."""
         self.fixed_shape = fixed_shape
         self.laplace, self.base, self.sweeps = laplace, base, sweeps
-        variances = (self.laplace.relative(block.scale) ** 2 for block in laplace.field.blocks if not block.scale.dim)
-        self.features = list(dict.fromkeys([ONE, *variances, *(own for sweep in sweeps for own in sweep.features)]))
-        features = Dim("feature", len(self.features))
-        self.stacked = sum_of(Data("is_feature", self._only(own), features) * own for own in self.features)
+        variances = [
+            Feature(laplace.relative(block.scale) ** 2) for block in laplace.field.blocks if not block.scale.dim
+        ]
+        self.features = Features([*variances, *(own for sweep in sweeps for own in (*sweep.moves, *sweep.variances))])
         self.values: dict[str, Expr] = {}
         self.placed: list[_Placed] = []
         self.noises: list[Unknown] = []
@@ -170,11 +141,11 @@ class Transport:
         evidence, *nudged = (fit.elimination.evidence[number, number] for fit in fits)
         axes = _Axes.of(block, evidence, nudged, self.laplace.sds[number])
         w, n, inflation = self._likelihood(number, axes, name, dim)
-        k = self._combined(f"{name}_inflation", inflation, dim)
+        k = self.features.combined(f"{name}_inflation", inflation, dim)
         self.noises.append(Unknown(z := Var(suffixed(name, "z"), dim), Law(FLAT)))
         if block.is_fixed:  # measured from the fitted mean, since the prior's may be far away
-            precision = axes.prior[:, None] * inflation + np.outer(w, self._only(ONE))
-            q = 1 / self._combined(f"{name}_precision", precision, dim)
+            precision = axes.prior[:, None] * inflation + self.features.only(w, CONSTANT)
+            q = 1 / self.features.combined(f"{name}_precision", precision, dim)
             noise, log_sd = n * q + z * sqrt(k * q), 0.5 * log(k * q)
             self.placed.append(_Placed(mean, axes.basis, noise, dim))
             whole = Data(f"{name}_mean", mean, dim) + times(f"{name}_basis", axes.basis, dim, noise, dim)
@@ -190,7 +161,7 @@ class Transport:
         if r.dim:
             q = 1 / (k + Data(f"{name}_precision", w, dim) * r**2)
         else:
-            q = 1 / self._combined(f"{name}_precision", inflation + np.outer(w, self._only(r**2)), dim)
+            q = 1 / self.features.combined(f"{name}_precision", inflation + self.features.only(w, Feature(r**2)), dim)
         noise, log_sd = r * n * q + z * sqrt(k * q), 0.5 * log(k * q)
         own = r if block.loading is ONE else self.laplace.relative(block.priors[0].sd)
 
@@ -225,38 +196,31 @@ class Transport:
                 found = w * axes.of_values(own) + prior * axes.of_values(residual)
             return found + sum(piece @ (fit.means[a] - self.placed[a].origin) for a, piece in crossings.items())
 
-        start, say = pull(base, laplace.at, p), w / (w + p)
-        n, k = np.outer(start, self._only(ONE)), np.zeros((len(w), len(self.features)))
+        start, say, only = pull(base, laplace.at, p), w / (w + p), self.features.only
+        n, k = only(start, CONSTANT), only(0 * w, CONSTANT)
         for sweep in self.sweeps:
-            first, share, power = sweep.refits[0], 0 * w, 2
-            if sweep.ratio and (sweep.block is None or sweep.block >= number):
+            first, share, variance = sweep.refits[0], 0 * w, CONSTANT
+            if sweep.variances and (sweep.block is None or sweep.block >= number):
                 growth = (w + 1e-3 * p) / (axes.precision(first.fit.elimination.evidence[number, number]) + 1e-3 * p)
-                power = 2 if sweep.block is not None or say @ np.log(growth) > 0 else -1  # a scale, or a shape
                 if self.fixed_shape or np.linalg.norm((growth - 1) * say) > SLIGHT / 2:
-                    share = np.clip((growth - 1) / (first.ratio**power - 1), 1e-9, 1)
-                    k += np.outer(share, self._only(sweep.ratio**power))
+                    variance = sweep.variances[0 if say @ np.log(growth) > 0 else -1]
+                    share = np.clip((growth - 1) / (variance.at(first.source) - 1), 1e-9, 1)
+                    k += only(share, variance)
             drifts = []
             for refit in sweep.refits:
-                prior = p * (1 + share * (refit.ratio**power - 1)) / refit.ratio ** (2 * (sweep.block == number))
+                prior = p * (1 + share * (variance.at(refit.source) - 1)) / refit.source ** (sweep.block == number)
                 drifts.append(pull(refit.fit, refit.at, prior) - start)
-            powers = np.array([refit.move for refit in sweep.refits])[:, None] ** np.arange(1, len(drifts) + 1)
-            n += np.linalg.solve(powers, drifts).T @ list(map(self._only, sweep.terms))
+            slopes = np.linalg.solve(
+                [[move.at(refit.source) for move in sweep.moves] for refit in sweep.refits], drifts
+            )
+            n += sum(map(only, slopes, sweep.moves, strict=True))
         k /= np.maximum(1, 1.001 * k.sum(axis=1, keepdims=True))  # k must stay above 0
-        k += np.outer(1 - k.sum(axis=1), self._only(ONE))
         earlier = (self.placed[a].times(f"{name}_crossing", -piece, dim) for a, piece in crossings.items())
-        return w, sum_of([self._combined(f"{name}_pull", n, dim), *earlier]), k
-
-    def _only(self, feature: Expr) -> Floats:
-        return np.array([own is feature for own in self.features], float)
-
-    def _combined(self, name: str, weights: Floats, dim: Dim) -> Expr:
-        """A weighted sum of the features, for each element. One product serves them all."""
-        used = np.flatnonzero(weights[:, 1:].any(axis=0))
-        if len(used) > 1:
-            assert self.stacked.dim
-            return matmul(Matrix(name, weights, dim, self.stacked.dim), self.stacked)
-        rest = (Data(name, weights[:, at + 1], dim) * self.features[at + 1] for at in used)
-        return sum_of([_known(name, weights[:, 0], dim), *rest])
+        return (
+            w,
+            sum_of([self.features.combined(f"{name}_pull", n, dim), *earlier]),
+            k + only(1 - k.sum(axis=1), CONSTANT),
+        )
 
     def _split(self, block: Block, whole: Expr, dim: Dim) -> None:
         start = 0

@@ -5,7 +5,6 @@ Here that approximation only chooses a change of variable with a known Jacobian 
 posterior stays exact however poor it is.
 """
 
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,14 +15,15 @@ from hdsl.density import Density
 from hdsl.density.approximation import approximate
 from hdsl.density.field import Field
 from hdsl.density.hazards import written_name
-from hdsl.density.laplace import Conditional, Laplace, UnsettledError
+from hdsl.density.laplace import Laplace, UnsettledError
 from hdsl.density.modes import Mode, Survey
-from hdsl.density.tuning import DRIVERS, NUDGES, ROUNDS
-from hdsl.expr import Data, Expr, Index, Tape, evaluate, take
+from hdsl.density.tuning import ROUNDS
+from hdsl.expr import Tape
 from hdsl.ir import Plan, Program
 from hdsl.passes.axes import Profiles
 from hdsl.passes.exposing import exposed
-from hdsl.passes.transport import Refit, Sweep, Transport
+from hdsl.passes.features import Sweep, sweeps
+from hdsl.passes.transport import Transport
 
 type Values = dict[str, Floats]
 
@@ -45,13 +45,13 @@ def _fitted(program: Program, field: Field, fixed_shape: bool) -> Plan | None:
     laplace = Laplace(field, at)
     base = laplace.fit([np.zeros(block.size) for block in field.blocks])
     for _ in range(ROUNDS):
-        scales, sweeps = dict[str, Floats](), list[Sweep]()
+        scales, refits = dict[str, Floats](), list[Sweep]()
         if at:
             at, beside, scales, means = _improved(Transport(laplace, base, ()).plan(program), field, at)
             laplace = Laplace(field, at)
             base = laplace.fit(means)
-            sweeps = [*_along_scales(laplace, base, beside), *_along_drivers(laplace, base, beside)]
-        plan = Transport(laplace, base, sweeps, fixed_shape).plan(program)
+            refits = list(sweeps(laplace, base, beside))
+        plan = Transport(laplace, base, refits, fixed_shape).plan(program)
         profiles = Profiles(Density(plan.program), at, scales)
         if profiles.are_centred:
             break
@@ -90,37 +90,3 @@ def _improved(plan: Plan, field: Field, at: Values) -> tuple[Values, Values, Val
         {name: rough.scale[density.slices[name]] for name in at},
         means,
     )
-
-
-def _nudge(ratio: Floats) -> float:
-    """Three sds on the log scale, from the ratio that one sd makes."""
-    return float(np.clip(3 * np.abs(np.log(ratio.item())), *NUDGES))
-
-
-def _along_scales(laplace: Laplace, base: Conditional, beside: Mapping[str, Floats]) -> Iterator[Sweep]:
-    def move[T: (float, Expr)](ratio: T) -> T:
-        """A variance near 0, and bounded, since a scale may range from 0 to many times its fitted value."""
-        return (ratio**2 - 1) / (ratio**2 + 3)
-
-    for number, block in enumerate(laplace.field.blocks):
-        if block.scale.vars and block.scale.dim is None:
-            ratio, refits = laplace.relative(block.scale), []
-            with suppress(UnsettledError):
-                for own in np.exp(np.array([1, -1]) * _nudge(evaluate(ratio, beside))).tolist():
-                    sds = [sd * own if other == number else sd for other, sd in enumerate(laplace.sds)]
-                    refits.append(Refit(laplace.refit(base, laplace.at, sds), laplace.at, move(own), own))
-                yield Sweep(refits, move(ratio), ratio, number)
-
-
-def _along_drivers(laplace: Laplace, base: Conditional, beside: Mapping[str, Floats]) -> Iterator[Sweep]:
-    """Such as a dispersion, cut points, or a slope with a bounded prior."""
-    drivers = [unknown for unknown in laplace.field.hyperparameters if unknown.name in laplace.drivers]
-    for unknown in drivers if sum(unknown.size for unknown in drivers) <= DRIVERS else ():
-        var, values = unknown.var, laplace.at[unknown.name]
-        for element, (value, step) in enumerate(zip(values[0], (beside[var.name] - values)[0], strict=True)):
-            own = take(var, Index("element", np.asarray(element), None, var.dim)) if var.dim else var
-            at = {**laplace.at, var.name: values + step * (np.arange(unknown.size) == element)}
-            ratio = laplace.relative(own) if var.low >= 0 and not var.dim else None
-            with suppress(UnsettledError):
-                refit = Refit(laplace.refit(base, at, laplace.sds), at, step, 1 + step / value if ratio else 1)
-                yield Sweep([refit], own - Data("fitted", value, None), ratio)
