@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from hdsl.density.latent import LatentGaussian, Residual, Statement, is_located
+from hdsl.density.latent import LatentGaussian, Residual, Statement, is_located, loading_of
 from hdsl.density.tuning import DENSE_BLOCK, FIXED_BLOCK
 from hdsl.distributions import Law
-from hdsl.expr import ONE, ZERO, Const, Expr, range_of
+from hdsl.expr import ONE, ZERO, Const, Expr
 from hdsl.expr.build import replace_parts
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form
 from hdsl.ir import Factor, Program, Unknown
@@ -22,7 +22,7 @@ class Block:
     """One unknown, or all the small ones whose priors are known."""
 
     priors: tuple[Residual, ...]
-    loading: Expr = ONE  # a positive factor that it has wherever it is read, as when the user has non-centred it
+    loading: Expr = ONE
 
     @cached_property
     def unknowns(self) -> list[Unknown]:
@@ -81,7 +81,7 @@ class Field:
         self.hyperparameters = [unknown for unknown in program.unknowns if unknown.name not in latent.names]
         self.predictors: dict[Expr, Form] = {e: f for line in self.lines for e, f in latent.predictors(line).items()}
         forms = [*self.predictors.values(), *(prior.form for prior in latent.priors)]
-        self.blocks = list(_in_order([Block((prior,), _loading(prior, forms)) for prior in latent.priors]))
+        self.blocks = list(_in_order([Block((prior,), loading_of(prior, forms)) for prior in latent.priors]))
 
     def lines_with(self, stand_ins: Mapping[Expr, Expr]) -> list[Statement]:
         """The likelihood, with other expressions in the place of its predictors."""
@@ -91,14 +91,6 @@ class Field:
             replace(s, term=change(s.term)) if isinstance(s, Factor) else replace(s, law=s.law.map(change))
             for s in self.lines
         ]
-
-
-def _loading(prior: Residual, forms: list[Form]) -> Expr:
-    name = prior.statement.name
-    uses = (c for form in forms if form is not prior.form for atom, c in form.items() if name in atom.vars)
-    weights = {factorise(coefficient)[0] for coefficient in uses}
-    weight = weights.pop() if len(weights) == 1 else ONE
-    return weight if weight.dim is None and range_of(weight).low >= 0 and range_of(prior.sd).low < math.inf else ONE
 
 
 def _in_order(blocks: list[Block]) -> Iterator[Block]:

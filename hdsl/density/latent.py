@@ -8,6 +8,7 @@ predictors. Each predictor, and each Normal statement's residual, is a sum of we
 If the residuals of the field's own laws are B x + b, with sds s, its prior precision is B' diag(1 / s^2) B.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ import numpy as np
 
 from hdsl.arrays import Floats, Sparse
 from hdsl.distributions.continuous import FLAT, NORMAL
-from hdsl.expr import ONE, Dim, Expr, Index, Product, Take, Var, evaluate, walk
+from hdsl.expr import ONE, Dim, Expr, Index, Product, Take, Var, evaluate, range_of, walk
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form, linear_parts, matrix_of, variable_of
 from hdsl.ir import Factor, Observation, Program, Unknown
 
@@ -171,6 +172,15 @@ class LatentGaussian:
             else:
                 design.columns[positions[name]] += factors
         return dict(designs)
+
+
+def loading_of(prior: Residual, forms: Sequence[Form]) -> Expr:
+    """The positive factor that an effect has wherever it is read, as when the user has non-centred it; or ONE."""
+    name = prior.statement.name
+    uses = (c for form in forms if form is not prior.form for atom, c in form.items() if name in atom.vars)
+    weights = {factorise(coefficient)[0] for coefficient in uses}
+    weight = weights.pop() if len(weights) == 1 else ONE
+    return weight if weight.dim is None and range_of(weight).low >= 0 and range_of(prior.sd).low < math.inf else ONE
 
 
 def _columns_of(atom: Expr, rows: int) -> Floats:

@@ -13,6 +13,7 @@ from hdsl.passes.blocks import arrange_blocks
 from hdsl.passes.centre import centre_predictors
 from hdsl.passes.conjugate import collapse_conjugates
 from hdsl.passes.indicators import sum_out_indicators
+from hdsl.passes.loadings import absorb_loadings
 from hdsl.passes.normals import collapse_normals
 from hdsl.passes.parameterise import parameterise
 from hdsl.passes.pool import pool_rows, pool_terms
@@ -42,6 +43,7 @@ PASSES = (
     absorb_weights,
     sum_out_indicators,
     collapse_conjugates,
+    absorb_loadings,
     collapse_normals,
     defer_unread_levels,
     pool_rows,

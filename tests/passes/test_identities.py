@@ -9,6 +9,7 @@ from support.posteriors import GALLERY, SPECS
 
 import hdsl
 from hdsl.codegen import backend_names, find_backend
+from hdsl.density import Density
 from hdsl.ir import Assign, Capabilities
 from hdsl.passes import rewrite
 
@@ -118,6 +119,16 @@ def test_the_gallery(name):
     program = hdsl.load(SPECS / f"{name}.hm").bind().model.program
     for capabilities in ALL:
         assert identity_gap(program, rewrite(program, capabilities), np.random.default_rng(0)) < 1e-6
+
+
+def test_a_model_that_is_non_centred_by_hand_costs_no_more_than_the_centred_one():
+    rng = np.random.default_rng(0)
+    table = {"g": np.arange(2000) % 20, "x": rng.normal(size=2000), "y": rng.normal(size=2000)}
+    text = "y ~ Normal(m + s * a[g] + (c + t * b[g]) * x, 1); a[g] ~ Normal(0.5, 1); b[g] ~ Normal(0, 2)"
+    program = hdsl.parse(f"{text}; m, c ~ Normal(0, 3); s, t ~ HalfNormal(1)").bind(table).model.program
+    for capabilities in ALL:
+        assert identity_gap(program, rewrite(program, capabilities), rng) < 1e-6
+    assert Density(rewrite(program, find_backend("native").capabilities).program).cost < 2000
 
 
 THREE_LEVELS = """Deaths ~ Binomial(Cases, inv_logit(m + a[Borough] + b[Borough, Type] + e[row])); m ~ Normal(0, 3)
