@@ -138,6 +138,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gamma_p": special.gammainc,  # the regularised incomplete gamma functions of (shape, x)
     "gamma_q": special.gammaincc,
     "inc_beta": _inc_beta,  # the regularised incomplete beta function of (a, b, logit(x))
+    "round": np.rint,  # only JAGS's programs have it, to mark a count
     # Only hdsl's own evaluator meets these.
     "digamma": special.digamma,
     "log_rising_slope": log_rising_slope,
