@@ -54,6 +54,9 @@ class Forward(Unknowns):
         raise_together(scope.problems())
         return cls(scope, {})
 
+    def is_new_row(self, frame: Frame, row: int) -> bool:
+        return self.fitted is not None and row >= self.fitted.scope.frames[self.scope.frames.index(frame)].table.size
+
     def response(self, name: str, needed: Bools | None = None, unread: Collection[str] = ()) -> Response:
         """An observed line, with no terms. Only the `needed` elements must have their predictors.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hdsl.arrays import Bools
 from hdsl.binding.lowering import Lowering, nearest_whole
+from hdsl.binding.scope import Frame
 from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import ANGLE, PROBABILITY, REAL, WHOLE
@@ -138,17 +139,20 @@ def require_present(lowering: Lowering, node: tree.Node, expr: Expr, context: Di
     for dim, bad in _gaps(expr, everywhere if needed is None else needed):
         element = int(bad.argmax())
         for name in lowering.scope.columns_in(node):
-            if dim and (place := _missing_cell(lowering, name, dim, element)):
+            if dim and (cell := _missing_cell(lowering, name, dim, element)):
+                frame, row = cell
                 fix = f"fill it in, or add 'where not missing({spelled(name)})' to the data line"
-                raise DataError(f"{name} is missing, and {unparse(node)} needs it", place, fix)
+                if lowering.is_new_row(frame, row):  # the data line does not filter those
+                    fix = f"give {name} a value in each new row: add the column, or fill in the cell"
+                raise DataError(f"{name} is missing, and {unparse(node)} needs it", frame.table.place(row), fix)
         columns = ", ".join(lowering.scope.columns_in(node))
         fix = f"look for missing or out-of-range values of {columns}; 'where not missing(...)' leaves rows out"
         cause = f"{unparse(node)} is missing or not a finite number"
         raise fail_at(lowering, dim, element, node, cause, fix if columns else "change the expression")
 
 
-def _missing_cell(lowering: Lowering, name: str, dim: Dim, element: int) -> str | None:
-    """The place of the cell, in any table, that leaves a column with no value for this row or level."""
+def _missing_cell(lowering: Lowering, name: str, dim: Dim, element: int) -> tuple[Frame, int] | None:
+    """The table and row of the cell that leaves a column with no value for this row or level."""
     scope, levels = lowering.scope, lowering.levels
     own = scope.frame_of(dim)
     for frame in scope.holders(name):
@@ -159,7 +163,7 @@ def _missing_cell(lowering: Lowering, name: str, dim: Dim, element: int) -> str 
         else:
             rows = np.flatnonzero(levels.positions(frame, dim) == element)
         if rows.size and frame.table.is_missing(frame.column(name) or name)[rows].all():
-            return frame.table.place(int(rows[0]))
+            return frame, int(rows[0])
     return None
 
 

@@ -50,6 +50,10 @@ class Lowering(BaseLowering):
         """The value of an unknown, over its own dim."""
         raise SpecError(f"'{name.text}' is an unknown", name.span, "use only columns and constants here")
 
+    def is_new_row(self, frame: Frame, row: int) -> bool:
+        """Whether it was appended to a fit's table."""
+        return False
+
     def completed(self, name: str) -> Expr | None:
         """A column with unknowns in its missing cells, if the model has them."""
         return None
