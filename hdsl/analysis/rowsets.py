@@ -9,11 +9,11 @@ import numpy as np
 
 from hdsl.analysis.responses import scored
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import Binding, read_rows
+from hdsl.binding import Binding, predictors_of, read_rows
 from hdsl.errors import DataError, UsageError, counted, did_you_mean, some_of
 from hdsl.expr import evaluate
 from hdsl.ir import Response
-from hdsl.tables import Labels, Table, TableSource
+from hdsl.tables import Labels, Table, TableSource, recode
 from hdsl.tables.spelling import folded
 
 
@@ -152,4 +152,6 @@ class _Cells:
             raise DataError(
                 f"{name} is missing, so this row is in no group", self._place(int(found.codes.argmin())), fix
             )
-        return found
+        column = predictors_of(self.binding, self.binding.scope.observed[self.response.name].inputs).get(name)
+        names = tuple(dict.fromkeys([*column.order, *found.names])) if column and column.order else None
+        return Labels(recode(found, names), names) if names else found

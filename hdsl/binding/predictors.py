@@ -102,6 +102,11 @@ class Predictor:
         others += [self.binding._lowering.labels(node, frame) for node in self._orderings for frame in self.frames]
         return names_among([*filter(None, others), *self._labels])
 
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Its labels, if the spec gives their order."""
+        return self.labels if self._orderings else ()
+
     @cached_property
     def indexed(self) -> list[Stochastic]:
         """The lines of the effects that have a value for each of its levels."""
