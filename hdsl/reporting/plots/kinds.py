@@ -62,8 +62,16 @@ def _intervals(posterior: Posterior, names: Names, interval: float) -> Picture:
     return figure
 
 
+def _group_effect(posterior: Posterior, names: Names, written: Callable[[str], str] = spelled) -> str:
+    """Terms have units of their own, so their coefficients are compared only when they are named."""
+    name = _effect(posterior, names, written)
+    if not names and posterior.binding.levels.is_columns(effects(posterior)[0].dim):
+        raise UsageError("this model has no group effect to show", fix="plot its coefficients instead")
+    return name
+
+
 def _shrinkage(posterior: Posterior, names: Names, interval: float) -> Picture:
-    return levels.shrinkage_figure(pooling(posterior.draws, _effect(posterior, names, str), interval))
+    return levels.shrinkage_figure(pooling(posterior.draws, _group_effect(posterior, names, str), interval))
 
 
 def _density(posterior: Posterior, names: Names, interval: float) -> Picture:
@@ -87,7 +95,7 @@ def hyperparameters(posterior: Posterior) -> list[series.Series]:
 
 
 def _ranks(posterior: Posterior, names: Names, interval: float) -> Picture:
-    return levels.ranks_figure(rank(posterior.draws, _effect(posterior, names), interval))
+    return levels.ranks_figure(rank(posterior.draws, _group_effect(posterior, names), interval))
 
 
 def _trace(posterior: Posterior, names: Names, interval: float) -> Picture:
