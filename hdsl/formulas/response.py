@@ -13,6 +13,7 @@ from hdsl.formulas.draft import Draft
 from hdsl.formulas.families import CHANCES, FAMILIES, Family, link_for
 from hdsl.formulas.parts import Parts
 from hdsl.semantics.formulas import calls, inner
+from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 
 # brms's codes for censoring, and the option for each.
@@ -61,7 +62,7 @@ def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | N
     elif isinstance(node, tree.Name) or _is_transformed(node, chosen):
         found.left = draft.text(node)
     else:
-        found.left = _defined(draft, found, node, "response")
+        found.left = _defined(draft, found, node, _name_of_changed(node))
     if found.event:
         values, what = draft.values(found.event), f"a response of the {chosen.name} family"
         support = REAL if "cens" in parts.additions else chosen.support  # an interval may start at 0
@@ -90,6 +91,13 @@ def _stem(node: tree.Node) -> str:
     return node.text if isinstance(node, tree.Name) and not node.text[0].isdigit() else "response"
 
 
+def _name_of_changed(node: tree.Node) -> str:
+    """Results are on this scale, and a report gives only its name, so that must not pass for the column's own."""
+    if isinstance(node, tree.Call) and [type(part) for part in node.children] == [tree.Name]:
+        return f"{node.function.text}_{node.children[0].span.text}"
+    return f"transformed_{'_'.join(dict.fromkeys(name.text for name in names_in(node)))}"
+
+
 def _is_transformed(node: tree.Node, family: Family) -> bool:
     """Whether the left of ~ can hold it, so that predictions are on the column's own scale."""
     return calls(node, "log", *CHANCES) and isinstance(node.children[0], tree.Name) and "sigma" in family.priors
@@ -105,7 +113,9 @@ def _ordinal(draft: Draft, response: Response, node: tree.Node, levels: tuple[st
     if not draft.labels(node).order and not all(level.lstrip("-").isdigit() for level in levels):
         raise SpecError("an ordinal response of words needs their order", node.span, _ordering(node, levels))
     response.event = None
-    return draft.text(node) if isinstance(node, tree.Name) else _defined(draft, response, node, "grade")
+    if isinstance(node, tree.Name):
+        return draft.text(node)
+    return _defined(draft, response, node, f"{_stem(next(names_in(node), node))}_level")
 
 
 def _add_options(draft: Draft, response: Response, parts: Parts) -> None:
@@ -129,6 +139,10 @@ def _add_censoring(draft: Draft, response: Response, node: tree.Node, end: tree.
     if any(_CENSORING[code] == "up_to" for code in codes) and end is None:
         fix = "write cens(kind, upper_ends); or, if 2 is a status, a condition such as cens(status == 1)"
         raise SpecError("a row is marked as an interval, whose upper end is not given", node.span, fix)
+    if isinstance(node, tree.Name) and set(codes) <= {"0", "1", "False", "True"}:  # R's Surv() reads it the other way
+        name, count = draft.text(node), int(np.nansum(draft.values(node)))
+        note = f"{name} marks {count:,} of the {draft.table.size:,} rows as censored."
+        response.notes.append(f"{note} If it marks the events, write cens({name} == 0).")
     for option in ("censored", "censored_below", "up_to"):
         literals = [(tree.String if is_text else tree.Number)(node.span, c) for c in codes if _CENSORING[c] == option]
         if not literals:
