@@ -253,10 +253,13 @@ class Transport:
         field = self.laplace.field
         lines = dict(zip(map(id, field.lines), field.lines_with(self._predictors()), strict=True))
         statements = [lines.get(id(statement), statement) for statement in program.statements]
+        varying, constants = ([own for own in self.factors if bool(own.vars) is kept] for kept in (True, False))
         changed = Program(
             (*field.hyperparameters, *self.noises),
             tuple(statement for statement in statements if isinstance(statement, Observation)),
-            (*(statement for statement in statements if isinstance(statement, Factor)), *self.factors),
+            (*(statement for statement in statements if isinstance(statement, Factor)), *varying),
         )
         recovery = tuple(Assign(u.var, self.values[u.name]) for block in field.blocks for u in block.unknowns)
-        return Plan(changed.substitute(self.values), recovery, log_jacobian=tuple(self.log_jacobian))
+        return Plan(
+            changed.substitute(self.values), recovery, constants=tuple(constants), log_jacobian=tuple(self.log_jacobian)
+        )
