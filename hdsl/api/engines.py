@@ -15,7 +15,7 @@ from hdsl.density.modes import is_whitened
 from hdsl.density.propriety import require_proper
 from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
-from hdsl.ir import Capabilities, Plan, shown
+from hdsl.ir import Capabilities, Plan, Program, shown
 from hdsl.passes import rewrite
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Options, Posterior
@@ -27,22 +27,29 @@ LONG_SUMS = 10_000  # rows and levels as written
 
 
 def plan_for(binding: Binding, backend: Backend, rewritten: bool) -> Plan:
-    return _plans(binding, backend, rewritten)[0]
+    return _Plans(binding.model.program).sampled(backend, rewritten)
 
 
-def _plans(binding: Binding, backend: Backend, rewritten: bool, whitens: bool = True) -> tuple[Plan, Plan]:
-    """What the backend samples, and the best-behaved form of the model, on which its shape is judged."""
-    program, native = binding.model.program, find_backend("native").capabilities
-    plan_of = cache(partial(rewrite, program))
+class _Plans:
+    """The forms of one program, each made at most once."""
 
-    def for_engine(capabilities: Capabilities, whitens: bool) -> Plan:
-        return plan_of(replace(capabilities, whitens=whitens and capabilities.whitens))
+    def __init__(self, program: Program, *, whitens: bool = True) -> None:
+        self.program, self.whitens, self._rewritten = program, whitens, cache(partial(rewrite, program))
+        self.native = find_backend("native").capabilities
+        if program.improper:  # whitening would hide the unknowns that are to be probed
+            require_proper(program, self._rewritten(replace(self.native, whitens=False)).program)
 
-    if program.improper:  # whitening would hide the unknowns that are to be probed
-        require_proper(program, for_engine(native, False).program)
-    plan = for_engine(backend.capabilities, whitens) if rewritten else Plan(program)
-    require_supported(plan, backend)
-    return plan, for_engine(native, whitens)
+    def _for(self, capabilities: Capabilities) -> Plan:
+        return self._rewritten(replace(capabilities, whitens=self.whitens and capabilities.whitens))
+
+    def sampled(self, backend: Backend, rewritten: bool) -> Plan:
+        plan = self._for(backend.capabilities) if rewritten else Plan(self.program)
+        require_supported(plan, backend)
+        return plan
+
+    def best(self) -> Plan:
+        """The best-behaved form, on which the posterior's shape is judged."""
+        return self._for(self.native)
 
 
 def require_supported(plan: Plan, backend: Backend) -> None:
@@ -74,7 +81,8 @@ def _run(
 ) -> tuple[Posterior, bool]:
     long = binding.model.program.elements >= LONG_SUMS
     with one_blas_thread() if long else nullcontext():
-        plan, best = _plans(binding, backend, options.rewrite, whitens)
+        plans = _Plans(binding.model.program, whitens=whitens)
+        plan, best = plans.sampled(backend, options.rewrite), plans.best()
     try:
         with one_blas_thread() if long or plan.program.size > FEW or plan.program.elements >= LONG else nullcontext():
             return sample(binding, plan, best, backend, options, progress), is_whitened(plan.program)

@@ -133,7 +133,7 @@ def _operation(node: Expr, dtype: type) -> tuple[Callable[..., Any], tuple[Expr,
             return _sum_less_softplus, (first, last.children[0])
     if not node.vars:
         return partial(np.sum, axis=-1, keepdims=True), node.children
-    ones = np.ones((node.source.dim.size, 1), dtype)
+    ones: Array = np.ones((node.source.dim.size, 1), dtype)
     return lambda values: values @ ones, node.children
 
 

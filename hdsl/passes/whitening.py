@@ -5,6 +5,7 @@ Here that approximation only chooses a change of variable with a known Jacobian 
 posterior stays exact however poor it is.
 """
 
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,8 +19,8 @@ from hdsl.density.hazards import written_name
 from hdsl.density.laplace import Laplace, UnsettledError
 from hdsl.density.modes import Mode, Survey
 from hdsl.density.tuning import ROUNDS
-from hdsl.expr import Tape
-from hdsl.ir import Plan, Program
+from hdsl.expr import Expr, Tape, substitute
+from hdsl.ir import Assign, Plan, Program
 from hdsl.passes.axes import Profiles
 from hdsl.passes.exposing import exposed
 from hdsl.passes.features import Sweep, sweeps
@@ -33,10 +34,23 @@ def whitened(program: Program, fixed_shape: bool) -> Plan | None:
     first = exposed(program)
     field = Field(first.program)
     if field.predictors and not any(u.var.discrete or (u.dim and u.vars) for u in field.hyperparameters):
-        with suppress(UnsettledError, np.linalg.LinAlgError):
+        with suppress(UnsettledError, ArithmeticError, np.linalg.LinAlgError):
             plan = _fitted(first.program, field, fixed_shape)
-            return plan and first.then(plan)
+            return plan and _without_parts(first.then(plan), {unknown.name for unknown in program.unknowns})
     return None
+
+
+def _without_parts(plan: Plan, wanted: Set[str]) -> Plan:
+    """The draws of a wide design's two parts would take as much memory again as the whole's."""
+    parts: dict[str, Expr] = {}
+    steps = []
+    for step in plan.recovery:
+        assert isinstance(step, Assign)
+        if step.name in wanted:
+            steps.append(replace(step, expr=substitute(step.expr, parts)))
+        else:
+            parts[step.name] = substitute(step.expr, parts)
+    return replace(plan, recovery=tuple(steps))
 
 
 def _fitted(program: Program, field: Field, fixed_shape: bool) -> Plan | None:
@@ -82,7 +96,7 @@ def _improved(plan: Plan, field: Field, at: Values) -> tuple[Values, Values, Val
     rough = approximate(density, np.random.default_rng(0), start)
     points = rough.centre + np.outer([0, 1], rough.scale)
     values = density.constrain(points)
-    found = Tape(step.expr for step in plan.recovery if hasattr(step, "expr"))(values)
+    found = Tape(step.expr for step in plan.recovery if isinstance(step, Assign))(values)
     means = np.split(np.concatenate([own[0] for own in found]), np.cumsum([block.size for block in field.blocks])[:-1])
     return (
         {name: values[name][:1] for name in at},
