@@ -10,10 +10,10 @@ import stanli
 from scipy import stats
 from support.matrices import ROWS, STORAGES, TERMS, X, Y, log_density, regression
 
-from hdsl.backends.jags import emit as jags
+from hdsl.backends.jags.emit import emit as emit_jags
 from hdsl.backends.jags.graph import Graph
-from hdsl.backends.pymc import emit as pymc
-from hdsl.backends.stan import emit as stan
+from hdsl.backends.pymc.emit import emit as emit_pymc
+from hdsl.backends.stan.emit import emit as emit_stan
 from hdsl.codegen import Settings, find_backend
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import NORMAL
@@ -28,7 +28,7 @@ EXPECTED = np.array([log_density(np.exp(point[0]), point[1], point[2:], counts=T
 def jags_log_densities(program, values):
     for module in ("basemod", "bugs", "dic"):
         pyjags.load_module(module)
-    source = jags.emit(Graph(program, values, idiomatic=False))
+    source = emit_jags(Graph(program, values, idiomatic=False))
     points = (dict(zip(source.inits, point, strict=True)) for point in zip(*source.inits.values(), strict=True))
     models = (pyjags.Model(source.text, source.data | at, chains=1, adapt=0, progress_bar=False) for at in points)
     return source.text, -0.5 * np.array([model.sample(1, ["deviance"])["deviance"].item() for model in models])
@@ -54,7 +54,7 @@ def test_jags_tells_rows_of_tiny_numbers_apart(storage):
 
 
 def test_stan(storage):
-    emitted = stan.emit(regression(storage, counts=True))
+    emitted = emit_stan(regression(storage, counts=True))
     model = stanli.Model(stan_code=emitted.source, data=emitted.data)
     assert np.ptp([model.log_prob_grad(point)[0] - point[0] for point in POINTS] - EXPECTED) < 1e-9
     assert ("X * b" if storage is np.asarray else "csr_matrix_times_vector(") in emitted.source
@@ -62,7 +62,7 @@ def test_stan(storage):
 
 def test_pymc(storage):
     with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
-        function = pymc.emit(regression(storage, counts=True)).build().compile_logp(jacobian=False)
+        function = emit_pymc(regression(storage, counts=True)).build().compile_logp(jacobian=False)
         found = [function({"s_log__": point[0], "m": point[1], "b": point[2:]}) for point in POINTS]
     np.testing.assert_allclose(found, EXPECTED, atol=1e-5)
 

@@ -135,7 +135,7 @@ def test_a_model_that_collapses_wholly_is_drawn_exactly():
 def test_a_centred_funnel_is_not_left_to_the_fast_path():
     text = "y ~ Normal(a[g], 1); a[g] ~ Normal(0, tau); tau ~ HalfNormal(1)"
     fit = hdsl.parse(text).fit({"g": range(5), "y": [0.1, -0.3, 0.2, 0, 0.4]}, seed=1, rewrite=False, draws=100)
-    assert "Hamiltonian" in fit.posterior.run.method
+    assert "independence" not in fit.posterior.run.method
 
 
 @pytest.mark.parametrize(

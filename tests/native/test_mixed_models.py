@@ -19,24 +19,24 @@ def simulated(family, groups, rows, a, s):
     return {"g": np.repeat(np.arange(groups), rows), "y": y}
 
 
-def exact(family, data, rows):
+def exact(family, data, rows, true_a):
     """The grids of a and s with their marginal distribution functions, by summing each effect over a fine grid."""
     totals, counts = np.unique(np.bincount(data["g"], data["y"]), return_counts=True)
-    a, roots, z = np.linspace(-8, 4, 200), np.arange(0.015, 3.3, 0.03), np.linspace(-7, 7, 141)
-    s = roots**2  # closer together near 0
+    steps, roots, z = np.linspace(-4.5, 4.5, 200), np.arange(0.015, 3.3, 0.03), np.linspace(-7, 7, 141)
+    a, s = true_a + 0.2 * np.sinh(steps), roots**2  # closer together where the posterior can be narrow
     eta = a[:, None, None] + s[:, None] * z
     cumulant = rows * (np.logaddexp(0, eta) if family == "logistic" else np.exp(eta))
-    logs = stats.norm.logpdf(a, 0, 2)[:, None] + stats.norm.logpdf(s, 0, 3) + np.log(roots)
+    logs = (stats.norm.logpdf(a, 0, 2) + np.log(np.cosh(steps)))[:, None] + stats.norm.logpdf(s, 0, 3) + np.log(roots)
     for total, count in zip(totals, counts, strict=True):
         logs = logs + count * special.logsumexp(total * eta - cumulant - z**2 / 2, axis=2)
     mass = special.softmax(logs)
     return {"a": (a, mass.sum(axis=1)), "s": (s, mass.sum(axis=0))}
 
 
-def assert_exact(fit, family, data, rows):
+def assert_exact(fit, family, data, rows, true_a):
     assert fit.converged
     assert any("whitened" in note for note in fit.posterior.run.rewrites)
-    for name, (grid, mass) in exact(family, data, rows).items():
+    for name, (grid, mass) in exact(family, data, rows, true_a).items():
         draws = fit.to_arviz()["posterior"][name].values.ravel()
         shares = np.interp(np.quantile(draws, SHARES), grid, np.cumsum(mass) - mass / 2)
         assert (np.abs(shares - SHARES) < 4 * np.sqrt(SHARES * (1 - SHARES) / 4000)).all()
@@ -55,7 +55,7 @@ def assert_exact(fit, family, data, rows):
 def test_the_hyperparameters_are_exact(family, groups, rows, a, s):
     data = simulated(family, groups, rows, a, s)
     fit = hdsl.parse(f"{LINES[family]}; {PRIORS}").fit(data, seed=1, ess=4000, progress=False)
-    assert_exact(fit, family, data, rows)
+    assert_exact(fit, family, data, rows, a)
     assert np.prod(fit.posterior.draws.shape) < 10 * 4000
 
 
@@ -63,7 +63,7 @@ def test_trajectories_that_are_tried_again_keep_the_posterior(monkeypatch):
     monkeypatch.setattr(hamiltonian, "STIFF", 0.15)  # so that about half of them are
     data = simulated("poisson", 20, 1, -1, 1.5)
     fit = hdsl.parse(f"{LINES['poisson']}; {PRIORS}").fit(data, seed=1, ess=4000, progress=False)
-    assert_exact(fit, "poisson", data, 1)
+    assert_exact(fit, "poisson", data, 1, -1)
 
 
 def test_separation_under_a_flat_prior_is_still_refused():

@@ -29,7 +29,8 @@ SHRUNK = "a ~ Normal(0, 5); b[X] ~ StudentT(3, 0, r * local[X]); local[X], r, si
         (f"X = terms(f); y ~ Normal(a - sum(mean(X) * b) + X @ b, sigma); {PRIORS}", "native", "collapsed", 30),
         ("X = terms(f); k ~ Bernoulli(inv_logit(X @ b)); b[X] ~ Normal(0, 1)", "native", "into 3 that share", 10),
         ("X = terms(factor(many)); k ~ Poisson(exp(X @ b)); b[X] ~ Normal(0, 1)", "stanli", "into 110 that", 250),
-        (f"{WIDE}; k ~ Poisson(exp(a - X @ b)); a, b[X] ~ Normal(0, 0.1)", "stanli", "at the predictors' means", None),
+        (f"{WIDE}; k ~ Poisson(exp(a - X @ b)); a, b[X] ~ Normal(0, 0.1)", "jags", "at the predictors' means", None),
+        (f"{WIDE}; k ~ Poisson(exp(a - X @ b)); a, b[X] ~ Normal(0, 0.1)", "stanli", "whitened", None),
     ],
 )
 def test_a_rewrite_sees_through_the_product(text, backend, note, most):
