@@ -34,11 +34,13 @@ class _SumBy:
             flat = self.flat = (self.positions + self.size * np.arange(batch)[:, None]).ravel()
             self.uses = 0
         self.uses += 1
-        if self.uses == SPARSE_AFTER and flat.size >= SPARSE_FROM:
+        # In single precision the two ways round differently, so the choice must not depend on earlier uses.
+        if flat.size >= SPARSE_FROM and (self.uses == SPARSE_AFTER or self.dtype is np.float32):
             from scipy import sparse
 
             places = (flat.astype(np.int32), np.arange(flat.size, dtype=np.int32))
             self.matrix = sparse.csr_array((np.ones(flat.size, self.dtype), places), (batch * self.size, flat.size))
+            return self(values)
         return np.bincount(flat, values.ravel(), batch * self.size).reshape(shape).astype(self.dtype, copy=False)
 
 
