@@ -15,6 +15,7 @@ from scipy import sparse
 from hdsl.arrays import Floats
 from hdsl.density.blocks import Elimination, Piece, Pieces, Rows, compact, diagonal, scaled
 from hdsl.density.field import Block, Field
+from hdsl.density.latent import MOST_ENTRIES
 from hdsl.density.tuning import NEWTON_STEPS, STEADY
 from hdsl.expr import ONE, Data, Expr, Product, Tape, Var, evaluate, sum_of, total
 from hdsl.expr.derivatives import gradient
@@ -27,7 +28,7 @@ WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
 
 class UnsettledError(Exception):
-    """Newton's method found no top."""
+    """Newton's method found no top, or would need too large a matrix."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Laplace:
         parts = []
         for atom in (atom for atom in form if unknown.name in atom.vars):
             factors = self._value(form[atom], count)
+            if not atom.dim and count * unknown.size > MOST_ENTRIES:  # every row reads every level
+                raise UnsettledError
             if isinstance(atom, Product) and atom.source is unknown.var:
                 parts.append(atom.matrix.values if form[atom] is ONE else scaled(factors, atom.matrix.values))
             else:

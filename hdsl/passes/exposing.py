@@ -1,15 +1,35 @@
 """Restate a program so that whitening can see the structure of its field."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hdsl.density.blocks import compact
+from hdsl.density.field import Field
 from hdsl.density.latent import is_located
 from hdsl.density.tuning import DENSE_BLOCK, HEAVY, LONG, SUMMED
-from hdsl.expr import Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, matmul, sum_of, take, transform, walk
+from hdsl.distributions import Law
+from hdsl.distributions.continuous import FLAT
+from hdsl.expr import (
+    ONE,
+    Data,
+    Dim,
+    Expr,
+    Index,
+    Matrix,
+    Product,
+    Reduce,
+    Take,
+    Var,
+    matmul,
+    sum_of,
+    take,
+    transform,
+    walk,
+)
 from hdsl.expr.build import replace_parts
-from hdsl.ir import Observation, Plan, Program, Unknown, suffixed
+from hdsl.ir import Observation, Plan, Program, Unknown, suffixed, total_name
 from hdsl.passes.shifts import replaced
 from hdsl.passes.transport import times
 
@@ -17,6 +37,7 @@ from hdsl.passes.transport import times
 def exposed(program: Program) -> Plan:
     program = replace(program, observations=tuple(map(_sorted, program.observations)))
     plan = Plan(program.map(lambda expr: transform([expr], _as_product)[0]))
+    plan = plan.then(_uncentred(plan.program))
     for node in walk(expr for line in plan.program.observations for expr in line.law.exprs):
         if isinstance(node, Product) and node.matrix.is_sparse and node.matrix.into.size > DENSE_BLOCK:
             for unknown in (u for u in plan.program.unknowns if u.var is node.source and is_located(u)):
@@ -42,6 +63,23 @@ def _as_product(node: Expr) -> Expr:
     one = Dim("total", 1)
     ones = Matrix("ones", np.ones((1, effect.dim.size)), one, effect.dim)
     return take(matmul(ones, effect), Index("only", np.asarray(0), None, one))
+
+
+def _uncentred(program: Program) -> Plan:
+    """Centring a wide design gives every row every column. The intercept takes that part, and its prior is a factor."""
+    if not (wide := {unknown.name for unknown in program.unknowns if unknown.size > DENSE_BLOCK}):
+        return Plan(program)
+    latent = Field(program)
+    for expr, form in latent.predictors.items():
+        shared = [atom for atom, weight in form.items() if atom.vars & wide and not (atom.dim or weight.dim)]
+        singles = (u for u in program.unknowns if u.name in latent.names and not (u.dim or u.vars))
+        if expr.dim and shared and (old := next((u for u in singles if form.get(u.var) is ONE), None)):
+            new = Unknown(Var(total_name(old.name)), Law(FLAT))
+            rest = [weight * atom for atom, weight in form.items() if atom is not old.var and atom not in shared]
+            changed = program.map(partial(replace_parts, parts={expr: sum_of([new.var, *rest])}))
+            value = new.var - sum_of(form[atom] * atom for atom in shared)
+            return replaced(changed, changed.unknowns[program.unknowns.index(old)], [new], value, old.log_density())
+    return Plan(program)
 
 
 def _in_two(program: Program, unknown: Unknown, product: Product) -> Plan:

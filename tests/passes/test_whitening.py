@@ -97,13 +97,16 @@ def test_large_crossed_groupings_make_no_dense_matrix():
     assert max(matrix.values.size for matrix in matrices) < 20_000
 
 
-def test_predictors_beside_a_large_factor_keep_their_correlations():
+@pytest.mark.parametrize("matrix", ["X", "(X - mean(X))"])
+def test_predictors_beside_a_large_factor_keep_their_correlations(matrix):
     data = table(4400, 1100)
-    text = "X = terms(x + year + factor(g)); y ~ Normal(a + X @ b, 1); b[X] ~ Normal(0, 2); a ~ Normal(0, 100)"
-    program, plan = whitened(text, data, NOTHING_COLLAPSED)
+    text = f"X = terms(x + year + factor(g)); y ~ Normal(a + {matrix} @ b, 1); b[X] ~ Normal(0, 2)"
+    program, plan = whitened(f"{text}; a ~ Normal(0, 100)", data, NOTHING_COLLAPSED)
     assert identity_gap(program, plan, np.random.default_rng(0)) < 1e-6
     points = np.random.default_rng(0).normal(size=(3, program.size))
-    assert np.abs(survey(plan.program).density.gradient(points) + points).max() < 1e-4
+    assert np.abs(survey(plan.program).density.gradient(points) + points).max() < (1e-4 if matrix == "X" else 0.02)
+    matrices = [node.matrix for node in walk([plan.program.log_density()]) if hasattr(node, "matrix")]
+    assert max(matrix.values.size for matrix in matrices) < 20_000
 
 
 @pytest.mark.parametrize(
