@@ -27,6 +27,7 @@ from hdsl.density.tuning import (
     ROUGHNESS,
     STIFF,
     THINNED,
+    VAST,
     WARMUP,
     WHITE_WALKERS,
     WHITE_WARMUP,
@@ -232,6 +233,10 @@ class Hamiltonian(Walkers):
 
     def advance(self) -> State:
         diverged = np.any([self._transition()[1] for _ in range(self.thin)], axis=0)
+        if self.is_white and self.density.size >= VAST:  # standard Normal noise loses nothing in single precision
+            inputs = self.density.inputs(self.points)
+            others = {name: values for name, values in inputs.items() if values.shape[1] < VAST}
+            return others | {"`points": self.points.astype(np.float32), "`diverged": diverged}
         return self.held | {"`points": self.points, "`diverged": diverged}
 
     def draw(self, count: int) -> Draws:

@@ -53,6 +53,7 @@ LINGERING = 0.15  # the autocorrelation that thinning aims for, since a move cos
 # Hamiltonian Monte Carlo
 WARMUP = 120  # iterations; walkers pool their draws, so this is worth far more to each than to a lone chain
 WHITE_WARMUP, WHITE_WINDOWS = 15, (0.6, 0.4)  # for a whitened posterior, which leaves little to learn
+VAST = 10_000  # levels, from which the draws of an effect's noise are most of a fit's memory
 THINNED = 1000  # values, from which a slow chain's second transition costs less than holding and diagnosing a draw
 WINDOWS = (0.1, 0.15, 0.2, 0.3, 0.25)  # shares of the warm-up, growing as Stan's do; the last tunes only the step size
 ACCEPTANCE = (0.88, 0.95, 0.98)  # aimed for at first and in each retry; above the usual 0.8, to avoid divergences

@@ -24,7 +24,7 @@ from hdsl.passes.shifts import replaced
 
 SCORES = np.arange(-3.0, 4.0)  # the Normal scores at which the line breaks, and its two ends
 SHARPNESS = 3.0  # of its corners, so that each bend is spread over about one sd
-VAST = 8  # long strides on a log or logit axis; a profile that spans more is a plateau
+WIDEST = 8  # long strides on a log or logit axis; a profile that spans more is a plateau
 DEPTH = 60.0  # below the top of a profile, where there is no mass to place
 
 
@@ -62,7 +62,7 @@ class Profiles:
         self.are_suspect = bool(
             runs_on
             or not (np.diff(self.quantiles) > 0).all()
-            or (high - low > VAST * density.strides[positions]).any()
+            or (high - low > WIDEST * density.strides[positions]).any()
             or (lines.share_beyond_valley(VALLEY) > STRAY).any()
             or are_in_conflict(density, names, lines, priors_along(density, names, self.centre, lines))
         )

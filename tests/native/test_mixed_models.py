@@ -91,3 +91,12 @@ def test_a_grouping_that_nests_in_a_third_mixes_beside_a_crossed_one(outers, met
     draws = fit.to_arviz()["posterior"]["w"].values.reshape(-1, outers)
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.12
     assert np.abs(draws.std(axis=0) / sd - 1).max() < 0.1
+
+
+def test_noise_that_is_held_in_single_precision_gives_the_same_draws(monkeypatch):
+    model, data = hdsl.parse(f"{LINES['poisson']}; {PRIORS}"), simulated("poisson", 30, 3, 0, 1)
+    usual = model.fit(data, seed=1, draws=200, progress=False).to_arviz()["posterior"]
+    monkeypatch.setattr(hamiltonian, "VAST", 20)
+    single = model.fit(data, seed=1, draws=200, progress=False).to_arviz()["posterior"]
+    assert np.array_equal(usual["s"], single["s"])
+    assert 0 < np.abs(usual["u"] - single["u"]).max() < 1e-6
