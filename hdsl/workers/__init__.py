@@ -58,7 +58,11 @@ class Worker:
                 replies = self._fork(served)
         except OSError as error:
             raise EngineError(f"could not start a process for {purpose}: {error}") from error
-        threading.Thread(target=self._read, args=[replies], daemon=True).start()
+        try:
+            threading.Thread(target=self._read, args=[replies], daemon=True).start()
+        except BaseException:  # such as Ctrl-C while the thread starts, when no caller yet holds the worker
+            self.close()
+            raise
 
     def _spawn(self, served: str | Path, environment: Mapping[str, str], folder: Path | None) -> IO[bytes]:
         search = [str(Path(entry).absolute()) for entry in sys.path]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.processes import assert_cores_change_nothing, assert_stops_cleanly
+from support.processes import assert_cores_change_nothing, assert_stops_cleanly, is_running
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import hdsl
@@ -147,3 +147,16 @@ def test_native_draws_are_the_same_on_one_core_and_on_two():
 @pytest.mark.engines
 def test_a_stopped_native_fit_leaves_no_process():
     assert_stops_cleanly(*crossed(GIBBS, 1500, 80), during="sampling", processes=1, draws=4000)
+
+
+def test_ctrl_c_while_a_worker_starts_leaves_no_process(monkeypatch):
+    pids = []
+
+    def interrupted(thread):
+        pids.append(thread._target.__self__.pid)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("threading.Thread.start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Worker("a test", "json")
+    assert not is_running(pids[0])
