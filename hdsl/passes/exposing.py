@@ -11,24 +11,8 @@ from hdsl.density.latent import is_located
 from hdsl.density.tuning import DENSE_BLOCK, HEAVY, LONG, SUMMED
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import (
-    ONE,
-    Data,
-    Dim,
-    Expr,
-    Index,
-    Matrix,
-    Product,
-    Reduce,
-    Take,
-    Var,
-    matmul,
-    sum_of,
-    take,
-    transform,
-    walk,
-)
-from hdsl.expr.build import replace_parts
+from hdsl.expr import ONE, Data, Dim, Expr, Index, Product, Reduce, Take, Var, sum_of, take, transform, walk
+from hdsl.expr.build import dot, replace_parts
 from hdsl.ir import Observation, Plan, Program, Unknown, suffixed, total_name
 from hdsl.passes.shifts import replaced
 from hdsl.passes.transport import times
@@ -60,9 +44,7 @@ def _as_product(node: Expr) -> Expr:
     is_total = isinstance(node, Reduce) and node.how == "sum" and node.index is None
     if not (is_total and isinstance(effect := node.children[0], Var) and effect.dim and effect.dim.size <= SUMMED):
         return node
-    one = Dim("total", 1)
-    ones = Matrix("ones", np.ones((1, effect.dim.size)), one, effect.dim)
-    return take(matmul(ones, effect), Index("only", np.asarray(0), None, one))
+    return dot("ones", np.ones(effect.dim.size), effect)
 
 
 def _uncentred(program: Program) -> Plan:
