@@ -69,9 +69,9 @@ def has_spelling(law: Law, *, idiomatic: bool = False) -> bool:
 
 
 def unspelled(program: Program) -> list[Unknown | Observation | Factor]:
-    """The rows, factors and priors with poles that JAGS is given as a log density, by the zeros trick."""
+    """The rows, factors and priors that JAGS is given as a log density, by the zeros trick."""
     rows = (rows for rows in program.observations if rows.censored or rows.weights or not has_spelling(rows.law))
-    return [*with_poles(program), *rows, *program.factors]
+    return [*with_poles(program), *(u for u in program.unknowns if u.is_serial), *rows, *program.factors]
 
 
 def _loses_mass(law: Law) -> bool:
@@ -153,6 +153,8 @@ class Graph:
             assert not has_runs(unknown)
             raw, relations = self._part(var, "unsorted", law, start)
             return [*relations, Relation(var, None, (call("sort", raw),))]
+        if unknown.is_serial:  # an element that points at itself would be a directed cycle
+            return self._with_density_apart(unknown)
         if law.family is INV_GAMMA and law.plain:
             inverse, relations = self._part(var, "inverse", Law(GAMMA, law.args), 1 / start)
             self._inverses[var] = 1 / inverse
@@ -165,6 +167,10 @@ class Graph:
         if relation := self._native(var, var.name, law):
             self.inits[var] = start
             return [relation]
+        return self._with_density_apart(unknown)
+
+    def _with_density_apart(self, unknown: Unknown) -> list[Relation]:
+        var, law, start = unknown.var, unknown.law, self._starts[unknown.name]
         self._factors.append(Factor(var.name, unknown.log_density(), var.dim))
         low, high = law.ends()
         if not law.family.discrete:

@@ -42,11 +42,16 @@ class Statement:
         return replace(self, value=self.value and change(self.value), arguments=arguments)
 
 
+def _own_spelling(unknown: Unknown) -> Spelling | None:
+    """No distribution of PyMC's can read its own value."""
+    return None if unknown.is_serial else spelling(unknown.law)
+
+
 def sampled_as(unknown: Unknown) -> tuple[Var, Expr]:
     """The variable that PyMC samples for an unknown, and its value given the unknown's."""
     low, high = unknown.law.ends()
     var = unknown.var
-    if spelling(unknown.law) or var.discrete or bool(low) == bool(high) or low is ZERO:
+    if _own_spelling(unknown) or var.discrete or bool(low) == bool(high) or low is ZERO:
         return var, var
     return Var(suffixed(unknown.name, "gap"), var.dim, 0), var - low if low else (high or ZERO) - var
 
@@ -72,8 +77,9 @@ def _random(var: Var, spelled: Spelling, options: tuple[str, ...] = (), checked:
 
 def _unknown(unknown: Unknown) -> Iterator[Statement]:
     var, law = unknown.var, unknown.law
-    options = (f"transform=pm.distributions.transforms.{JOINT[type(unknown.joint)]}",) if unknown.joint else ()
-    if spelled := spelling(law):
+    transform = JOINT.get(type(unknown.domain))
+    options = (f"transform=pm.distributions.transforms.{transform}",) if transform else ()
+    if spelled := _own_spelling(unknown):
         yield _random(var, spelled, options, checked=var.discrete or law.walls() is not ZERO)
         return
     # A flat law over the support, and a potential for the shape.

@@ -102,7 +102,7 @@ class Variables:
         return f"array[{self.size(dim)}] {element}" if dim else element
 
     def parameter(self, var: Var, ends: Sequence[Expr | None], joint: Domain | None) -> str:
-        if joint and var.dim:
+        if joint and type(joint) in JOINT and var.dim:
             return f"{JOINT[type(joint)]}[{self.size(var.dim)}] {self.names[var]};"
         if any(map(needs_loop, walk(end for end in ends if end))):
             cause = f"Stan cannot bound each element of {self.layout.names[var]} by a condition on unknowns"

@@ -141,7 +141,7 @@ class Ownership:
                 shared[values[shared[start + elements]]] = True
                 pairs.append(np.array([start + elements, values])[:, ~shared[values]])
         for unknown in self.unknowns:
-            shared[self.span(unknown)] |= bool(unknown.joint)
+            shared[self.span(unknown)] |= unknown.is_tied
         terms, values = np.concatenate(pairs, axis=1)
         local = ~shared[values]
         return sparse.csr_array((np.ones(local.sum(), bool), (terms[local], values[local])), (size, size))

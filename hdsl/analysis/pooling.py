@@ -118,7 +118,7 @@ def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
         cause = f"'{quantity.name}' has a value for each term, and terms have no rows of their own to pool"
         raise UsageError(cause, fix=f"name a group effect, or plot the intervals of {quantity.name}")
     effects = [u for u in model.program.unknowns if u.dim and u.dim is quantity.dim and len(block.reading(u.name)) == 1]
-    if len(effects) != 1 or effects[0].var.discrete or effects[0].joint:
+    if len(effects) != 1 or effects[0].var.discrete or effects[0].is_tied:
         known = [q.name for q in model.reported if q.dim and q.role == "unknown" and q is not quantity]
         cause = f"'{quantity.name}' is not a continuous effect with a prior for every level, so it is not pooled"
         raise UsageError(cause, fix=f"try {', '.join(known)}" if known else "give the model a line such as a[g] ~ ...")
@@ -129,7 +129,7 @@ def _partners(draws: ModelDraws, effect: Unknown, observed: Sequence[Observation
     """The other effects of the same levels that these rows inform, as a slope goes with its intercept."""
     read = {name for line in observed for name in line.log_density().vars} - {effect.name}
     unknowns = [own for own in draws.binding.model.program.unknowns if own.name in read and own.dim is effect.dim]
-    return [own for own in unknowns if own.law.range() == REAL_LINE and not (own.var.discrete or own.joint)]
+    return [own for own in unknowns if own.law.range() == REAL_LINE and not (own.var.discrete or own.is_tied)]
 
 
 def _quantiles(reader: Reader, node: Expr, shares: Sequence[float]) -> Floats:

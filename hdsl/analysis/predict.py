@@ -154,7 +154,7 @@ def carry_over(draws: ModelDraws, projection: Projection, unread: Collection[str
     unknowns = {unknown.name: unknown for unknown in fitted.model.program.unknowns}
     for unknown in (unknown for unknown in forward.declared if unknown.name not in unread):
         own = unknowns[unknown.name]
-        if own.name in draws.deferred or (unknown.size - own.size > MOST_HELD and not unknown.joint):
+        if own.name in draws.deferred or (unknown.size - own.size > MOST_HELD and not unknown.is_tied):
             among = np.arange(own.size) if own.size == unknown.size else _among(unknown.dim, own.dim)
             projection.defer_unknown(unknown, draws.deferred.get(own.name) or partial(_held, draws, own.name), among)
         else:

@@ -14,7 +14,7 @@ from hdsl.errors import SpecError
 from hdsl.expr import evaluate
 from hdsl.ir import Response, Unknown, shown
 from hdsl.results import ModelDraws
-from hdsl.simulation import Block, Draws, Reader, Redraw, draw_from, run_deferring, slices
+from hdsl.simulation import Block, Draws, Reader, Redraw, draw_from, draw_in_turn, run_deferring, slices
 from hdsl.simulation.reader import Deferred
 
 
@@ -83,6 +83,10 @@ class Projection(Draws):
         """Keep the `known` values, shaped (draw, size), and draw the elements that are NaN there from the law."""
         values = np.full((self.shape[1], unknown.size), np.nan) if known is None else known
         fresh = np.flatnonzero(np.isnan(values[0]))
+        if unknown.is_serial:
+            self.values[unknown.name] = values[None]
+            draw_in_turn(unknown, Reader(self), self.rng)
+            return
         values[:, fresh] = self._drawn(unknown, fresh)
         self.values[unknown.name] = (unknown.domain.arranged(values) if fresh.size else values)[None]
 

@@ -49,13 +49,13 @@ class Design:
 def is_plain_normal(statement: Statement) -> bool:
     if isinstance(statement, Factor) or statement.law.family is not NORMAL or not statement.law.plain:
         return False
-    return not (statement.joint if isinstance(statement, Unknown) else statement.censored)
+    return not (statement.is_tied if isinstance(statement, Unknown) else statement.censored)
 
 
 def is_located(unknown: Unknown) -> bool:
     """Whether it is unbounded, and its law has a location or is flat."""
     law = unknown.law
-    return (law.family.location is not None or law.family is FLAT) and law.plain and not unknown.joint
+    return (law.family.location is not None or law.family is FLAT) and law.plain and not unknown.is_tied
 
 
 class LatentGaussian:

@@ -141,7 +141,7 @@ class Density:
         """Each element's log full conditional, as a function of its values and whole points. None if they interact."""
         own = free_var(unknown).name
         bounds_another = any(own in value.vars for name, value in self.values.items() if name != unknown.name)
-        if bounds_another or unknown.joint or (local := local_log_density(self.program, unknown)) is None:
+        if bounds_another or unknown.is_tied or (local := local_log_density(self.program, unknown)) is None:
             return None
         tape = Tape(stabilise([substitute(local + self._log_jacobians[unknown.name], self.values)]))
         return lambda values, points: _in_batches(tape, self.inputs(points, {own: values}), values.shape)

@@ -13,7 +13,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
 from hdsl.distributions.maths import exp, log, softplus
-from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, Matrix, Tape, Var, call, matmul, take
+from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, Matrix, Tape, Var, call, matmul, sum_by, take
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,19 @@ class Ordered(Domain):
 
     def arranged(self, draws: Floats) -> Floats:
         return np.sort(draws.reshape(*draws.shape[:-1], self.runs, -1), axis=-1).reshape(draws.shape)
+
+
+@dataclass(frozen=True)
+class Relative(Domain):
+    """All real vectors, of which other statements read only `less_mean`. So the level of each part tells nothing."""
+
+    parts: Index
+
+
+def less_mean(var: Var, parts: Index) -> Expr:
+    """Each element less the mean of its part. An element that is alone keeps its value."""
+    counts = parts.counts.values
+    return var - take(Data("per_member", (counts > 1) / counts.clip(1), parts.into) * sum_by(var, parts), parts)
 
 
 def between(low: Expr | None, high: Expr | None) -> Domain:

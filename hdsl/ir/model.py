@@ -38,7 +38,11 @@ def shown(name: str) -> str:
 
 @dataclass(frozen=True)
 class Unknown:
-    """`var ~ law`, for each element of the variable."""
+    """`var ~ law`, for each element of the variable.
+
+    The law of a serial unknown reads other elements of it, with no circles. An element that has nothing to read may
+    point at itself, if its law ignores what it finds there.
+    """
 
     var: Var
     law: Law
@@ -51,6 +55,15 @@ class Unknown:
     @property
     def domain(self) -> Domain:
         return self.joint or (Whole(self.law) if self.law.family.discrete else between(*self.law.ends()))
+
+    @property
+    def is_serial(self) -> bool:
+        return self.name in self.law.vars
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether its elements depend on one another, even given every other unknown."""
+        return self.joint is not None or self.is_serial
 
     @property
     def name(self) -> str:
@@ -142,7 +155,7 @@ class Factor:
 
 @dataclass(frozen=True)
 class Program:
-    """A joint density: what a backend samples. An unknown's law reads only the unknowns before it."""
+    """A joint density: what a backend samples. An unknown's law reads only the unknowns before it, and itself."""
 
     unknowns: tuple[Unknown, ...]
     observations: tuple[Observation, ...] = ()
@@ -195,7 +208,7 @@ class Program:
     def in_order(self) -> Program:
         """With each unknown after those that its law reads, once a change of variable has upset that."""
         by_name = {unknown.name: unknown for unknown in self.unknowns}
-        order = TopologicalSorter({name: sorted(unknown.vars) for name, unknown in by_name.items()}).static_order()
+        order = TopologicalSorter({name: sorted(u.vars - {name}) for name, u in by_name.items()}).static_order()
         return replace(self, unknowns=tuple(by_name[name] for name in order))
 
     def substitute(self, values: Mapping[str, Expr]) -> Program:

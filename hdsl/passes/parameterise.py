@@ -41,7 +41,7 @@ _LINKS = {"identity": Domain(), "log": Bounded(ZERO, None), "logit": Bounded(ZER
 def _is_effect(unknown: Unknown, between: bool) -> bool:
     """Whether its spread is unknown too, which is what makes a funnel."""
     family, law = unknown.law.family, unknown.law
-    if family.standard is None or family.discrete or not law.plain or unknown.joint:
+    if family.standard is None or family.discrete or not law.plain or unknown.is_tied:
         return False
     spread = family.standard(*law.args)[1]
     return bool(spread.vars) and (family.location is not None or (between and unknown.dim is not None))

@@ -12,7 +12,7 @@ def is_shiftable(unknown: Unknown) -> bool:
     """Whether it is unbounded, and stays in its family when something is added to it."""
     family = unknown.law.family
     has_location = family.location is not None or (family is FLAT and unknown.dim is None)
-    return has_location and unknown.law.plain and not unknown.joint
+    return has_location and unknown.law.plain and not unknown.is_tied
 
 
 def replaced(

@@ -30,7 +30,7 @@ def choose_units(program: Program, capabilities: Capabilities) -> Plan:
     for unknown in program.unknowns:
         name = unknown.name
         spread = np.abs(high[name] - low[name]).max(initial=0) / 2
-        if WIDEST < spread < math.inf and unknown.law.family.divided:
+        if WIDEST < spread < math.inf and unknown.law.family.divided and not unknown.is_serial:
             unit = 2.0 ** round(math.log2(spread))  # by which a float divides exactly
             at[suffixed(name, "scaled")] = at[name] / unit
             plan = plan.then(in_units(plan.program, name, unit))

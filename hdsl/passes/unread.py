@@ -18,7 +18,7 @@ def defer_unread_levels(program: Program, capabilities: Capabilities) -> Plan:
         easy = effect.law.family is NORMAL and effect.law.plain
         if (
             effect.law.family.draw
-            and not (easy or effect.joint)
+            and not (easy or effect.is_tied)
             and 0 < (read := _read(plan.program, effect)).mean() < 1
         ):
             plan = plan.then(_split(plan.program, effect, read))

@@ -4,8 +4,9 @@ from hdsl.simulation.blocks import Block, slices, spaced
 from hdsl.simulation.draw import draw_from
 from hdsl.simulation.reader import Draws, Reader, Values, is_wide
 from hdsl.simulation.redraw import Redraw, run_deferring
+from hdsl.simulation.serial import draw_in_turn
 
 __all__ = [
     "Block", "Draws", "Reader", "Redraw", "Values",
-    "draw_from", "is_wide", "run_deferring", "slices", "spaced",
+    "draw_from", "draw_in_turn", "is_wide", "run_deferring", "slices", "spaced",
 ]  # fmt: skip

@@ -132,6 +132,10 @@ class Reader:
         """Unthinned values, shaped (chain, draw, element)."""
         return values.reshape(*self.draws.shape, -1)
 
+    def forget(self, name: str) -> None:
+        """After an unknown's values have changed."""
+        self._whole = {node: values for node, values in self._whole.items() if name not in node.vars}
+
     def _flat(self, values: Floats) -> Floats:
         return values.reshape(-1, values.shape[-1])
 

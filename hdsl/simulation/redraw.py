@@ -16,6 +16,7 @@ from hdsl.ir import Assign, Step, Unknown
 from hdsl.simulation.blocks import Block
 from hdsl.simulation.draw import draw_from, draw_rows
 from hdsl.simulation.reader import Draws, Reader, Values, in_chunks, is_wide, scattered
+from hdsl.simulation.serial import draw_in_turn
 from hdsl.threads import cores, for_each
 
 # These use their stream strictly in turn, so that a thinned reading may stop early.
@@ -75,6 +76,9 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
             deferred[step.name] = Redraw(step, draws, int(rng.integers(2**53)))
         elif isinstance(step, Assign):
             known[step.name] = draws.evaluate(step.expr, step.var.dim)
+        elif step.is_serial:
+            known[step.name] = np.full((*shape, step.size), np.nan)
+            draw_in_turn(step, Reader(draws), rng)
         elif step.vars.isdisjoint(deferred):
             known[step.name] = step.domain.arranged(
                 in_chunks(step.law.exprs, known, (*shape, step.size), step.law, rng)
@@ -89,4 +93,4 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
 
 
 def can_defer(step: Step) -> bool:
-    return isinstance(step, Unknown) and is_wide(step.dim) and not step.joint and not step.law.family.whole_vectors
+    return isinstance(step, Unknown) and is_wide(step.dim) and not step.is_tied and not step.law.family.whole_vectors
