@@ -8,7 +8,7 @@ import numpy as np
 
 from hdsl.codegen import Layout
 from hdsl.errors import UnsupportedError
-from hdsl.expr import Apply, Data, Dim, Expr, Matrix, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Matrix, Operation, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.printer import SUM
 from hdsl.ir.domains import Domain, Ordered
 
@@ -59,7 +59,7 @@ class Variables:
 
     @property
     def helpers(self) -> list[str]:
-        used = {node.function for node in self.nodes if isinstance(node, Apply)}
+        used = {node.function for node in self.nodes if isinstance(node, Apply | Operation)}
         used |= {f"{node.how}_by" for node in self.nodes if isinstance(node, Reduce) and node.index}
         used |= {helper for function in used for helper in CALLED_BY.get(function, ())}
         return [helper for helper in HELPERS if helper in used]

@@ -14,7 +14,7 @@ from hdsl.analysis.quadrature import MOST_NODES, log_integral, node_count
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, NORMAL
-from hdsl.expr import Apply, Expr, Product, Reduce, Take, Tape, Var, call, evaluate, sum_of, take, walk
+from hdsl.expr import Apply, Expr, Operation, Product, Reduce, Take, Tape, Var, call, evaluate, sum_of, take, walk
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import BoundModel, Observation, Unknown
@@ -75,7 +75,7 @@ def can_integrate(part: Observation, batch: Batch) -> bool:
         not batch.tangled
         and (bool(batch.others) or all(unknown.law.family is not FLAT for unknown in batch.unknowns))
         and node_count([unknown.var for unknown in batch.unknowns]) <= MOST_NODES
-        and not any(isinstance(node, Reduce | Product) and node.vars & names for node in walk(terms))
+        and not any(isinstance(node, Reduce | Product | Operation) and node.vars & names for node in walk(terms))
     )
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hdsl.analysis.quadrature import node_count
 from hdsl.arrays import Bools, Ints
-from hdsl.expr import Apply, Expr, Product, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Expr, Operation, Product, Reduce, Take, Var, evaluate, walk
 from hdsl.expr.functions import WHOLE_VECTOR
 from hdsl.ir import BoundModel, Observation, Unknown
 
@@ -173,7 +173,7 @@ def _reads(exprs: Sequence[Expr], tangled: set[str]) -> Reads:
         elif isinstance(node, Take):
             size, at = node.index.into.size, node.index.values
             found[node] = _keyed([(name, np.broadcast_to(p, size)[at]) for (name, _), p in parts[0].items()])
-        elif isinstance(node, Reduce | Product) or (isinstance(node, Apply) and node.function in WHOLE_VECTOR):
+        elif isinstance(node, Reduce | Product | Operation) or getattr(node, "function", "") in WHOLE_VECTOR:
             tangled |= node.vars
         elif isinstance(node, Apply):
             first, last = node.children[0], node.children[-1]

@@ -17,6 +17,7 @@ from hdsl.expr import (
     Data,
     Dim,
     Expr,
+    Operation,
     Product,
     Reduce,
     Take,
@@ -174,6 +175,8 @@ class _Shaker:
                 return sum_by(marks[0], node.index, node.source.dim)
             wins = call("eq", node.source, take(node, node.index) if node.index else node)
             return sum_by(wins * marks[0], node.index, wins.dim) / sum_by(wins, node.index, wins.dim)
+        if isinstance(node, Operation):
+            return self._noise(node.dim)
         assert isinstance(node, Apply)
         match node.function:
             case function if function in (*TESTS, "rank"):

@@ -13,7 +13,23 @@ from hdsl.distributions import Constraint, Law
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
 from hdsl.distributions.family import ANGLE, PROBABILITY, REAL, WHOLE
 from hdsl.errors import DataError, HdslError, SpecError
-from hdsl.expr import ONE, Apply, Data, Dim, Expr, Product, Reduce, Take, Var, call, evaluate, fold, range_of, walk
+from hdsl.expr import (
+    ONE,
+    Apply,
+    Data,
+    Dim,
+    Expr,
+    Operation,
+    Product,
+    Reduce,
+    Take,
+    Var,
+    call,
+    evaluate,
+    fold,
+    range_of,
+    walk,
+)
 from hdsl.expr.build import map_known
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
@@ -184,8 +200,9 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
             if not isinstance(node.source, Var):
                 reached[node.index.values[mask & ~bad]] = True
             pass_on(node.source, reached)
-        elif isinstance(node, Reduce | Product):
-            pass_on(node.source, np.ones(node.source.dim.size if node.source.dim else (), bool))
+        elif isinstance(node, Reduce | Product | Operation):
+            for child in node.children:
+                pass_on(child, np.ones(child.dim.size if child.dim else (), bool))
         elif isinstance(node, Apply) and node.function == "if_else" and not node.children[0].vars:
             chosen = evaluate(node.children[0]) != 0
             for child, part in zip(node.children, (mask, mask & chosen, mask & ~chosen), strict=True):
@@ -238,7 +255,7 @@ def _surely_leaves(expr: Expr, domain: Constraint) -> bool:
 
 def _keeps_range_exact(node: Expr) -> bool:
     if not isinstance(node, Apply) or not node.vars:
-        return not (isinstance(node, Reduce | Product) and node.vars)
+        return not (isinstance(node, Reduce | Product | Operation) and node.vars)
     parts = [child.vars for child in node.children if child.vars]
     if len(parts) == 1:
         return node.function not in ("if_else", "pow", "sin", "cos")

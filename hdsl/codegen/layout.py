@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from hdsl.expr import Apply, Data, Dim, Expr, Product, Reduce, Take, Var, fold, walk
+from hdsl.expr import Apply, Data, Dim, Expr, Operation, Product, Reduce, Take, Var, fold, walk
 from hdsl.expr.build import map_known
 from hdsl.expr.printer import Named
 from hdsl.ir import shown
@@ -58,8 +58,8 @@ class Layout:
     """Names for everything that `roots` reach.
 
     An intermediate value gets a name if the spec gave it one, if it is indexed, summed by position or a side of a
-    matrix product, if it is used twice and is more than one operation, or if `needs_name` says so. `steps` lists them,
-    each after those it reads.
+    matrix product or an `Operation`, if it is used twice and is more than one step, or if `needs_name` says so. `steps`
+    lists them, each after those it reads.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ class Layout:
         self.data = [node for node in nodes if isinstance(node, Data) and node not in counts]
         uses = Counter([*roots, *(child for node in nodes for child in node.children)])
         gathered = {node.source for node in nodes if isinstance(node, Take | Product)}
+        gathered |= {child for node in nodes if isinstance(node, Operation) for child in node.children if child.dim}
         self.steps = [
             node
             for node in nodes
@@ -88,7 +89,7 @@ class Layout:
             and (
                 node in hints
                 or node in gathered
-                or isinstance(node, Product)
+                or isinstance(node, Product | Operation)
                 or (isinstance(node, Reduce) and node.index)
                 or (uses[node] > 1 and node.vars and not _is_small(node))
                 or needs_name(node)

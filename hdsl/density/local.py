@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hdsl.expr import Expr, Index, Product, Reduce, Take, sum_by, sum_of, total, walk
+from hdsl.expr import Expr, Index, Operation, Product, Reduce, Take, sum_by, sum_of, total, walk
 from hdsl.ir import Program, Unknown
 
 
@@ -17,7 +17,7 @@ def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
         same = all(p is first or (p and first and np.array_equal(p.values, first.values)) for p in found)
         if isinstance(node, Reduce) and first and node.index and node.dim is first.into:
             same, first = np.array_equal(node.index.values, first.values), None  # rows summed into the levels they read
-        elif isinstance(node, Reduce | Product):
+        elif isinstance(node, Reduce | Product | Operation):
             same = False
         if not same or (isinstance(node, Take) and node.dim is None):
             return False, None

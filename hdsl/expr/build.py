@@ -7,7 +7,7 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.expr.functions import FUNCTIONS
-from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Operation, Product, Reduce, Take, Var, walk
 
 ZERO, ONE, MINUS_ONE, TWO, HALF = Const(0), Const(1), Const(-1), Const(2), Const(0.5)
 _FOLDED = frozenset({"add", "sub", "mul", "div", "neg", "square"})  # `log(100)` reads better than 4.605...
@@ -180,6 +180,8 @@ def rebuild(node: Expr, children: list[Expr]) -> Expr:
         if node.how == "sum":
             return sum_by(children[0], node.index, node.source.dim)
         return Reduce(node.how, children[0], node.index) if children[0].dim else children[0]
+    if isinstance(node, Operation):
+        return node.over(children)
     assert isinstance(node, Apply)
     return call(node.function, *children)
 

@@ -8,7 +8,7 @@ import numpy as np
 from hdsl.expr.build import ONE, ZERO, call, matmul, sum_by, take, total
 from hdsl.expr.functions import TESTS
 from hdsl.expr.incomplete import FORMULAE, log_beta_kernel, log_gamma_kernel
-from hdsl.expr.nodes import Apply, Data, Expr, Product, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Data, Expr, Operation, Product, Reduce, Take, Var, walk
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _STEP = 1e-5
@@ -39,6 +39,8 @@ def _passed_down(node: Expr, position: int, adjoint: Expr) -> Expr:
     if isinstance(node, Reduce):
         spread, value = (take(part, node.index) if node.index else part for part in (adjoint, node))
         return spread if node.how == "sum" else spread * call("eq", node.source, value)
+    if isinstance(node, Operation):
+        return node.adjoint(position, adjoint)
     assert isinstance(node, Apply)
     share = _chain(node, position, adjoint)
     return share if node.children[position].dim else total(share, node.dim)

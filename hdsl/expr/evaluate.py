@@ -9,7 +9,7 @@ import numpy as np
 
 from hdsl.arrays import Array, Floats, Ints
 from hdsl.expr.functions import FUNCTIONS
-from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Product, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Operation, Product, Reduce, Take, Var, walk
 
 SPARSE_AFTER, SPARSE_FROM = 10, 5000  # uses and elements
 LONG_RUNS = 24  # elements, from which copying or summing a run beats visiting each
@@ -121,6 +121,8 @@ def _operation(node: Expr, dtype: type) -> tuple[Callable[..., Any], tuple[Expr,
         return _take(node.index), node.children
     if isinstance(node, Product):
         return _times(node.matrix, dtype), node.children
+    if isinstance(node, Operation):
+        return partial(_narrowed, node.kernel()) if dtype is np.float32 else node.kernel(), node.children
     assert isinstance(node, Reduce) and node.source.dim
     if node.how != "sum":
         return partial(_extreme, node.how, node.index), node.children

@@ -247,6 +247,35 @@ class Reduce(Expr):
         self.children, self.dim, self.vars = (self.source,), self.index and self.index.into, self.source.vars
 
 
+class Operation(Expr):
+    """A function of whole vectors, such as a factorisation: any element of it may read any element of a child.
+
+    A subclass says here all that the evaluator, gradients and ranges need. A backend spells it by its `function`.
+    """
+
+    function: str
+
+    def _attach(self, dim: Dim | None, *children: Expr) -> None:
+        self.dim, self.children = dim, children
+        self.vars = _NO_VARS.union(*(child.vars for child in children))
+
+    def over(self, children: Sequence[Expr]) -> Expr:
+        """The same operation on other children. A scalar may have taken a vector's place."""
+        raise NotImplementedError
+
+    def kernel(self) -> Callable[..., Array]:
+        """What computes it from its children's values, whose leading axes broadcast. Any precision may come back."""
+        raise NotImplementedError
+
+    def adjoint(self, position: int, up: Expr) -> Expr:
+        """What one child gets of `up`, the gradient in this node. `up` may be a scalar, which stands for a vector."""
+        raise NotImplementedError
+
+    def bounds(self, children: Sequence[tuple[float, float]]) -> tuple[float, float]:
+        """Its least and greatest values, given those of its children."""
+        return -math.inf, math.inf
+
+
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] | None = None) -> list[Expr]:
     """Each distinct node once, children first. A node that `enter` rejects is listed but not opened."""
     order: list[Expr] = []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Matrix, Product, Reduce, Take, Var
+from hdsl.expr.nodes import Apply, Const, Data, Expr, Index, Matrix, Operation, Product, Reduce, Take, Var
 
 type Named = Expr | Index | Matrix
 
@@ -65,6 +65,8 @@ class Printer:
                 return self.product(expr)
             case Reduce():
                 return self.reduce(expr)
+            case Operation():
+                return self.operation(expr)
         return self.reference(expr)
 
     def reference(self, expr: Expr) -> Code:
@@ -82,6 +84,9 @@ class Printer:
     def reduce(self, node: Reduce) -> Code:
         by = f", by={self.names.get(node.index, node.index.name)}" if node.index else ""
         return Code(f"{node.how}({self.text(node.source)}{by})")
+
+    def operation(self, node: Operation) -> Code:
+        return self.call(node.function, *map(self.code, node.children))
 
     def apply(self, node: Apply) -> Code:
         return self.combine(node.function, *map(self.code, node.children))

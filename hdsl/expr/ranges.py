@@ -9,7 +9,7 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.expr.evaluate import evaluate
 from hdsl.expr.functions import FUNCTIONS, TESTS
-from hdsl.expr.nodes import Apply, Expr, Product, Reduce, Take, Var, walk
+from hdsl.expr.nodes import Apply, Expr, Operation, Product, Reduce, Take, Var, walk
 
 
 class Range(NamedTuple):
@@ -74,6 +74,8 @@ def _range(node: Expr) -> tuple[float, float]:
         return _applied("add", [Range(*_applied("mul", [side, parts[0]])) for side in sums])
     if isinstance(node, Take | Reduce):
         return parts[0]
+    if isinstance(node, Operation):
+        return node.bounds(parts)
     assert isinstance(node, Apply)
     return _applied(node.function, parts)
 

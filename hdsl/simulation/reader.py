@@ -10,7 +10,7 @@ import numpy as np
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions import Law
 from hdsl.errors import UsageError
-from hdsl.expr import Apply, Dim, Expr, Index, Product, Reduce, Take, Tape, Var, evaluate, walk
+from hdsl.expr import Apply, Dim, Expr, Index, Operation, Product, Reduce, Take, Tape, Var, evaluate, walk
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.simulation.blocks import Block, Leaf, slices, spaced
 from hdsl.simulation.draw import draw_from
@@ -161,6 +161,9 @@ class Reader:
 
     def _computed(self, node: Expr) -> Floats:
         draws, size = self.draws, node.dim.size if node.dim else 1
+        if isinstance(node, Operation):  # costly, so only for the chosen draws
+            read = {var.name: self._all_of(var) for var in walk([node], lambda n: n.vars) if isinstance(var, Var)}
+            return self._flat(in_chunks([node], read, (1, self.count, size)))
         if node.vars.isdisjoint(draws.deferred):
             values = self._flat(draws.evaluate(node, node.dim))
             return values if self._every else values[self.chosen]
