@@ -19,23 +19,25 @@ class Cholesky:
     """
 
     factors: Any  # SuperLU's
+    order: Ints  # of the rows and columns that it was given
 
     @classmethod
-    def of(cls, precision: Sparse) -> Cholesky:
-        """In an order of minimum degree. With no pivoting, an LU factorisation is the Cholesky one."""
-        options = {"SymmetricMode": True}
+    def of(cls, precision: Sparse, order: Ints | None = None) -> Cholesky:
+        """In an order of minimum degree, unless one is given. With no pivoting, LU is the Cholesky factorisation."""
+        matrix, how = (precision, "MMD_AT_PLUS_A") if order is None else (precision[order][:, order], "NATURAL")
         try:
-            found = cls(splu(sparse.csc_array(precision), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options))
+            factors = splu(sparse.csc_array(matrix), how, diag_pivot_thresh=0, options={"SymmetricMode": True})
         except RuntimeError as error:
             raise np.linalg.LinAlgError(error) from None
+        found = cls(factors, np.arange(matrix.shape[0]) if order is None else order)
         if not (found.precisions > 0).all():
             raise np.linalg.LinAlgError("the matrix is not positive definite")
         return found
 
-    @property
+    @cached_property
     def turns(self) -> Ints:
         """When each element was eliminated."""
-        return np.asarray(self.factors.perm_c, np.intp)
+        return np.asarray(self.factors.perm_c[np.argsort(self.order)], np.intp)
 
     @cached_property
     def precisions(self) -> Floats:
@@ -46,4 +48,6 @@ class Cholesky:
         return -sparse.triu(self.factors.L.T, 1, "csr")[self.turns][:, self.turns]
 
     def solve(self, right: Floats) -> Floats:
-        return np.asarray(self.factors.solve(right))
+        found = np.empty(right.shape)
+        found[self.order] = self.factors.solve(right[self.order])
+        return found

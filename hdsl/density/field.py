@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from hdsl.density.latent import LatentGaussian, Residual, Statement, is_located, loading_of
 from hdsl.density.tuning import DENSE_BLOCK, FIXED_BLOCK
 from hdsl.distributions import Law
-from hdsl.expr import ONE, ZERO, Const, Expr
+from hdsl.expr import ONE, ZERO, Const, Expr, Index
 from hdsl.expr.build import replace_parts
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form
-from hdsl.ir import Factor, Program, Unknown
+from hdsl.ir import Factor, Program, Relative, Unknown
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,27 @@ class Block:
         return self.loading is ONE and not self.unknowns[0].vars
 
     @property
+    def is_serial(self) -> bool:
+        return self.unknowns[0].is_serial
+
+    @property
+    def parts(self) -> Index | None:
+        """Of a block that is read only less the mean of each part."""
+        joint = self.unknowns[0].joint
+        return joint.parts if isinstance(joint, Relative) else None
+
+    @property
     def is_large(self) -> bool:
-        return self.size > (FIXED_BLOCK if self.is_fixed else DENSE_BLOCK)
+        """Whether only the diagonal of its evidence is kept, which also keeps the sums of several parts apart."""
+        has_parts = self.parts is not None and int((self.parts.counts.values > 1).sum()) > 1
+        return has_parts or self.size > (FIXED_BLOCK if self.is_fixed else DENSE_BLOCK)
+
+    @cached_property
+    def shapers(self) -> frozenset[str]:
+        """The hyperparameters of a serial prior, unless they only scale it."""
+        own = [weight for atom, weight in self.priors[0].form.items() if atom.vars & self.names]
+        is_shaped = self.is_serial and (self.scale.dim or any(weight.vars for weight in own))
+        return self.scale.vars.union(*(weight.vars for weight in own)) if is_shaped else frozenset()
 
     @property
     def centre(self) -> Expr:
@@ -58,6 +77,10 @@ def _standard(law: Law) -> tuple[Expr, Expr]:
     return law.family.standard(*law.args) if law.family.standard else (ZERO, Const(math.inf))
 
 
+def _is_located_series(unknown: Unknown) -> bool:
+    return unknown.is_serial and unknown.law.family.location is not None and unknown.law.plain
+
+
 class _NearlyGaussian(LatentGaussian):
     def _residual(self, statement: Statement) -> Residual:
         assert isinstance(statement, Unknown)
@@ -70,7 +93,7 @@ class _NearlyGaussian(LatentGaussian):
 class Field:
     def __init__(self, program: Program) -> None:
         # An unknown that shapes a law outside the field is a hyperparameter.
-        located = {unknown.name for unknown in program.unknowns if is_located(unknown)}
+        located = {u.name for u in program.unknowns if is_located(u) or _is_located_series(u)}
         while True:
             latent = _NearlyGaussian(program.statements, located)
             shaping = {name for u in program.unknowns if u.name not in latent.names for name in u.vars} & latent.names
@@ -94,8 +117,14 @@ class Field:
 
 
 def _in_order(blocks: list[Block]) -> Iterator[Block]:
-    """The fixed ones together, and then from small to large, but each after those that its prior reads."""
-    waiting, fixed, room = sorted(blocks, key=lambda block: block.size), list[Residual](), FIXED_BLOCK
+    """The fixed ones together, and then from small to large, but each after those that its prior reads.
+
+    A serial block comes before the other large ones, since eliminating it fills in whatever it crosses.
+    """
+    waiting = sorted(
+        blocks, key=lambda block: (block.is_large and not block.is_serial, block.size, not block.is_serial)
+    )
+    fixed, room = list[Residual](), FIXED_BLOCK
     for block in [block for block in waiting if block.is_fixed]:
         if (room := room - block.size) >= 0:
             fixed += block.priors
@@ -104,5 +133,5 @@ def _in_order(blocks: list[Block]) -> Iterator[Block]:
         yield Block(tuple(fixed))
     while waiting:
         unplaced = {name for block in waiting for name in block.names}
-        yield (block := next(block for block in waiting if unplaced.isdisjoint(block.unknowns[0].vars)))
+        yield (block := next(block for block in waiting if unplaced.isdisjoint(block.unknowns[0].vars - block.names)))
         waiting.remove(block)

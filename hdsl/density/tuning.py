@@ -69,6 +69,9 @@ LOPSIDED = 6.0  # one side of a level's line this many times as long as the othe
 FIXED_BLOCK = 1000  # coefficients with known priors, up to which they are whitened together
 DENSE_BLOCK = 300  # levels, up to which an effect's correlations are computed; beyond it they cost more than the rows
 HEAVY = 5  # times as many rows as the typical column of a wide design has, from which a column counts as a predictor
+BANDED = 8  # neighbours on each side, up to which a serial prior is a chain, and is eliminated by halves
+FAINT = 0.005  # a part of an axis, in conditional sds, that is dropped to keep the basis of a serial prior sparse
+KINDS = 8  # of step, such as gaps of different lengths, whose precision is followed separately
 SUMMED = 60  # levels, up to which an effect under sum=0 is whitened; its design is dense
 NEWTON_STEPS = 30  # a log-concave field takes about five
 STEADY = 0.03  # a move of the predictors, in the sds of single rows, that leaves their curvature as it was

@@ -132,7 +132,7 @@ class RangeTransform:
     def __init__(self, var: Var) -> None:
         low, high = (Const(end) if math.isfinite(end) else None for end in (var.low, var.high))
         domain, x = between(low, high), Var("x")
-        self.ends = bool(low) + bool(high)
+        self.domain, self.ends = domain, bool(low) + bool(high)
         self._constrain, self._unconstrain = Tape(domain.constrain(x)), Tape([domain.unconstrain(x)])
 
     def constrain(self, free: Floats) -> list[Floats]:

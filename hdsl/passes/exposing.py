@@ -11,22 +11,44 @@ from hdsl.density.latent import is_located
 from hdsl.density.tuning import DENSE_BLOCK, HEAVY, LONG, SUMMED
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import ONE, Data, Dim, Expr, Index, Product, Reduce, Take, Var, sum_of, take, transform, walk
+from hdsl.expr import (
+    ONE,
+    ZERO,
+    Data,
+    Dim,
+    Expr,
+    Index,
+    Product,
+    Reduce,
+    Take,
+    Var,
+    sum_by,
+    sum_of,
+    take,
+    transform,
+    walk,
+)
 from hdsl.expr.build import dot, replace_parts
-from hdsl.ir import Observation, Plan, Program, Unknown, suffixed, total_name
+from hdsl.ir import Observation, Plan, Program, Relative, Unknown, suffixed, total_name
 from hdsl.passes.shifts import replaced
 from hdsl.passes.transport import times
 
 
 def exposed(program: Program) -> Plan:
     program = replace(program, observations=tuple(map(_sorted, program.observations)))
-    plan = Plan(program.map(lambda expr: transform([expr], _as_product)[0]))
+    plan = Plan(_without_means(program).map(lambda expr: transform([expr], _as_product)[0]))
     plan = plan.then(_uncentred(plan.program))
     for node in walk(expr for line in plan.program.observations for expr in line.law.exprs):
         if isinstance(node, Product) and node.matrix.is_sparse and node.matrix.into.size > DENSE_BLOCK:
             for unknown in (u for u in plan.program.unknowns if u.var is node.source and is_located(u)):
                 plan = plan.then(_in_two(plan.program, unknown, node))
     return plan
+
+
+def _without_means(program: Program) -> Program:
+    """Where an effect is read less its means, the transport gives a value whose means are 0 already."""
+    means = {sum_by(u.var, u.joint.parts): ZERO for u in program.unknowns if isinstance(u.joint, Relative)}
+    return program.map(partial(replace_parts, parts=means)) if means else program
 
 
 def _sorted(line: Observation) -> Observation:

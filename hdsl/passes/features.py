@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density.laplace import Conditional, Laplace, UnsettledError
 from hdsl.density.tuning import DRIVERS, NUDGES
-from hdsl.expr import ONE, Data, Dim, Expr, Index, Matrix, evaluate, matmul, sum_of, take
+from hdsl.expr import ONE, Data, Dim, Expr, Index, Matrix, Var, call, evaluate, matmul, sum_of, take
+from hdsl.ir.domains import RangeTransform
 
 
 @dataclass(frozen=True)
@@ -71,27 +72,61 @@ class Sweep:
 def sweeps(laplace: Laplace, base: Conditional, beside: Mapping[str, Floats]) -> Iterator[Sweep]:
     """`beside` has each hyperparameter about one sd from its fitted value."""
     for number, block in enumerate(laplace.field.blocks):
-        if block.scale.vars and block.scale.dim is None:
+        if block.scale.vars and block.scale.dim is None and not block.shapers:
             with suppress(UnsettledError):
                 yield _along_scale(laplace, base, number, evaluate(laplace.relative(block.scale), beside).item())
-    # The others that matter are such as a dispersion, cut points, or a slope with a bounded prior.
-    drivers = [unknown for unknown in laplace.field.hyperparameters if unknown.name in laplace.drivers]
+    # The others that matter are such as an autocorrelation, a dispersion, cut points, or a slope with a bounded prior.
+    shapers = {name for block in laplace.field.blocks for name in block.shapers}
+    drivers = [unknown for unknown in laplace.field.hyperparameters if unknown.name in laplace.drivers | shapers]
     for var in (unknown.var for unknown in drivers if sum(driver.size for driver in drivers) <= DRIVERS):
-        values = laplace.at[var.name]
-        for element, (value, nudged) in enumerate(zip(values[0].tolist(), beside[var.name][0].tolist(), strict=True)):
-            own = take(var, Index("element", np.asarray(element), None, var.dim)) if var.dim else var
-            at = {**laplace.at, var.name: np.where(np.arange(values.size) == element, nudged, values)}
-            variances = [Feature(own, d=value), Feature(own, 0, value, 1, 0)] if var.low >= 0 and not var.dim else []
+        for element, nudged in enumerate(beside[var.name][0].tolist()):
             with suppress(UnsettledError):
-                refit = Refit(laplace.refit(base, at, laplace.sds), at, nudged)
-                yield Sweep([refit], [Feature(own, b=-value)], variances)
+                yield (_along_shaper if var.name in shapers else _along_driver)(laplace, base, var, element, nudged)
+
+
+def _element(var: Var, element: int) -> Expr:
+    return take(var, Index("element", np.asarray(element), None, var.dim)) if var.dim else var
+
+
+def _refit(laplace: Laplace, base: Conditional, var: Var, element: int, value: float, source: float) -> Refit:
+    values = laplace.at[var.name]
+    at = {**laplace.at, var.name: np.where(np.arange(values.size) == element, value, values)}
+    return Refit(laplace.refit(base, at, laplace.priors_at(at)), at, source)
+
+
+def _along_driver(laplace: Laplace, base: Conditional, var: Var, element: int, nudged: float) -> Sweep:
+    own, value = _element(var, element), laplace.at[var.name][0, element].item()
+    variances = [Feature(own, d=value), Feature(own, 0, value, 1, 0)] if var.low >= 0 and not var.dim else []
+    return Sweep([_refit(laplace, base, var, element, nudged, nudged)], [Feature(own, b=-value)], variances)
+
+
+def _nudges(step: float) -> list[float]:
+    nudge = float(np.clip(3 * abs(step), *NUDGES))
+    return [nudge, -nudge]
+
+
+def _bounded_moves(source: Expr) -> list[Feature]:
+    """Since a scale may range from 0 to many times its fitted value."""
+    return [Feature(source, 1, -1, 1, halfway) for halfway in (1, 8)]
 
 
 def _along_scale(laplace: Laplace, base: Conditional, number: int, ratio: float) -> Sweep:
-    """The moves are bounded, since a scale may range from 0 to many times its fitted value."""
-    nudge, refits = float(np.clip(3 * abs(np.log(ratio)), *NUDGES)), []
-    for stretch in np.exp([nudge, -nudge]).tolist():
-        sds = [sd * stretch if other == number else sd for other, sd in enumerate(laplace.sds)]
-        refits.append(Refit(laplace.refit(base, laplace.at, sds), laplace.at, stretch**2))
-    variance = laplace.relative(laplace.field.blocks[number].scale) ** 2
-    return Sweep(refits, [Feature(variance, 1, -1, 1, halfway) for halfway in (1, 8)], [Feature(variance)], number)
+    refits = []
+    for variance in np.exp(2 * np.array(_nudges(np.log(ratio)))).tolist():
+        priors = list(laplace.priors)
+        priors[number] = replace(priors[number], precisions=priors[number].precisions / variance)
+        refits.append(Refit(laplace.refit(base, laplace.at, priors), laplace.at, variance))
+    source = laplace.relative(laplace.field.blocks[number].scale) ** 2
+    return Sweep(refits, _bounded_moves(source), [Feature(source)], number)
+
+
+def _along_shaper(laplace: Laplace, base: Conditional, var: Var, element: int, nudged: float) -> Sweep:
+    """Its source acts as a variance does: the square of an sd, or the odds of an autocorrelation."""
+    transform, value = RangeTransform(var), laplace.at[var.name][0, element]
+    fitted, beside = transform.unconstrain(np.array([value, nudged]), np.inf).tolist()
+    power, refits = 2 if transform.ends == 1 else 1, []
+    for nudge in _nudges(beside - fitted):
+        moved = transform.constrain(np.array([fitted + nudge]))[0].item()
+        refits.append(_refit(laplace, base, var, element, moved, np.exp(power * nudge)))
+    source = call("exp", power * (transform.domain.unconstrain(_element(var, element)) - Data("fitted", fitted, None)))
+    return Sweep(refits, _bounded_moves(source), [Feature(source), Feature(source, 0, 1, 1, 0)])

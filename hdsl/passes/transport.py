@@ -15,19 +15,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from hdsl.arrays import Floats
-from hdsl.density.blocks import Piece, compact, diagonal, scaled
+from hdsl.density.blocks import Piece, compact, scaled
 from hdsl.density.field import Block
-from hdsl.density.laplace import Conditional, Laplace
+from hdsl.density.laplace import Conditional, Laplace, value_of
 from hdsl.density.tuning import SLIGHT
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, HALF_LOG_2PI, NORMAL
 from hdsl.distributions.maths import log, sqrt
 from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Matrix, Var, matmul, substitute, sum_of, take
 from hdsl.ir import Assign, Factor, Observation, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.bases import Axes
 from hdsl.passes.features import CONSTANT, Feature, Features, Sweep
+from hdsl.passes.serial import SerialBlock
 
 NARROW = 20  # columns, up to which a dense product is as quick as picking one element for each row
 
@@ -48,54 +50,6 @@ def times(name: str, matrix: Piece, dim: Dim, vector: Expr, into: Dim) -> Expr:
         columns = np.where(entries, abs(matrix) @ np.arange(into.size) / abs(entries), np.arange(dim.size) % into.size)
         return Data(name, entries, dim) * take(vector, Index(into.name, np.rint(columns).astype(np.intp), dim, into))
     return matmul(Matrix(name, compact(matrix), dim, into), vector)
-
-
-def _is_correlated(precision: Floats) -> bool:
-    unit = 1 / np.sqrt(np.maximum(np.diag(precision), 1e-300))
-    return bool(np.abs(unit[:, None] * (precision - np.diag(np.diag(precision))) * unit).sum(axis=1).max() > SLIGHT)
-
-
-@dataclass(frozen=True)
-class _Axes:
-    """On these, a block's posterior precision is diagonal. A 1-D basis only scales."""
-
-    basis: Floats  # from the axes to the block's values
-    inverse: Floats
-    prior: Floats  # its precision on each
-
-    @classmethod
-    def of(cls, block: Block, evidence: Floats, nudged: Sequence[Floats], sds: Floats) -> _Axes:
-        """The unit is the prior's sd if that is unknown, and otherwise the posterior's, since a prior may be flat.
-
-        Coefficients take the axes along which the refits change their evidence, so that only those are inflated.
-        """
-        unit = 1 / np.sqrt(diagonal(evidence) + 1 / sds**2)
-        if evidence.ndim == 2 and block.scale.dim is None and _is_correlated(evidence):
-            if not block.is_fixed:
-                vectors = np.linalg.eigh(sds[:, None] * evidence * sds)[1]
-                return cls(sds[:, None] * vectors, vectors.T / sds, np.ones(len(sds)))
-            whole = unit[:, None] * (evidence + np.diag(1 / sds**2)) * unit
-            change = unit[:, None] * sum((evidence - other for other in nudged), 0 * evidence) * unit
-            vectors = linalg.eigh(change, whole, check_finite=False)[1]
-            return cls(unit[:, None] * vectors, vectors.T @ whole / unit, (unit / sds) ** 2 @ vectors**2)
-        return cls(unit, 1 / unit, (unit / sds) ** 2) if block.is_fixed else cls(sds, 1 / sds, np.ones(len(sds)))
-
-    def precision(self, evidence: Floats) -> Floats:
-        if self.basis.ndim == 1:
-            return np.maximum(diagonal(evidence), 0) * self.basis**2
-        return np.asarray(np.maximum((self.basis * (evidence @ self.basis)).sum(axis=0), 0))
-
-    def of_values(self, values: Floats) -> Floats:
-        return self.inverse @ values if self.basis.ndim == 2 else self.inverse * values
-
-    def of_slopes(self, slopes: Piece) -> Piece:
-        return self.basis.T @ slopes if self.basis.ndim == 2 else scaled(self.basis, slopes)
-
-    def log_volume(self) -> float:
-        """For each element."""
-        return float(np.linalg.slogdet(self.basis)[1] if self.basis.ndim == 2 else np.log(self.basis).sum()) / len(
-            self.prior
-        )
 
 
 @dataclass(frozen=True)
@@ -125,7 +79,8 @@ class Transport:
             Feature(laplace.relative(block.scale) ** 2) for block in laplace.field.blocks if not block.scale.dim
         ]
         self.features = Features([*variances, *(own for sweep in sweeps for own in (*sweep.moves, *sweep.variances))])
-        self.values: dict[str, Expr] = {}
+        self.values: dict[str, Expr] = {}  # as other statements read them
+        self.levelled: dict[str, Expr] = {}  # and with the levels that none reads
         self.placed: list[_Placed] = []
         self.noises: list[Unknown] = []
         self.factors: list[Factor] = []
@@ -137,12 +92,16 @@ class Transport:
         first, mean = block.unknowns[0], self.base.means[number]
         name = "coefficients" if len(block.unknowns) > 1 else shown(first.name)
         dim = first.dim if first.dim and len(block.unknowns) == 1 else Dim(name, block.size)
+        self.noises.append(Unknown(z := Var(suffixed(name, "z"), dim), Law(FLAT)))
+        if block.is_serial:
+            self._add_serial(SerialBlock(self.laplace, self.base, number), z)
+            return
         fits = [self.base, *(sweep.refits[0].fit for sweep in self.sweeps if sweep.block is not None)]
         evidence, *nudged = (fit.elimination.evidence[number, number] for fit in fits)
-        axes = _Axes.of(block, evidence, nudged, self.laplace.sds[number])
-        w, n, inflation = self._likelihood(number, axes, name, dim)
+        sds = self.laplace.priors[number].precisions ** -0.5
+        axes = Axes.of(block, evidence, nudged, sds)
+        w, n, inflation = self._likelihood(number, axes, name, dim, mean if block.is_fixed else None)
         k = self.features.combined(f"{name}_inflation", inflation, dim)
-        self.noises.append(Unknown(z := Var(suffixed(name, "z"), dim), Law(FLAT)))
         if block.is_fixed:  # measured from the fitted mean, since the prior's may be far away
             precision = axes.prior[:, None] * inflation + self.features.only(w, CONSTANT)
             q = 1 / self.features.combined(f"{name}_precision", precision, dim)
@@ -170,7 +129,7 @@ class Transport:
                 return scale * matmul(basis, noise)
             return scale * unit * noise
 
-        basis, unit = Matrix(f"{name}_basis", axes.basis, dim, dim), _known(f"{name}_sd", self.laplace.sds[number], dim)
+        basis, unit = Matrix(f"{name}_basis", axes.basis, dim, dim), _known(f"{name}_sd", sds, dim)
         self._split(block, centre + deviation(own), dim)
         self.placed.append(_Placed(0 * mean, np.ones(block.size), loading * centre + deviation(r), dim))
         self.log_jacobian.append(Factor(name, log_sd + axes.log_volume() + log(own), dim))
@@ -181,18 +140,35 @@ class Transport:
         else:
             self.factors += [self.log_jacobian[-1], Factor(name, first.log_density(), first.dim)]
 
-    def _likelihood(self, number: int, axes: _Axes, name: str, dim: Dim) -> tuple[Floats, Expr, Floats]:
-        """The precision w, the pull n, and k's weight on each feature. With them the transport meets every refit."""
+    def _add_serial(self, serial: SerialBlock, z: Var) -> None:
+        """Its prior's precision p on each axis may follow a shape, so r^2 is 1 / p."""
+        unknown, axes, dim, name, p = serial.unknown, serial.axes, serial.dim, serial.name, serial.precision
+        w, n, inflation = self._likelihood(serial.number, axes, name, dim, serial.origin, serial.shape)
+        k = self.features.combined(f"{name}_inflation", inflation, dim)
+        q = 1 / (k * p + Data(f"{name}_precision", w, dim))
+        seen, value, log_jacobians = serial.placed(n * q, k * q, z)
+        self.values[unknown.name], self.levelled[unknown.name] = seen, value
+        self.placed.append(_Placed(np.zeros(dim.size), np.ones(dim.size), serial.loading * seen, dim))
+        self.log_jacobian += log_jacobians
+        self.factors += [*log_jacobians, Factor(name, substitute(unknown.log_density(), {unknown.name: value}), dim)]
+
+    def _likelihood(
+        self, number: int, axes: Axes, name: str, dim: Dim, origin: Floats | None, shape: Expr = ONE
+    ) -> tuple[Floats, Expr, Floats]:
+        """The precision w, the pull n, and k's weight on each feature. With them the transport meets every refit.
+
+        The block is measured from an `origin`, or else from its prior mean. `shape` multiplies its prior's precision.
+        """
         laplace, base, evidence = self.laplace, self.base, self.base.elimination.evidence
         w, p = axes.precision(evidence[number, number]), axes.prior
         crossings = {a: axes.of_slopes(evidence[number, a]) for a in range(number) if (number, a) in evidence}
 
         def pull(fit: Conditional, at: Mapping[str, Floats], prior: Floats) -> Floats:
             own = fit.means[number]
-            if laplace.field.blocks[number].is_fixed:
-                found = (w + prior) * axes.of_values(own - base.means[number])
+            if origin is not None:
+                found = (w + prior * value_of(shape, dim.size, at)) * axes.of_values(own - origin)
             else:
-                residual = laplace.residuals[number](fit.means) + laplace.offsets(at)[1][number]
+                residual = laplace.priors[number].residuals(fit.means) + laplace.offsets(at)[1][number]
                 found = w * axes.of_values(own) + prior * axes.of_values(residual)
             return found + sum(piece @ (fit.means[a] - self.placed[a].origin) for a, piece in crossings.items())
 
@@ -234,7 +210,7 @@ class Transport:
         laplace, unknowns = self.laplace, self.laplace.field.blocks[number].unknowns
         if any(unknown.law.family is not NORMAL for unknown in unknowns):
             return [Factor(shown(unknown.name), unknown.log_density(), unknown.dim) for unknown in unknowns]
-        means, sds = -laplace.offsets(laplace.at)[1][number], laplace.sds[number]
+        means, sds = -laplace.offsets(laplace.at)[1][number], laplace.priors[number].precisions ** -0.5
         law = Law(NORMAL, (Data("prior_mean", means, dim), Data("prior_sd", sds, dim)))
         return [Factor(dim.name, law.log_density(whole, inside=True), dim)]
 
@@ -259,7 +235,8 @@ class Transport:
             tuple(statement for statement in statements if isinstance(statement, Observation)),
             (*(statement for statement in statements if isinstance(statement, Factor)), *varying),
         )
-        recovery = tuple(Assign(u.var, self.values[u.name]) for block in field.blocks for u in block.unknowns)
+        values = self.values | self.levelled
+        recovery = tuple(Assign(u.var, values[u.name]) for block in field.blocks for u in block.unknowns)
         return Plan(
             changed.substitute(self.values), recovery, constants=tuple(constants), log_jacobian=tuple(self.log_jacobian)
         )
