@@ -9,13 +9,25 @@ from types import MappingProxyType
 
 from hdsl.distributions import Law
 from hdsl.errors import UnsupportedError
-from hdsl.expr import Apply, Const, Data, Dim, Expr, Product, Reduce, Var, range_of, walk
+from hdsl.expr import Apply, Const, Data, Dim, Expr, Operation, Product, Reduce, Var, range_of, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
 from hdsl.expr.printer import ATOM, UNARY, Code, Named, Printer
+from hdsl.expr.triangular import TRIANGULAR
 
 # Functions that the template defines, for the programs that call them.
-HELPERS = ("log_rising", "xlogy", "log_indicator", "log_normal_cdf", "inc_beta", "held", "sum_by", "min_by", "max_by")
+HELPERS = (
+    "log_rising",
+    "xlogy",
+    "log_indicator",
+    "log_normal_cdf",
+    "inc_beta",
+    "held",
+    "sum_by",
+    "min_by",
+    "max_by",
+    *TRIANGULAR,
+)
 RESERVED = frozenset(
     [
         *keyword.kwlist, *dir(builtins), *HELPERS,
@@ -85,6 +97,9 @@ class PythonPrinter(Printer):
             return self.call(f"pt.{node.how}", self.code(node.source))
         index = Code(self.names[node.index])
         return self.call(f"{node.how}_by", self.code(node.source), index, self.length(node.index.into))
+
+    def operation(self, node: Operation) -> Code:
+        return self.call(node.function, *map(self.code, node.children), *map(self.length, node.sizes))
 
     def apply(self, node: Apply) -> Code:
         function, args = node.function, node.children

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Collection, Mapping
 
-from hdsl.expr import Apply, Const, Expr, Index, Product, Reduce, Take
+from hdsl.expr import Apply, Const, Expr, Index, Operation, Product, Reduce, Take
 from hdsl.expr.functions import TESTS
 from hdsl.expr.incomplete import FORMULAE
 from hdsl.expr.printer import ATOM, COMPARE, OR, UNARY, Code, Named, Printer
+from hdsl.expr.triangular import TRIANGULAR
 
 LARGEST_INT = 2**31 - 1
 TERNARY = OR - 1
 LOOP = "i"
 # Defined in templates/functions.stan.jinja, each after those that it calls.
-HELPERS = ("log_rising", "gamma_tail", "beta_tail", *FORMULAE, "sum_by", "min_by", "max_by")
+HELPERS = ("log_rising", "gamma_tail", "beta_tail", *FORMULAE, "sum_by", "min_by", "max_by", *TRIANGULAR)
 CALLED_BY = {"log_gamma_p": ["gamma_tail"], "log_gamma_q": ["gamma_tail"], "log_inc_beta": ["log_rising", "beta_tail"]}
 
 _KEYWORDS = """
@@ -97,6 +98,9 @@ class StanPrinter(Printer):
             if product and all(child.dim for child in source.children):
                 return self.call(product, *map(whole.code, source.children))
         return self.call(node.how, whole.code(source))
+
+    def operation(self, node: Operation) -> Code:
+        return self.call(node.function, *map(self._whole().code, (*node.children, *(dim.count for dim in node.sizes))))
 
     def apply(self, node: Apply) -> Code:
         function, children = node.function, node.children

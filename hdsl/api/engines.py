@@ -17,6 +17,7 @@ from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
 from hdsl.ir import Capabilities, Plan, Program, shown
 from hdsl.passes import rewrite
+from hdsl.passes.processes import processes_of
 from hdsl.reporting.progress import progress_bar
 from hdsl.results import Options, Posterior
 from hdsl.results.running import sample
@@ -43,6 +44,9 @@ class _Plans:
         return self._rewritten(replace(capabilities, whitens=self.whitens and capabilities.whitens))
 
     def sampled(self, backend: Backend, rewritten: bool) -> Plan:
+        if not backend.capabilities.factorises and (processes := processes_of(self.program)):
+            names = ", ".join(shown(process.noise.name) for process in processes)
+            raise _unsupported(backend, f"the Gaussian process {names}", "factorises")
         plan = self._for(backend.capabilities) if rewritten else Plan(self.program)
         require_supported(plan, backend)
         return plan
@@ -55,14 +59,17 @@ class _Plans:
 def require_supported(plan: Plan, backend: Backend) -> None:
     discrete = [shown(unknown.name) for unknown in plan.program.unknowns if unknown.var.discrete]
     if discrete and not backend.capabilities.discrete_unknowns:
-        able = [name for name in backend_names() if _samples_discrete(name)]
-        cause = f"{backend.name} cannot sample the discrete unknown {', '.join(discrete)}"
-        raise UnsupportedError(cause, fix=f"use a backend that can: {', '.join(able)}")
+        raise _unsupported(backend, f"the discrete unknown {', '.join(discrete)}", "discrete_unknowns")
 
 
-def _samples_discrete(name: str) -> bool:
+def _unsupported(backend: Backend, what: str, capability: str) -> UnsupportedError:
+    able = ", ".join(name for name in backend_names() if _has(name, capability))
+    return UnsupportedError(f"{backend.name} cannot sample {what}", fix=f"use a backend that can: {able}")
+
+
+def _has(name: str, capability: str) -> bool:
     try:
-        return find_backend(name).capabilities.discrete_unknowns
+        return bool(getattr(find_backend(name).capabilities, capability))
     except EngineError:  # a broken backend must not hide the refusal
         return False
 

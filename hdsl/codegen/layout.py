@@ -76,6 +76,7 @@ class Layout:
         self.indices = list(dict.fromkeys(n.index for n in nodes if isinstance(n, Take | Reduce) and n.index))
         self.matrices = list(dict.fromkeys(node.matrix for node in nodes if isinstance(node, Product)))
         reached = [*(node.dim for node in nodes), *dims]
+        reached += [dim for node in nodes if isinstance(node, Operation) for dim in node.sizes]
         self.dims = list(dict.fromkeys(dim for dim in reached if dim))
         counts = {dim.count for dim in self.dims}
         self.data = [node for node in nodes if isinstance(node, Data) and node not in counts]

@@ -12,6 +12,7 @@ from hdsl.expr import Apply, Data, Expr, Reduce, Var, range_of, transform, walk
 from hdsl.expr.build import argument_of
 from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import NotLinearError, linear_form, variable_of
+from hdsl.expr.triangular import Root
 from hdsl.ir import Observation, Program, Unknown, prefixed, suffixed
 
 _FOLDING = frozenset({"abs", "square", "pow"})  # two arguments give one value, if the argument can change sign
@@ -129,13 +130,15 @@ def _is_scale(expr: Expr) -> bool:
     return len(expr.vars) == 1 and not _changes_sign(expr) and not any(n.dim and not n.vars for n in nodes)
 
 
-def _is_sum_of_effect(node: Expr) -> bool:
-    return isinstance(node, Reduce) and node.how == "sum" and variable_of(node.source) is not None
+def _is_made_of_effect(node: Expr) -> bool:
+    """Whether it is an effect's sum, or a Gaussian process."""
+    is_sum = isinstance(node, Reduce) and node.how == "sum" and variable_of(node.source) is not None
+    return is_sum or Root.applied_in(node) is not None
 
 
 def _is_linear(expr: Expr) -> bool:
     """In its unknowns, with each effect perhaps times a scale, as when the user has non-centred it."""
-    (expr,) = transform([expr], lambda node: Var("sum", node.dim) if _is_sum_of_effect(node) else node)
+    (expr,) = transform([expr], lambda node: Var("effect", node.dim) if _is_made_of_effect(node) else node)
     variables = [node for node in walk([expr], lambda node: node.vars) if isinstance(node, Var)]
     try:
         form = linear_form(expr, {v.name for v in variables if v.dim or _changes_sign(v)})

@@ -160,9 +160,11 @@ class Tape:
     """Expressions prepared for many evaluations: known parts are computed once, and spent arrays are freed early."""
 
     def __init__(self, outputs: Iterable[Expr], *, single: bool = False, in_place: bool = False) -> None:
-        """With `single`, inputs and results are in single precision. `in_place` needs inputs of that one type."""
+        """With `single`, inputs are in single precision, and the work if it may be. `in_place` needs one type."""
         outputs = list(outputs)
         nodes = walk(outputs)
+        self._widens = single and any(isinstance(node, Operation) and node.needs_double for node in nodes if node.vars)
+        single = single and not self._widens
         operations = {
             node: _operation(node, np.float32 if single and node.vars else np.float64)
             for node in nodes
@@ -207,7 +209,7 @@ class Tape:
     def __call__(self, values: Mapping[str, Array]) -> list[Floats]:
         slots = self._known.copy()
         for name, slot in self._inputs:
-            slots[slot] = values[name]
+            slots[slot] = values[name].astype(np.float64) if self._widens else values[name]
         with np.errstate(all="ignore"):
             for function, slot, reads, spent in self._steps:
                 if len(reads) == 2:

@@ -254,6 +254,12 @@ class Operation(Expr):
     """
 
     function: str
+    needs_double = False  # its children must not be rounded to single precision
+
+    @property
+    def sizes(self) -> tuple[Dim, ...]:
+        """The dims whose sizes a generated program passes to it, after its children."""
+        return ()
 
     def _attach(self, dim: Dim | None, *children: Expr) -> None:
         self.dim, self.children = dim, children

@@ -21,6 +21,7 @@ class Capabilities:
     """What a backend can do, and which rewrites help it. Passes ask this, never the backend's name."""
 
     discrete_unknowns: bool = False
+    factorises: bool = False  # it can take the Cholesky factor of an unknown covariance, as a Gaussian process needs
     gradients: bool = True  # it gains from effects between centred and non-centred, which cost conjugacy
     collapse_rates: bool = True  # integrate out Beta and Gamma effects
     collapse_normals: bool = True  # integrate out Normal effects

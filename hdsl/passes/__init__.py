@@ -17,6 +17,7 @@ from hdsl.passes.loadings import absorb_loadings
 from hdsl.passes.normals import collapse_normals
 from hdsl.passes.parameterise import parameterise
 from hdsl.passes.pool import pool_rows, pool_terms
+from hdsl.passes.processes import has_factorisation, integrate_processes
 from hdsl.passes.rotation import rotate
 from hdsl.passes.units import choose_units
 from hdsl.passes.unread import defer_unread_levels
@@ -26,7 +27,7 @@ from hdsl.threads import one_blas_thread
 
 def whiten(program: Program, capabilities: Capabilities) -> Plan:
     """A few unknowns are quicker without it, and so is a Normal linear model that the engine draws exactly."""
-    if not capabilities.whitens or program.size <= FEW:
+    if not capabilities.whitens or program.size <= FEW or has_factorisation(program):
         return Plan(program)
     if capabilities.crossed_normals and (linear := linear_model(program)) and set(linear.outer) <= set(linear.dense):
         return Plan(program)
@@ -43,6 +44,7 @@ PASSES = (
     absorb_weights,
     sum_out_indicators,
     collapse_conjugates,
+    integrate_processes,
     absorb_loadings,
     collapse_normals,
     defer_unread_levels,
