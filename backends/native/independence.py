@@ -3,6 +3,9 @@
 The proposal starts at the modes, adapts to importance weights (Cappé and others, 2008), and is then frozen. Such a
 sampler can miss mass and still look perfect, so it must earn its use: weights with a heavy tail (Vehtari and others,
 2024), or a long run of rejections, send the model to the general sampler instead.
+
+It is Tierney's rejection sampling chain. Proposals are first sifted as if their weights had a ceiling, and the
+Metropolis step corrects only for the few that are above it. So the draws are exact, and very nearly independent.
 """
 
 import math
@@ -24,6 +27,9 @@ ROUNDS = 12
 MAX_COMPONENTS = 8
 MODEST_SHARE = 0.006  # of the total weight; if no point has more, the weights count as bounded
 BURN_IN = 25
+FEWEST_PROPOSALS = 1000  # in one batch, so that its weights have a tail to judge
+CEILINGS = np.geomspace(1, 2 / POOR, 24)  # times the mean weight
+REPEATS = 0.005  # for each draw, at most; a proposal costs less than redrawing and diagnosing a draw
 
 
 def _weights(log_weights: Floats) -> Floats:
@@ -40,6 +46,20 @@ def _has_light_tail(log_weights: Floats) -> bool:
     return bool(tail[-1] < max(10, MODEST_SHARE * len(log_weights)) or pareto_shape(tail[1:] - tail[0]) < HEAVY_TAIL)
 
 
+def _sieve(log_weights: Floats, log_ratios: Floats) -> tuple[float, float]:
+    """The lowest ceiling on the log weights that leaves few repeats, and the share of proposals that then pass.
+
+    It is for the next mixture, whose log density at these points is higher by `log_ratios`.
+    """
+    weights = _weights(log_weights)
+    log_mean = log_weights.max() - math.log(weights.max())
+    # A draw whose weight is r times the ceiling is held for r steps.
+    stays = np.exp(np.clip(log_weights - log_ratios - log_mean - np.log(CEILINGS)[:, None], 0, 50))
+    best = np.count_nonzero(stays[:-1] @ weights > (1 + REPEATS) * len(weights))
+    passing = np.mean(weights / stays[best]) / CEILINGS[best]
+    return float(log_mean + math.log(CEILINGS[best])), max(float(passing), POOR / 4)
+
+
 def _has_funnel(program: Program) -> bool:
     """Whether several values have an unknown spread. No proposal reaches such a neck, so no weight shows it."""
 
@@ -50,7 +70,7 @@ def _has_funnel(program: Program) -> bool:
 
 
 class Independence(Sampler):
-    efficiency = 0.6
+    efficiency = 0.75
 
     def __init__(self, found: Survey, settings: Settings, fallback: Callable[[Survey, Settings], Sampler]) -> None:
         self.found, self.settings, self.fallback = found, settings, fallback
@@ -60,7 +80,7 @@ class Independence(Sampler):
         centres = np.array([mode.centre for mode in found.modes])
         self.mixture = Mixture(masses / masses.sum(), centres, np.array(list(map(root_of, spreads))))
         self.seen: list[tuple[Floats, Floats]] = []
-        self.quality, self.repairs = 0.0, 2
+        self.repairs = 2
         self.general: Sampler | None = None
         self._restart()
 
@@ -72,8 +92,7 @@ class Independence(Sampler):
         if found.density.size > FEW or rugged or _has_funnel(found.density.program):
             return None
         sampler = cls(found, settings, fallback)
-        sampler._adapt()
-        return sampler if sampler.quality >= POOR else None
+        return sampler if sampler._adapt() >= POOR else None
 
     def _restart(self) -> None:
         chains, size = self.settings.chains, self.found.density.size
@@ -84,28 +103,31 @@ class Independence(Sampler):
         points = self.mixture.draw(count, self.rng)
         return points, self.found.density.log_density(points) - self.mixture.log_density(points)
 
-    def _adapt(self) -> None:
-        count, before = 200 + 150 * self.found.density.size, 0.0
+    def _adapt(self) -> float:
+        """Returns the effective share of the last weights."""
+        count, quality = 200 + 150 * self.found.density.size, 0.0
         for _ in range(ROUNDS):
             points, log_weights = self._propose(count)
-            self.quality = _efficiency(log_weights)
-            if not self.quality:
-                return
-            settled = self.quality >= GOOD or (self.quality > 2 * POOR and self.quality < 1.15 * before)
-            self._refit(points, log_weights, grow=not settled and self.quality > 0.05)
+            before, quality = quality, _efficiency(log_weights)
+            if not quality:
+                break
+            settled = quality >= GOOD or 2 * POOR < quality < 1.15 * before
+            self._refit(points, log_weights, grow=not settled and quality > 0.05)
             if settled:
-                return
-            before = self.quality
+                break
+        return quality
 
     def _refit(self, points: Floats, log_weights: Floats, *, grow: bool) -> None:
         # Capping keeps one lucky point from taking over, and each batch counts by its effective size.
         weights = np.minimum(_weights(log_weights), math.sqrt(len(points)))
         self.seen = [*self.seen[-2:], (points, weights * weights.sum() / (weights @ weights))]
+        before = self.mixture.log_density(points)
         if grow and len(self.seen) > 1 and 2 * len(self.mixture.shares) <= MAX_COMPONENTS:
             self.mixture = self.mixture.split()
         rounds = 2 if len(self.mixture.shares) == 1 else 6
-        points, weights = map(np.concatenate, zip(*self.seen, strict=True))
-        self.mixture = self.mixture.refitted(points, weights, rounds)
+        recent, weights = map(np.concatenate, zip(*self.seen, strict=True))
+        self.mixture = self.mixture.refitted(recent, weights, rounds)
+        self.ceiling, self.passing = _sieve(log_weights, self.mixture.log_density(points) - before)
 
     def draw(self, count: int) -> Draws:
         while self.general is None and self.kept.shape[1] < count:
@@ -113,37 +135,37 @@ class Independence(Sampler):
             self.settings.progress("sampling", self.kept.shape[1] / count)
         if self.general:
             return self.general.draw(count)
-        return Draws(self.found.density.constrain(self.kept), method="independence Metropolis")
+        return Draws(self.found.density.constrain(self.kept[:, :count]), method="independence Metropolis")
 
     def close(self) -> None:
         if self.general:
             self.general.close()
 
     def _extend(self, count: int) -> None:
-        """Thinned until nearly independent, since a proposal costs less than redrawing and diagnosing a draw."""
-        chains, thin = self.settings.chains, math.ceil(1.75 / self.quality)
-        skipped = (
-            0 if self.kept.size else BURN_IN * thin if self.settings.warmup is None else max(self.settings.warmup, 1)
-        )
-        points, log_weights = self._propose(chains * (skipped + count * thin))
-        paths = [
-            self._walk(chain, *parts)
-            for chain, parts in enumerate(zip(np.split(points, chains), np.split(log_weights, chains), strict=True))
-        ]
-        if (
-            all(stay <= LONGEST_STAY for _, stay in paths)
-            and np.isfinite(self.current_weight).all()
-            and _has_light_tail(log_weights)
-        ):
-            fresh = np.array([path[skipped + thin - 1 :: thin] for path, _ in paths])
-            self.kept = np.concatenate([self.kept, fresh], axis=1)
+        """By about `count` draws in each chain."""
+        skipped = 0 if self.kept.size else BURN_IN if self.settings.warmup is None else max(self.settings.warmup, 1)
+        proposals = max(FEWEST_PROPOSALS, math.ceil(1.07 * self.settings.chains * (skipped + count) / self.passing))
+        points, log_weights = self._propose(proposals)
+        if (paths := self._paths(points, log_weights)) is not None and paths.shape[1] > skipped:
+            self.kept = np.concatenate([self.kept, paths[:, skipped:]], axis=1)
         elif self.repairs and np.isfinite(log_weights).any():
             self.repairs -= 1
             self._refit(points, log_weights, grow=True)
-            self.quality = max(POOR, min(self.quality, _efficiency(log_weights)))
             self._restart()
         else:
             self.general = self.fallback(self.found, self.settings)
+
+    def _paths(self, points: Floats, log_weights: Floats) -> Floats | None:
+        """Each chain's path through its share of the proposals. None if they do not cover the posterior."""
+        chains = self.settings.chains
+        passed = np.flatnonzero(log_weights + self.rng.standard_exponential(len(points)) > self.ceiling)
+        if len(passed) < max(chains, self.passing * len(points) / 2) or not _has_light_tail(log_weights):
+            return None
+        shares = passed[: len(passed) // chains * chains].reshape(chains, -1)
+        excesses = np.maximum(log_weights - self.ceiling, 0)
+        walks = [self._walk(chain, points[own], excesses[own]) for chain, own in enumerate(shares)]
+        lingers = any(stay > LONGEST_STAY * len(passed) / len(points) for _, stay in walks)
+        return None if lingers else np.array([path for path, _ in walks])
 
     def _walk(self, chain: int, points: Floats, log_weights: Floats) -> tuple[Floats, int]:
         """The chain's path through the proposals, and its longest run of rejections."""

@@ -117,6 +117,16 @@ def test_a_proposal_that_misses_the_tails_loses_the_fast_path(monkeypatch):
     assert_follows(fit, "exp_a", stats.gamma(8, scale=0.5).ppf)
 
 
+def test_a_sieve_that_lets_too_much_through_is_corrected(monkeypatch):
+    def off_centre(self, points, weights, rounds):
+        return type(self)(self.shares, self.centres + 0.25, self.roots)
+
+    monkeypatch.setattr(independence.Mixture, "refitted", off_centre)
+    monkeypatch.setattr(independence, "CEILINGS", np.array([1.0]))
+    fit = fitted("y ~ Poisson(exp(a)); exp_a = exp(a); a ~ Flat()", {"y": [3, 5]}, "independence")
+    assert_follows(fit, "exp_a", stats.gamma(8, scale=0.5).ppf)
+
+
 def test_divergences_are_retried_and_then_reported():
     text = "y ~ Normal(a, 1); a ~ Normal(0, exp(3 * s)); s ~ Normal(0, 3)"
     fit = hdsl.parse(text).fit({"y": [0.0]}, seed=1, rewrite=False, backend=OnlyGeneral(), draws=400, warmup=30)
