@@ -52,7 +52,8 @@ def nested_r_hat(draws: Floats, length: int) -> Floats:
 
 
 def _nested_r_hat(block: Floats) -> list[Floats]:
-    scores = rank_normalise(block.reshape(len(block), -1))[0].reshape(block.shape)
+    scores = np.empty(block.shape, np.float32)
+    rank_normalise(block.reshape(len(block), -1), scores)
     return [np.sqrt(1 + scores.mean(axis=2).var(axis=1, ddof=1) / scores.var(axis=2, ddof=1).mean(axis=1))]
 
 
@@ -72,20 +73,21 @@ def _mixing(block: Floats) -> list[Floats]:
     halves = _split(block.clip(-HUGE, HUGE, out=block))
     rows = halves.reshape(len(halves), -1)
     size = rows.shape[1]
-    scores, ordered = rank_normalise(rows)
-    bulk = Chains.centre(scores.reshape(halves.shape))
-
-    cuts = ordered[:, [int(share * (size - 1)) for share in TAIL_SHARES]]
-    below = (rows[:, None] <= cuts[:, :, None]).astype(np.float32)
-    ess_tail = Chains.centre(below.reshape(-1, *halves.shape[1:])).ess().reshape(cuts.shape).min(axis=1)
-
-    rows -= (ordered[:, size // 2 - 1, None] + ordered[:, size // 2, None]) / 2
-    folded_scores, _ = rank_normalise(np.abs(rows, out=rows))
-    # Two equally common values fold to a constant, which has no R-hat.
-    r_hat = np.fmax(bulk.r_hat(), Chains.centre(folded_scores.reshape(halves.shape)).r_hat())
-
+    # The scores, the indicators of both tails, and the scores of the distances from the median.
+    series = np.empty((4, *rows.shape), np.float32)
+    ordered = rank_normalise(rows, series[0])
+    for indicators, share in zip(series[1:], TAIL_SHARES, strict=False):
+        indicators[:] = rows <= ordered[:, int(share * (size - 1)), None]
     constant = ordered[:, 0] == ordered[:, -1]
-    return [np.where(constant, np.nan, result) for result in (bulk.ess(), ess_tail, r_hat)]
+    rows -= (ordered[:, size // 2 - 1, None] + ordered[:, size // 2, None]) / 2
+    del ordered
+    rank_normalise(np.abs(rows, out=rows), series[3])
+
+    chains = Chains.centre(series.reshape(-1, *halves.shape[1:]))
+    bulk, *tails = chains.first(3 * len(rows)).ess().reshape(3, -1)
+    # Two equally common values fold to a constant, which has no R-hat.
+    r_hat = np.fmax(*chains.r_hat().reshape(4, -1)[[0, 3]])
+    return [np.where(constant, np.nan, result) for result in (bulk, np.minimum(*tails), r_hat)]
 
 
 def _ess_of_mean(block: Floats) -> list[Floats]:
@@ -115,6 +117,9 @@ class Chains:
         within = np.vecdot(series, series).sum(axis=1, dtype=np.float64) / (chains * (length - 1))
         return cls(series, within, within * (length - 1) / length + means.var(axis=1, ddof=1, dtype=np.float64))
 
+    def first(self, count: int) -> Chains:
+        return Chains(self.centred[:count], self.within[:count], self.overall[:count])
+
     def r_hat(self) -> Floats:
         return np.sqrt(self.overall / self.within)
 
@@ -128,7 +133,7 @@ class Chains:
         for lags in (*(lags for lags in DIRECT_LAGS if lags < usable), usable):
             if not active.size:
                 break
-            covariances = _lagged_products(self.centred[active], lags) / size
+            covariances = _lagged_products(self.centred if active.size == count else self.centred[active], lags) / size
             correlations = 1 - (self.within[active, None] - covariances) / self.overall[active, None]
             time, settled = _autocorrelation_time(correlations)
             times[active] = np.maximum(time, 1 / math.log10(size))
@@ -170,12 +175,12 @@ def _autocorrelation_time(correlations: Floats) -> tuple[Floats, Bools]:
     return 2 * total - 1 + np.where(pairs[rows, last] >= 0, even, np.maximum(even, 0)), settled
 
 
-def rank_normalise(rows: Floats) -> tuple[Array, Floats]:
-    """Return the float32 Normal scores of each row's ranks, where ties share their average, and the sorted rows."""
+def rank_normalise(rows: Floats, out: Array) -> Floats:
+    """Write the float32 Normal scores of each row's ranks, where ties share their average. Return the sorted rows."""
     order, ordered = _sort(rows)
     table = _scores_by_half_rank(rows.shape[1])
-    scores = np.empty(rows.size, np.float32)
-    scores[order] = table[::2].copy()
+    scores = out.reshape(-1)
+    scores[order.ravel()] = np.tile(table[::2], len(rows))  # flat, which is thrice as quick
 
     equals_next = np.zeros(rows.shape, bool)
     np.equal(ordered[:, :-1], ordered[:, 1:], out=equals_next[:, :-1])
@@ -187,7 +192,7 @@ def rank_normalise(rows: Floats) -> tuple[Array, Floats]:
         shared = table[2 * (first % rows.shape[1]) + repeats]
         scores[order.take(tied)] = shared.repeat(repeats)
         scores[order.take(first + repeats)] = shared
-    return scores.reshape(rows.shape), ordered
+    return ordered
 
 
 def _sort(rows: Floats) -> tuple[Ints, Floats]:

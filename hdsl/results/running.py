@@ -131,7 +131,12 @@ def _recovered(
 def _first_count(options: Options, sampler: Sampler, width: int) -> int:
     """The more values there are, the lower the worst estimate of ESS is by chance, and a second round costs more."""
     margin = 1 + 0.03 * math.log(width)
-    return max(100, math.ceil(margin * options.required_ess / sampler.efficiency / options.chains))
+    return _even(max(100, margin * options.required_ess / sampler.efficiency / options.chains))
+
+
+def _even(count: float) -> int:
+    """The diagnostics halve each chain, and would drop an odd draw."""
+    return 2 * math.ceil(count / 2)
 
 
 def _worst_scalar(raw: Draws) -> tuple[float, float]:
@@ -147,4 +152,4 @@ def _more(count: int, least_ess: float, worst_r_hat: float, ess: int) -> int:
     """How many draws each chain seems to need. The same count means that more would not help."""
     if least_ess >= ess and worst_r_hat < R_HAT_LIMIT:
         return count
-    return math.ceil(count * max(1.25, 1.15 * ess / max(least_ess, 1)))
+    return _even(count * max(1.25, 1.15 * ess / max(least_ess, 1)))
