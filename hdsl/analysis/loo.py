@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals, term_of
+from hdsl.analysis.neighbours import with_own_values
 from hdsl.analysis.ownership import Batch, Ownership
 from hdsl.analysis.refits import FitFunction, Recipe, Runner
 from hdsl.analysis.responses import (
@@ -115,13 +116,15 @@ def _only_copies(part: Observation) -> Bools:
 
 def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Runner, refits: int = REFITS) -> Score:
     """PSIS-LOO. Up to `refits` rows whose weights are unreliable are left out and refitted, the worst first."""
-    terms, reader = ScoredRows.of(posterior.binding, response), Reader(posterior.draws)
-    if reader.count < FEWEST_DRAWS:
-        raise UsageError(f"{reader.count} draws are too few for LOO", fix=f"fit with at least {FEWEST_DRAWS}")
-    model, rng = posterior.binding.model, posterior.run.options.rng(_NODES)
-    ownership, observations = Ownership(model), model.program.observations
+    terms, count = ScoredRows.of(posterior.binding, response), Reader(posterior.draws).count
+    if count < FEWEST_DRAWS:
+        raise UsageError(f"{count} draws are too few for LOO", fix=f"fit with at least {FEWEST_DRAWS}")
+    program, draws = with_own_values(posterior.binding.model.program, posterior.draws)
+    model, reader = replace(posterior.binding.model, program=program), Reader(draws)
+    rng = posterior.run.options.rng(_NODES)
+    ownership, observations = Ownership(model), program.observations
     batches = {id(part): list(ownership.batches(part, np.flatnonzero(_only_copies(part)))) for part in observations}
-    walls = zip(observations, bounding_rows(posterior.draws, model.program, [*batches.values()], rng), strict=True)
+    walls = zip(observations, bounding_rows(draws, program, [*batches.values()], rng), strict=True)
     bounds = {id(part): rows[_only_copies(part)[rows]] for part, rows in walls}
     (elpd, shapes), integrated = np.empty((2, terms.size)), 0
     for line, part, rows, numbers in terms.parts():
@@ -172,7 +175,7 @@ def _weighted(
 ) -> tuple[Floats, Floats]:
     """Each row's leave-one-out log density and Pareto k, which is infinite if its own values defy integration."""
     ess = float(np.nan_to_num(posterior.verdict.least_ess, nan=reader.count, posinf=reader.count))
-    thinned = Reader(posterior.draws, chosen=spaced(reader.count, max(INTEGRATED_DRAWS, int(2 * ess))))
+    thinned = Reader(reader.draws, chosen=spaced(reader.count, max(INTEGRATED_DRAWS, int(2 * ess))))
     size = part.dim.size if part.dim else 1
     elpd, shapes, plain, failed = np.empty(size), np.empty(size), np.ones(size, bool), np.zeros(size, bool)
     for batch in batches:

@@ -61,6 +61,7 @@ class Ownership:
         self.starts = np.cumsum([0, *sizes])
         self.tangled = {name for factor in program.factors for name in factor.vars}
         self.reads = self._local_reads(self.tangled)
+        self.needs = self._without_series()
         observed = {line.name for line in model.responses}
         cells = {name for q in model.quantities if q.name in observed for name in q.expr.vars}
         kinds = [
@@ -99,14 +100,14 @@ class Ownership:
             np.concatenate([self.span(o) for o in observations if name in (None, o.name)]) for name in (None, part.name)
         )
         readers, rivals = (
-            _closure(self.reads[some[kept[some]]], self.reads).sum(axis=0) for some in (everywhere, in_column)
+            _closure(self.reads[some[kept[some]]], self.needs).sum(axis=0) for some in (everywhere, in_column)
         )
         few = (readers <= FEW) & (np.arange(len(kept)) < self.starts[len(self.unknowns)])
 
         def reached(own: Bools) -> Any:
-            links = self.reads.multiply(own)
+            links = self.needs.multiply(own)
             if alone:  # a value that hangs on the row's own, and on no other row of the column, would give it away
-                links = links + self.reads.T.multiply(own & (rivals == 0))
+                links = links + self.needs.T.multiply(own & (rivals == 0))
             return _closure(self.reads[terms].multiply(own), links.tocsr())
 
         own = few & ((rivals <= alone) | self.is_cell)
@@ -115,6 +116,12 @@ class Ownership:
         owned = (reached(own) + wider.multiply(cheap[:, None])).tocsr()
         owned.sort_indices()
         return owned
+
+    def _without_series(self) -> Any:
+        """The reads, less a series' of its own elements. A row's element is integrated given those on both sides."""
+        ends = self.reads.nonzero()
+        apart = np.not_equal(*(np.searchsorted(self.starts, end, "right") for end in ends))
+        return sparse.csr_array((np.ones(apart.sum(), bool), tuple(end[apart] for end in ends)), self.reads.shape)
 
     def _by_statement(self, readers: Any, own: Ints) -> Iterator[Elements]:
         rows, terms = readers.nonzero()

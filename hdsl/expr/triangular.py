@@ -73,13 +73,14 @@ class Triangular(Operation):
     needs_double = True
 
     def __new__(cls, function: str, blocks: Blocks, *children: Expr) -> Self:
-        dims = {"cholesky": [blocks.pairs], "cholesky_slope": [blocks.pairs] * 2, "outer": [blocks.elements] * 2}
-        wanted = dims.get(function, [blocks.pairs, blocks.elements])
-        return cls._intern(function, blocks, *map(_spread, children, wanted, strict=True))
+        first = blocks.elements if function == "outer" else blocks.pairs
+        second = blocks.pairs if function == "cholesky_slope" else blocks.elements
+        return cls._intern(function, blocks, *map(_spread, children, (first, second), strict=False))
 
     def _build(self, *key: Any) -> None:
         self.function, self.blocks, *children = key
-        self._attach(self.blocks.elements if self.function in _TRANSPOSED else self.blocks.pairs, *children)
+        is_vector = self.function in (*_TRANSPOSED, "precisions")
+        self._attach(self.blocks.elements if is_vector else self.blocks.pairs, *children)
 
     @property
     def sizes(self) -> tuple[Dim, ...]:
@@ -108,7 +109,7 @@ _TRANSPOSED = {
     "lower_solve": "upper_solve",
     "upper_solve": "lower_solve",
 }
-TRIANGULAR = ("cholesky", *_TRANSPOSED)  # backends spell these; the others come only from gradients
+TRIANGULAR = ("cholesky", *_TRANSPOSED)  # backends spell these; only hdsl's own evaluator meets the others
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,10 @@ class Root:
 
     def solve(self, vector: Expr, *, transposed: bool = False) -> Expr:
         return Triangular("upper_solve" if transposed else "lower_solve", self.blocks, self.factor, vector)
+
+    def precisions(self) -> Expr:
+        """The diagonal of the covariance's inverse."""
+        return Triangular("precisions", self.blocks, self.factor)
 
     def log_determinant(self) -> Expr:
         """Of L, which is half that of the covariance."""
@@ -158,6 +163,9 @@ def _computed(function: str, blocks: Blocks, *operands: Array) -> Array:
         found = vectors(operands[0]) @ vectors(operands[1]).mT
     elif function == "cholesky":
         found = cholesky(shaped(operands[0], blocks.size))
+    elif function == "precisions":
+        found = (solved(shaped(operands[0], blocks.size), np.eye(blocks.size)) ** 2).sum(axis=-2, keepdims=True)
+        found = found.repeat(blocks.count if blocks.shared else 1, axis=-3)
     elif function == "cholesky_slope":
         found = _cholesky_slope(*(shaped(operand, blocks.size) for operand in operands))
     else:

@@ -11,7 +11,9 @@ from hdsl.arrays import Floats, Ints
 from hdsl.distributions import Law
 from hdsl.errors import UsageError
 from hdsl.expr import Apply, Dim, Expr, Index, Operation, Product, Reduce, Take, Tape, Var, evaluate, walk
+from hdsl.expr.build import replace_parts
 from hdsl.expr.functions import FUNCTIONS
+from hdsl.expr.triangular import Root
 from hdsl.simulation.blocks import Block, Leaf, slices, spaced
 from hdsl.simulation.draw import draw_from
 from hdsl.threads import for_each
@@ -43,13 +45,21 @@ class Draws:
     values: Values
     shape: tuple[int, int]  # chains, and draws in each
     deferred: Mapping[str, Deferred] = field(default_factory=dict)
+    processes: dict[Expr, Floats] = field(default_factory=dict)  # kept, since each draw of one takes a factorisation
 
     def evaluate(self, expr: Expr, dim: Dim | None) -> Floats:
         """All of an expression, shaped (chain, draw, size)."""
         if not expr.vars.isdisjoint(self.deferred):
             return Reader(self).whole(expr, dim).reshape(*self.shape, -1)
         shape = (*self.shape, dim.size if dim else 1)
-        return self.values[expr.name] if isinstance(expr, Var) else in_chunks([expr], self.values, shape)
+        if isinstance(expr, Var):
+            return self.values[expr.name]
+        outermost = walk([expr], lambda node: node.vars and not isinstance(node, Operation))
+        held = {node: Var(f"`{at}", node.dim) for at, node in enumerate(outermost) if Root.applied_in(node)}
+        for node in held.keys() - self.processes.keys():
+            self.processes[node] = in_chunks([node], self.values, (*self.shape, node.dim.size if node.dim else 1))
+        values = {**self.values, **{var.name: self.processes[node] for node, var in held.items()}}
+        return in_chunks([replace_parts(expr, held) if held else expr], values, shape)
 
 
 def is_wide(dim: Dim | None) -> bool:
@@ -161,7 +171,8 @@ class Reader:
 
     def _computed(self, node: Expr) -> Floats:
         draws, size = self.draws, node.dim.size if node.dim else 1
-        if isinstance(node, Operation):  # costly, so only for the chosen draws
+        is_kept = node in draws.processes or (self._every and node.vars.isdisjoint(draws.deferred))
+        if isinstance(node, Operation) and not is_kept:  # costly, so only for the chosen draws
             read = {var.name: self._all_of(var) for var in walk([node], lambda n: n.vars) if isinstance(var, Var)}
             return self._flat(in_chunks([node], read, (1, self.count, size)))
         if node.vars.isdisjoint(draws.deferred):
