@@ -2,8 +2,8 @@
 
 A Beta, Gamma or Weibull with a shape below 1 has much of its mass so near an end that a float rounds to the end. An
 engine then finds an infinite density, and stops or turns back. So such an unknown is sampled as its log or log odds,
-with a density that never builds the value itself. The same stand-in serves several runs of ordered values, for which
-no engine has a type.
+with a density that never builds the value itself. The same stand-in serves ordered values that have bounds or come
+in several runs, for which no engine has a type.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -48,7 +48,7 @@ def with_poles(program: Program) -> list[Unknown]:
 
 def has_runs(unknown: Unknown) -> bool:
     """No engine can be given such an unknown itself."""
-    return isinstance(unknown.joint, Ordered) and unknown.joint.runs > 1
+    return isinstance(unknown.joint, Ordered) and (unknown.joint.runs > 1 or any(unknown.law.ends()))
 
 
 def without_poles(program: Program) -> tuple[Program, Mapping[str, Expr]]:

@@ -54,7 +54,7 @@ class BaseLowering(ABC):
         self.declared: list[Unknown] = []
         self.open: list[str] = []  # the names being worked out, innermost last
         self._recorded = False
-        self._done: dict[tuple[tree.Node, Dim | None, bool], Expr] = {}
+        self._done: dict[tuple[object, ...], Expr] = {}
         self._grains: dict[str, Dim | None] = {}
 
     @abstractmethod
@@ -70,6 +70,10 @@ class BaseLowering(ABC):
 
     @abstractmethod
     def _columns(self, matrix: tree.Name) -> tuple[str, ...]: ...
+
+    def completed(self, name: str) -> Expr | None:
+        """A column with unknowns in its missing cells, if the model has them."""
+        return None
 
     def counted(self, source: Expr, grain: Dim) -> Ints:
         """How many times an aggregate runs over each element."""

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from hdsl.arrays import Ints
-from hdsl.binding import codings, readback, text
+from hdsl.binding import categories, codings, readback, text
 from hdsl.binding.base import Frozen, Replacement
 from hdsl.binding.forward import Forward
 from hdsl.binding.laws import require_present
@@ -106,8 +106,9 @@ def bind(
     quantities: list[Quantity] = []
     for name, line in scope.unknowns.items():
         with _collected(errors, spec):
-            value, dim = lowering.unknown(tree.Name(line.target.span, name))
-            quantities.append(Quantity(name, value, dim, "new" if line.new else "unknown"))
+            value, dim = lowering.unknown(node := tree.Name(line.target.span, name))
+            levels = categories.levels_of(lowering, node)
+            quantities.append(Quantity(name, value, dim, "new" if line.new else "unknown", levels=levels))
     for name, line in scope.observed.items():
         with _collected(errors, spec):
             response, counts[name] = bind_observed(lowering, line)
@@ -117,14 +118,17 @@ def bind(
             node = tree.Name(definition.target.span, name)
             if definition.formula:
                 lowering.design(node)
-            elif any(isinstance(part, tree.Name) and part.text in scope.unknowns for part in scope.reach(node)):
+            elif definition.is_levels:
+                lowering.grain(node)
+            elif scope.reads_unknown(node):
                 quantities += _derived(lowering, node)
-            elif not definition.members and not text.is_text(lowering, node) and not scope.columns_in(node):
+            elif not text.is_text(lowering, node) and not scope.columns_in(node):
                 lowering.lower(node, lowering.grain(node))
     raise_together(errors)
     if not any(count.observed for count in counts.values()):
         raise SpecError("no row has an observed value", spec.source.name, "check the response column's cells")
-    quantities += [Quantity(name, *cells, role="unknown", reported=False) for name, cells in lowering.imputed.items()]
+    for name, cells in lowering.imputed.items():
+        quantities.append(Quantity(name, *cells, "unknown", False, categories.response_levels(lowering, name)))
     observations = tuple(part for response in responses for part, _ in response.parts)
     program = Program(tuple(lowering.declared), observations, tuple(lowering.factors), lowering.names)
     lines = tuple(readback.describe(lowering, tables, counts, [q for q in quantities if q.name not in counts]))
@@ -145,12 +149,18 @@ def _collected(errors: list[HdslError], spec: Spec) -> Iterator[None]:
 
 def _derived(lowering: Unknowns, name: tree.Name) -> list[Quantity]:
     dim = lowering.grain(name)
+    if dim and dim.is_rows and lowering.scope.open_groupings(name):
+        return []  # it has a value for each row and level, so only a Categorical can read it
     value = lowering.lower(name, dim)
     asked_for = bool(lowering.scope.spec.definitions[name.text].target.keys)
     reported = asked_for or not (dim and dim.is_rows)
     if reported:
         require_present(lowering, name, value, dim, None)
-    return [Quantity(name.text, value, dim, "derived", reported)] if value.vars else []
+    return (
+        [Quantity(name.text, value, dim, "derived", reported, categories.levels_of(lowering, name))]
+        if value.vars
+        else []
+    )
 
 
 def _without_gaps(program: Program) -> Program:

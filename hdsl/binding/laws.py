@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from hdsl.arrays import Bools
+from hdsl.binding import categories
 from hdsl.binding.lowering import Lowering, nearest_whole
 from hdsl.binding.scope import Frame
 from hdsl.distributions import Constraint, Law
+from hdsl.distributions.categorical import categorical, level_codes
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL, MAX_SUMMED
-from hdsl.distributions.family import ANGLE, PROBABILITY, REAL, WHOLE
+from hdsl.distributions.family import ANGLE, NON_NEGATIVE, PROBABILITY, REAL, WHOLE
+from hdsl.distributions.maths import finite_log
 from hdsl.errors import DataError, HdslError, SpecError
 from hdsl.expr import (
     ONE,
@@ -31,8 +35,8 @@ from hdsl.expr import (
     walk,
 )
 from hdsl.expr.build import map_known
-from hdsl.expr.functions import TESTS
 from hdsl.expr.linear import factorise
+from hdsl.expr.ranges import is_whole
 from hdsl.ir import shown
 from hdsl.semantics import Distribution
 from hdsl.syntax import tree, unparse
@@ -43,6 +47,10 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
     """The law for each element of `context`. Only the `needed` ones must have their data."""
     family, options = distribution.family, distribution.options
     assert family
+    if distribution.is_categorical:
+        return _categorical(lowering, distribution, context, needed)
+    if "over" in options and "order" not in options:
+        raise SpecError(f"{family.name} takes over= only with order=", options["over"].span, "remove it")
     if "zero_inflated" in options and (not family.discrete or family.whole_vectors):
         cause = f"{family.name} is not a count distribution, so it cannot be zero-inflated"
         fix = "use Poisson, NegBinomial or Binomial; for positive values with some zeros, write hurdle="
@@ -76,6 +84,22 @@ def build_law(lowering: Lowering, distribution: Distribution, context: Dim | Non
             cause = f"these bounds leave {family.name} no values"
             raise SpecError(cause, distribution.call.span, "make the lower bound less than the upper one")
     return law
+
+
+def _categorical(lowering: Lowering, distribution: Distribution, context: Dim | None, needed: Bools | None) -> Law:
+    """The argument is read once for each level, with the grouping standing for that level."""
+    ((key, node),) = distribution.args.items()
+    grouping = categories.grouping_of(lowering, distribution, lowering.levels.keys(context))
+    levels, domain, parts = lowering.levels.dim((grouping,)), REAL if key == "logit" else NON_NEGATIVE, []
+    for position in range(levels.size):
+        with lowering.levels.pinning({grouping.text: position}):
+            parts.append(argument(lowering, distribution, key, node, domain, context, needed))
+    if key == "logit":
+        return categorical(parts, level_codes(levels))
+    if (bad := reduce(np.logical_and, map(is_zero, parts)) & (True if needed is None else needed)).any():
+        cause = f"{unparse(node)} is 0 for every level of {grouping.text}"
+        raise fail_at(lowering, context, int(bad.argmax()), node, cause, "leave at least one level possible")
+    return categorical(list(map(finite_log, parts)), level_codes(levels))
 
 
 def _with_hurdle(law: Law, chance: Expr, node: tree.Node) -> Law:
@@ -116,7 +140,7 @@ def argument(
     what, expr = f"{distribution.name}'s {key}", _made_whole(expr) if domain.whole else expr
     if not expr.vars:
         require_domain(lowering, node, expr, domain, what, needed)
-    elif (domain.whole and not _is_whole(expr)) or _surely_leaves(expr, domain):
+    elif (domain.whole and not is_whole(expr)) or _surely_leaves(expr, domain):
         cause = f"{what} must be {domain.description}, but {unparse(node)} need not be"
         raise SpecError(cause, node.span, _advice(distribution, expr, domain))
     elif domain.open and domain.range.low == 0 and (bad := is_zero(expr) & (True if needed is None else needed)).any():
@@ -223,24 +247,6 @@ def _made_whole(expr: Expr) -> Expr:
         return Data(getattr(node, "name", "count"), whole, node.dim)
 
     return map_known([expr], rounded)[expr]
-
-
-def _is_whole(expr: Expr) -> bool:
-    def follows_its_parts(node: Expr) -> bool:
-        closed = ("add", "sub", "mul", "neg", "min", "max", "abs", "if_else")
-        return bool(node.vars and node.children) and (not isinstance(node, Apply) or node.function in closed)
-
-    def is_whole_itself(node: Expr) -> bool:
-        if node.vars:
-            return (
-                node.function in (*TESTS, "floor")
-                if isinstance(node, Apply)
-                else isinstance(node, Var) and node.discrete
-            )
-        values = evaluate(node)
-        return bool(np.all(np.isnan(values) | (values == np.floor(values))))
-
-    return all(follows_its_parts(node) or is_whole_itself(node) for node in walk([expr], follows_its_parts))
 
 
 def _surely_leaves(expr: Expr, domain: Constraint) -> bool:

@@ -1,6 +1,7 @@
 """Groupings and their levels, and how values move between rows and levels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,10 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, Span, SpecError
 from hdsl.expr import Dim, Index
 from hdsl.syntax import tree
-from hdsl.tables import Labels, check_distinct, names_among, recode
+from hdsl.tables import Labels, check_distinct, names_among, positions_among, recode
+
+MAX_NUMBERED = 10_000  # levels of `levels(n)`
+MAX_CROSSED = 5_000_000  # combinations with such a grouping
 
 type Keys = tuple[tree.Name, ...]
 type Reader = Callable[[Frame], Array | None]  # a value for each row of a table, if that table has one
@@ -25,6 +29,7 @@ class _Grouping:
     dim: Dim
     keys: Keys
     parts: tuple[Ints, ...]  # for each key, each level's position among that key's own levels
+    rest: Index | None = None  # where groupings from `levels(...)` are crossed with others: each level's among those
 
 
 def _present(values: Array) -> Bools:
@@ -56,7 +61,8 @@ class Levels:
         self.scope, self._labels, self._columns = scope, labels, columns
         self.groupings: dict[Dim, _Grouping] = {}
         self._dims: dict[Keys, Dim] = {}
-        self._indices: dict[tuple[Keys, Dim, Dim], Index] = {}
+        self._indices: dict[tuple[object, ...], Index] = {}
+        self.pinned: Mapping[str, int] = {}  # groupings that stand for one of their levels, by its position
         self._frame_codes: dict[tuple[tree.Name, Frame, Dim], Ints | None] = {}
 
     def keys(self, dim: Dim | None) -> Keys:
@@ -66,10 +72,25 @@ class Levels:
         """Whether the levels are the columns of a design matrix, and so belong to no rows."""
         return any(key.text in self.scope.spec.formulas for key in self.keys(dim))
 
+    def is_listed(self, key: tree.Name) -> bool:
+        """Whether `levels(...)` defines the grouping."""
+        return key.text in self.scope.spec.definitions and self.scope.spec.definitions[key.text].is_levels
+
     def members(self, key: tree.Name) -> Keys:
         """The groupings whose labels are among this one's."""
-        definition = self.scope.spec.definitions.get(key.text)
-        return (key, *(definition.members if definition else ()))
+        if not self.is_listed(key):
+            return (key,)
+        own, definitions = self.scope.spec.definitions[key.text], self.scope.spec.definitions
+        twins = (name for name, other in definitions.items() if other is not own and other.right is own.right)
+        return (key, *own.members, *(tree.Name(key.span, name) for name in twins))
+
+    @contextmanager
+    def pinning(self, pinned: Mapping[str, int]) -> Iterator[None]:
+        before, self.pinned = self.pinned, pinned
+        try:
+            yield
+        finally:
+            self.pinned = before
 
     def dim(self, keys: Keys) -> Dim:
         """One element for each level, or for each combination that occurs."""
@@ -86,6 +107,9 @@ class Levels:
         if key.text in self.scope.spec.formulas:
             names = self._columns(key)
             return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
+        if self.is_listed(key) and (count := self.scope.spec.definitions[key.text].count):
+            size = self._count(count)
+            return _Grouping(Dim(key.text, size, tuple(map(str, range(1, size + 1)))), (key,), (np.arange(size),))
         found = [labels for name in self.members(key) for frame in frames if (labels := self._labels(name, frame))]
         names = found[0].names if len(found) == 1 else names_among(found)
         if len(found) > 1 and not any(frame.table.options.exact for frame in frames):
@@ -93,27 +117,61 @@ class Levels:
             check_distinct(names, key.text, place, legacy=frames[0].table.options.legacy)
         return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
 
-    def _combined(self, keys: Keys) -> _Grouping:
+    def _count(self, node: tree.Node) -> int:
+        number = self.scope.spec.definitions[node.text].constant if isinstance(node, tree.Name) else None
+        number = number or tree.literal_number(node)
+        assert number
+        count = self.scope.constants.get(getattr(node, "text", ""), number.value)
+        if not 1 <= count <= MAX_NUMBERED or count % 1:
+            cause = f"levels(...) needs a whole number from 1 to {MAX_NUMBERED:,}, not {count:g}"
+            raise SpecError(cause, node.span, "write k = levels(3)")
+        return int(count)
+
+    def _occurring(self, keys: Keys, singles: Sequence[Dim]) -> Ints:
+        """The combinations that the rows have, as positions among all that there could be."""
         for key in (key for key in keys if key.text in self.scope.spec.formulas):
             fix = "for slopes that vary by a group, write each one out, as in u[g] * x"
             raise SpecError(f"the columns of {key.text} cannot be crossed with another grouping", key.span, fix)
-        singles = [self.dim((key,)) for key in keys]
-        shape = [single.size for single in singles]
-        if np.prod(shape, dtype=float) > 2**62:
-            raise SpecError(f"{listed(keys)} have too many combinations", keys[0].span, "use fewer groupings")
-        occurring = [np.empty(0, np.intp)]
+        occurring, shape = [np.empty(0, np.intp)], [single.size for single in singles]
         for frame in self.scope.frames:
             codes = [self._row_codes(key, frame, single) for key, single in zip(keys, singles, strict=True)]
             if all(part is not None for part in codes):
                 stacked = np.array(codes)
                 occurring.append(np.ravel_multi_index(tuple(stacked[:, (stacked >= 0).all(axis=0)]), shape))
-        parts = np.unravel_index(np.unique(np.concatenate(occurring)), shape)
+        return np.unique(np.concatenate(occurring))
+
+    def _crossed(self, keys: Keys, rest: Keys, shape: Sequence[int]) -> Ints:
+        """Every level of the groupings from `levels(...)`, with each combination of the rest."""
+        free = [size for key, size in zip(keys, shape, strict=True) if key not in rest]
+        sizes = [self.dim(rest).size if rest else 1, *free]
+        if np.prod(sizes, dtype=float) > MAX_CROSSED:
+            cause = f"{listed(keys)} have more than {MAX_CROSSED:,} combinations, which is the limit"
+            raise SpecError(cause, keys[0].span, "use fewer groupings, or fewer levels")
+        among, *each = (part.ravel() for part in np.indices(sizes))
+        given = dict(zip(rest, self.groupings[self.dim(rest)].parts, strict=True)) if rest else {}
+        cells: Ints = np.ravel_multi_index([given[k][among] if k in rest else each.pop(0) for k in keys], shape)
+        return np.sort(cells)
+
+    def _combined(self, keys: Keys) -> _Grouping:
+        singles = [self.dim((key,)) for key in keys]
+        shape = [single.size for single in singles]
+        if np.prod(shape, dtype=float) > 2**62:
+            raise SpecError(f"{listed(keys)} have too many combinations", keys[0].span, "use fewer groupings")
+        rest = tuple(key for key in keys if not self.is_listed(key))
+        if any(all(self._labels(key, frame) for key in keys) for frame in self.scope.frames):
+            rest = keys  # a table lists the combinations
+        cells = self._occurring(keys, singles) if rest == keys else self._crossed(keys, rest, shape)
+        parts = np.unravel_index(cells, shape)
         columns = [np.array(single.labels, dtype=object)[part] for single, part in zip(singles, parts, strict=True)]
         labels = [", ".join(combination) for combination in zip(*columns, strict=True)]
         if len(set(labels)) < len(labels):
             cause = f"two combinations of {listed(keys)} read the same when joined by commas"
             raise SpecError(cause, keys[0].span, "take the commas out of those labels")
-        return _Grouping(Dim("_".join(key.text for key in keys), len(labels), labels), keys, parts)
+        dim = Dim("_".join(key.text for key in keys), len(labels), labels)
+        if not rest or rest == keys:
+            return _Grouping(dim, keys, parts)
+        among = self.locate([parts[keys.index(key)] for key in rest], self.dim(rest))
+        return _Grouping(dim, keys, parts, Index(self.dim(rest).name, among, dim, self.dim(rest)))
 
     def _check_group_tables(self, grouping: _Grouping) -> None:
         for frame in (frame for frame in self.scope.frames if frame.by == grouping.keys):
@@ -176,6 +234,8 @@ class Levels:
                 fix = "use that table's columns, or join a group-level table with 'by'"
                 raise SpecError(f"'{text}' has no value for the rows of {frame.table.name}", what.span, fix)
             return values
+        if context in self.groupings and (rest := self.groupings[context].rest):
+            return self.carry(read, rest.into, what, owner)[rest.values]
         found = None
         for frame in self.scope.frames:
             positions, values = self.positions(frame, context), self._at_rows(read, frame)
@@ -204,6 +264,12 @@ class Levels:
         if context and key in self.keys(context):
             grouping = self.groupings[context]
             return recode(Labels(grouping.parts[grouping.keys.index(key)], self.dim((key,)).labels), into.labels)
+        if key.text in self.pinned:
+            return np.asarray(positions_among([self.dim((key,)).labels[self.pinned[key.text]]], into.labels)[0])
+        if self.is_listed(key) and not self.scope.holders(key.text):
+            cause = f"'{key.span.text}' has one value for each level of {key.text}, and nothing here says which"
+            fix = f"put {key.text} in the left side's brackets, or index by a column, a label or an unknown level"
+            raise VariesError(cause, key.span, fix)
         if key.text in self.scope.spec.formulas:
             cause = f"'{key.span.text}' has one value for each column of {key.text}, which cannot be used here"
             raise VariesError(cause, key.span, f'write {key.text} @ b for the product, or b["label"] for one value')
@@ -211,13 +277,17 @@ class Levels:
 
     def index(self, keys: Keys, context: Dim | None, into: Dim, owner: str = "a") -> Index:
         """For each element of `context`, the level of `into` that its `keys` name."""
-        if context is None or (keys, context, into) not in self._indices:
+        known = (keys, context, into, *(self.pinned.get(key.text) for key in keys))
+        if known not in self._indices:
             singles = [self.dim((key,)) for key in self.keys(into)]
             codes = [self.codes(key, context, single, owner) for key, single in zip(keys, singles, strict=True)]
-            assert context
-            name = "_".join(key.text for key in keys)
-            self._indices[keys, context, into] = Index(name, self.locate(codes, into), context, into)
-        return self._indices[keys, context, into]
+            self._indices[known] = self.at("_".join(key.text for key in keys), codes, context, into)
+        return self._indices[known]
+
+    def at(self, name: str, codes: Sequence[Array], context: Dim | None, into: Dim) -> Index:
+        """The levels of `into` that have these positions in each key. Single positions pick one level."""
+        values = np.asarray(self.locate(np.broadcast_arrays(*codes), into))
+        return Index(name, values, context if values.ndim else None, into)
 
     def of(self, keys: Keys, context: Dim | None) -> Index:
         """For each element of `context`, its level of a grouping."""
@@ -226,7 +296,8 @@ class Levels:
     def nests(self, inner: Dim, outer: Dim, span: Span) -> bool:
         """Whether each level of `inner` lies within one level of `outer`."""
         try:
-            self.index(tuple(tree.Name(span, key.text) for key in self.keys(outer)), inner, outer)
+            with self.pinning({}):
+                self.index(tuple(tree.Name(span, key.text) for key in self.keys(outer)), inner, outer)
         except VariesError:
             return False
         return True

@@ -6,11 +6,12 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.binding import aggregates, dates, ordering, products, subscripts, text
+from hdsl.binding import aggregates, categories, dates, ordering, products, subscripts, text
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.designs import Design
 from hdsl.binding.levels import Keys, Reader, VariesError
 from hdsl.binding.scope import Frame
+from hdsl.distributions.categorical import is_numbered
 from hdsl.errors import SpecError
 from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, take
 from hdsl.expr.functions import TESTS
@@ -54,12 +55,9 @@ class Lowering(BaseLowering):
         """Whether it was appended to a fit's table."""
         return False
 
-    def completed(self, name: str) -> Expr | None:
-        """A column with unknowns in its missing cells, if the model has them."""
-        return None
-
     def _labels(self, node: tree.Node, frame: Frame) -> Labels | None:
-        return text.labels(self, node, frame)
+        with self.levels.pinning({}):
+            return text.labels(self, node, frame)
 
     @cached_property
     def designs(self) -> dict[str, Design]:
@@ -96,7 +94,9 @@ class Lowering(BaseLowering):
         if not any(self.scope.is_row(key.text) for key in keys):
             return self.levels.dim(keys) if keys else None
         if len(keys) > 1:
-            raise SpecError("row already picks out one row", keys[0].span, "write [row] alone")
+            fix = "write [row] alone"
+            fix += "; a definition for a Categorical needs no brackets" * any(map(self.levels.is_listed, keys))
+            raise SpecError("row already picks out one row", keys[0].span, fix)
         for name, line in self.scope.observed.items():
             if self.owner in self.scope.ancestors([line]) and (holders := self.scope.holders(name)):
                 return holders[0].rows
@@ -111,7 +111,9 @@ class Lowering(BaseLowering):
             if design := self.design(node.base):
                 return design.grain
             keys = subscripts.groupings(self, node)
-            return self.grain(node.base) if keys and self.scope.is_row(keys[0].text) else self.dim_of(keys)
+            found = self.grain(node.base) if subscripts.keeps_rows(self, node) else self.dim_of(keys)
+            indices = (self.grain(index) for index in node.indices if self.scope.reads_unknown(index))
+            return reduce(partial(self._finer, node), indices, found)
         if isinstance(node, tree.Call) and is_aggregate(node):
             design = self.design(node.args[0]) if node.args else None
             return design.dim if design else self.dim_of(keys_of(node))
@@ -126,7 +128,7 @@ class Lowering(BaseLowering):
         if name.text in self.scope.unknowns:
             return self.unknown(name)[1]
         if definition := self.scope.spec.definitions.get(name.text):
-            if definition.members or definition.formula:
+            if definition.is_levels or definition.formula:
                 return self.levels.dim((name,))
             with self.working_on(name):
                 return self.dim_of(definition.target.keys) or self.grain(definition.right)
@@ -139,10 +141,23 @@ class Lowering(BaseLowering):
         if not all(keys):
             return b if keys[0] else a
         fine, coarse = (a, b) if a.size >= b.size else (b, a)
-        return fine if self.levels.nests(fine, coarse, node.span) else self._grain_holding(keys[0] + keys[1])
+        if self.levels.nests(fine, coarse, node.span):
+            return fine
+        both = tuple(dict.fromkeys(keys[0] + keys[1]))
+        if not (free := tuple(filter(self.levels.is_listed, both))):
+            return self._grain_holding(both)
+        rests = (self.dim_of(tuple(key for key in own if key not in free)) for own in keys)
+        rest = self._finer(node, *rests)
+        return rest if rest and rest.is_rows else self.levels.dim((*self.levels.keys(rest), *free))
 
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
-        key = (node, context, self._recorded)
+        if pinned := self.levels.pinned:
+            # What does not vary with a pinned grouping is shared by all of its levels.
+            varies = (key.text for key in self.scope.open_groupings(node) if key not in self.levels.keys(context))
+            if (kept := {name: pinned[name] for name in varies if name in pinned}) != pinned:
+                with self.levels.pinning(kept):
+                    return self.lower(node, context)
+        key = (node, context, self._recorded, *pinned.items())
         if key not in self._done:
             try:
                 self._done[key] = self._lower(node, context)
@@ -172,6 +187,8 @@ class Lowering(BaseLowering):
                 return self._call(node, context)
             case tree.Operation(operator="matmul"):
                 return products.product(self._multiplied(node), node, context)
+            case tree.Operation() if by_level := categories.compared(self, node, context):
+                return by_level
             case tree.Operation() if by_order := ordering.compared(self, node, context):
                 return by_order
             case tree.Operation() if as_days := dates.compared(self, node):
@@ -203,8 +220,12 @@ class Lowering(BaseLowering):
         if definition and definition.formula:
             fix = f"write {name.text} @ b, with a line such as b[{name.text}] ~ Normal(0, 1)"
             raise SpecError(f"'{name.text}' is a matrix, and a number is needed here", name.span, fix)
-        if definition and not definition.members:
+        if (levels := categories.response_levels(self, name.text)) and not is_numbered(levels):
+            return self._carried(partial(categories.positions, self, name, levels), context, name)
+        if definition and not definition.is_levels:
             return self._defined(name, definition, context)
+        if definition and not self.scope.holders(name.text):
+            return categories.own_codes(self, name, context)
         if not self._recorded:  # a column is one piece of data, however it is read
             return self.as_recorded(name, context)
         self._require_one_meaning(name)
@@ -253,7 +274,7 @@ class Lowering(BaseLowering):
         if own is None or own is context:
             return value
         if keys := self.levels.keys(own):
-            if context is None:
+            if context is None and not all(key.text in self.levels.pinned for key in keys):
                 fix = f'pick one, as in {node.span.text}["{own.labels[0]}"], or give the left side a grouping'
                 raise VariesError(f"'{node.span.text}' has one value for each {own.name}", node.span, fix)
             keys = tuple(tree.Name(node.span, key.text) for key in keys)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.arrays import Bools, Floats, Ints
-from hdsl.binding import ordering
+from hdsl.binding import categories, ordering
 from hdsl.binding.base import Frozen
 from hdsl.binding.censoring import limits_of
 from hdsl.binding.intervals import upper_ends, with_intervals
@@ -15,9 +15,10 @@ from hdsl.binding.lowering import Lowering
 from hdsl.binding.text import require_defined
 from hdsl.binding.weights import refuse_own_unknowns, weights_of
 from hdsl.distributions import Law
+from hdsl.distributions.categorical import level_codes
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import NON_NEGATIVE, PROBABILITY, WHOLE
-from hdsl.errors import SpecError
+from hdsl.errors import SpecError, some_of
 from hdsl.expr import (
     ZERO,
     Const,
@@ -170,7 +171,7 @@ def law_of(lowering: Lowering, line: Stochastic, dim: Dim, needed: Bools) -> Law
     distribution = line.distribution
     ordinal = distribution.is_ordinal
     for key, node in distribution.options.items():
-        if key in ("ref", "sum") or (ordinal and key != "weights"):
+        if key in ("ref", "sum", "order") or (ordinal and key != "weights"):
             raise SpecError(f"{key}= cannot be used on this observed line", node.span, "remove it")
     law = build_law(lowering, distribution, dim, needed)
     if ordinal:
@@ -239,7 +240,8 @@ def bind_observed(lowering: Lowering, line: Stochastic) -> tuple[Response, Count
         elif chosen.any():
             rows = subset(f"{name}_{words}", dim, chosen)
             parts.append((whole.restrict(rows), rows))
-    response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value), copies)
+    levels = categories.response_levels(lowering, name)
+    response = Response(name, dim, value, law, link.inverse, tuple(parts), _log_jacobian(link, value), copies, levels)
     missing = ~(needed | given | weightless)
     kinds = (needed, missing, sides == Censored.ABOVE, sides == Censored.BELOW, between, given, weightless)
     observed, absent, above, below, within, taken, idle = (int(kind.sum()) for kind in kinds)
@@ -261,6 +263,12 @@ def _require_support(
     written_as = line.target.span.text if line.target.link is not IDENTITY else line.target.name
     node = tree.Name(line.target.span, unparse(line.distribution.options[key]) if key else written_as)
     values, censored, discrete = evaluate(left), sides == Censored.ABOVE, law.family.discrete
+    if levels := categories.response_levels(lowering, line.target.name):
+        if (bad := needed & ~np.isin(values, level_codes(levels))).any():
+            cause = f"{node.text} is {values[bad][0]:.12g}, which is not among the levels {some_of(levels.labels)}"
+            fix = f"correct the cell, or take the levels from the column: {levels.name} = levels({spelled(node.text)})"
+            raise fail_at(lowering, left.dim, int(bad.argmax()), node, cause, fix)
+        return
     needed = needed & ~(censored & discrete & (values == -1))  # at least 0
     is_extra = (values == 0) & law.is_hurdle
     require_domain(lowering, node, left, law.family.support, f"a value of {law.family.name}", needed & ~is_extra)

@@ -207,7 +207,7 @@ def predictors_of(binding: Binding, *roots: tree.Node) -> dict[str, Predictor]:
 
     def is_derived(name: str) -> bool:
         definition = scope.spec.definitions.get(name)
-        if not definition or definition.members or definition.target.keys or definition.formula:
+        if not definition or definition.is_levels or definition.target.keys or definition.formula:
             return False
         read = [part.text for part in scope.reach(definition.right) if isinstance(part, tree.Name)]
         return scope.unknowns.keys().isdisjoint(read) and bool(scope.columns_in(definition.right))

@@ -34,7 +34,8 @@ def matrix_in(left: tree.Node) -> tuple[tree.Node, str]:
 
 def product(design: Design, node: tree.Operation, context: Dim | None) -> Expr:
     lowering, name, (left, right) = design.lowering, design.name.text, node.operands
-    if lowering.grain(right) is not design.dim:
+    keys = lowering.levels.keys(lowering.grain(right))
+    if [key.text for key in keys if key.text not in lowering.levels.pinned] != [name]:
         shown = right.text if isinstance(right, tree.Name) else "b"
         cause = f"the right of @ needs one value for each column of {name}"
         raise SpecError(cause, right.span, f"give the coefficients a line such as {shown}[{name}] ~ Normal(0, 1)")

@@ -7,7 +7,8 @@ from functools import cached_property
 from hdsl.errors import SpecError, closest, did_you_mean, raise_together, some_of
 from hdsl.expr import Dim
 from hdsl.semantics import Spec, Stochastic
-from hdsl.semantics.expressions import reads_as_recorded
+from hdsl.semantics.expressions import is_aggregate, keys_of, reads_as_recorded
+from hdsl.semantics.formulas import calls
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.syntax.unparse import spelled
@@ -40,6 +41,11 @@ class Frame:
         return found
 
 
+def _is_read(node: tree.Node) -> bool:
+    """`levels(y)` takes the labels of y, and none of its values."""
+    return not calls(node, "levels")
+
+
 class Scope:
     def __init__(self, spec: Spec, tables: Sequence[Table], constants: Mapping[str, float]) -> None:
         in_file_order = list(dict.fromkeys(header for table in tables for header in table.header))
@@ -50,6 +56,7 @@ class Scope:
             for number, (table, by) in enumerate(zip(tables, keys, strict=True))
         ]
         self.headers = {header for frame in self.frames for header in frame.table.header}
+        self._open: dict[tree.Node, tuple[tree.Name, ...]] = {}
         self.observed = self._find_observed()
         self.unknowns = {name: line for name, line in spec.stochastics.items() if name not in self.observed}
 
@@ -102,7 +109,35 @@ class Scope:
         return list(filter(self.is_column, self.reads(node)))
 
     def is_predictor(self, name: str) -> bool:
-        return any(name in self.reads(line.inputs) for line in self.spec.stochastics.values() if not line.new)
+        lines = (line for line in self.spec.stochastics.values() if not line.new)
+        parts = (
+            p for line in lines for p in self.reach(line.inputs, lambda p: not reads_as_recorded(p) and _is_read(p))
+        )
+        return any(isinstance(part, tree.Name) and part.text == name for part in parts)
+
+    def reads_unknown(self, node: tree.Node) -> bool:
+        return any(isinstance(part, tree.Name) and part.text in self.unknowns for part in self.reach(node))
+
+    def open_groupings(self, node: tree.Node) -> tuple[tree.Name, ...]:
+        """The groupings from `levels(...)` with which an expression varies."""
+        if node not in self._open:
+            self._open[node] = ()  # a circle is reported where it is lowered
+            self._open[node] = tuple(dict.fromkeys(self._opened(node)))
+        return self._open[node]
+
+    def _opened(self, node: tree.Node) -> Iterator[tree.Name]:
+        parts: Sequence[tree.Node] = node.children
+        if isinstance(node, tree.Name) and (line := self.unknowns.get(node.text)):
+            parts = line.target.keys
+        elif isinstance(node, tree.Name) and (definition := self.spec.definitions.get(node.text)):
+            parts = () if definition.is_levels else definition.target.keys or [definition.right]
+            yield from [node] * definition.is_levels
+        elif isinstance(node, tree.Subscript):
+            parts = node.indices
+        elif isinstance(node, tree.Call) and is_aggregate(node):
+            parts = keys_of(node)
+        for part in parts:
+            yield from self.open_groupings(part)
 
     def lags(self, name: str) -> list[tree.Call]:
         """Those of an observed line."""
@@ -115,7 +150,7 @@ class Scope:
         pending = list(lines)
         while pending:
             line = pending.pop()
-            names = {part.text for part in self.reach(line.right) if isinstance(part, tree.Name)}
+            names = {part.text for part in self.reach(line.right, _is_read) if isinstance(part, tree.Name)}
             names |= {target.name for target in line.targets} if len(line.targets) > 1 else set()
             pending += [self.spec.stochastics[name] for name in names - found if name in self.spec.stochastics]
             found |= names
@@ -149,7 +184,7 @@ class Scope:
             yield SpecError("a group-level table cannot be joined by row", key.span, "name the column of its labels")
         keys = {key.text for frame in self.frames for key in frame.by}
         for name, definition in spec.definitions.items():
-            if name in self.headers and not (definition.members and name in keys):
+            if name in self.headers and not (definition.is_levels and name in keys):
                 cause = f"'{name}' is defined here, but it is also a column"
                 yield SpecError(cause, definition.target.span, "rename one of them, or remove this line")
         for name, line in self.observed.items():

@@ -1,13 +1,20 @@
-"""`p[g]` and `p["label"]`."""
+"""`p[g]`, `p["label"]` and `mu[z[row]]`."""
+
+import math
 
 import numpy as np
 
+from hdsl.arrays import Array
+from hdsl.binding import categories
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.levels import Keys, listed
 from hdsl.binding.text import find_label, literal_label
+from hdsl.distributions.categorical import pick
 from hdsl.errors import SpecError
 from hdsl.expr import Dim, Expr, Index, take
 from hdsl.syntax import tree
+
+MAX_CHOICES = 1000
 
 
 def _label(lowering: BaseLowering, node: tree.Subscript, index: tree.Node) -> str | None:
@@ -17,13 +24,22 @@ def _label(lowering: BaseLowering, node: tree.Subscript, index: tree.Node) -> st
 
 
 def groupings(lowering: BaseLowering, node: tree.Subscript) -> Keys:
-    """The indices that are not fixed labels."""
-    keys = [index for index in node.indices if _label(lowering, node, index) is None]
+    """The indices that are neither fixed labels nor unknown levels."""
+    keys = [at for at in node.indices if _label(lowering, node, at) is None and not lowering.scope.reads_unknown(at)]
     for key in keys:
         if not isinstance(key, tree.Name):
             fix = f"define a grouping on its own line, as in g = {key.span.text}; for an earlier time, use lag()"
             raise SpecError("only a grouping or a label can stand in brackets", key.span, fix)
     return tuple(key for key in keys if isinstance(key, tree.Name))
+
+
+def keeps_rows(lowering: BaseLowering, node: tree.Subscript) -> bool:
+    """Whether the brackets only repeat what a value by row varies with anyway, as in `e[row]` and `eta[k]`."""
+    scope, first = lowering.scope, node.indices[0]
+    if isinstance(first, tree.Name) and scope.is_row(first.text):
+        return True
+    own = lowering.grain(node.base)
+    return bool(own and own.is_rows) and set(node.indices) == set(scope.open_groupings(node.base))
 
 
 def lower(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> Expr:
@@ -33,38 +49,59 @@ def lower(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> 
         fix = f"remove the brackets, or define {base}[{node.indices[0].span.text}]"
         raise SpecError(f"'{base}' is a single value, with no levels", node.span, fix)
     labels = [_label(lowering, node, index) for index in node.indices]
-    if not keys:
+    if None not in labels:
         written = [label or "" for label in labels]
         if lowering.scope.is_correlation(node.base) and ", ".join(written) not in own.labels:
             written.reverse()
         position = find_label(", ".join(written), own.labels, base, node)
         return take(lowering.lower(node.base, own), _pick(own, position))
-    if own.is_rows and lowering.scope.is_row(keys[0].text):
+    if own.is_rows and keeps_rows(lowering, node):
         return lowering.lower(node.base, context)
-    if own.is_rows:  # a column takes whichever grouping it is constant in
+    if own.is_rows and keys:  # a column takes whichever grouping it is constant in
         own = levels.dim(keys)
     defined_by, value = levels.keys(own), lowering.lower(node.base, own)
     fits = len(defined_by) == len(labels) and all(
-        label is not None or index in levels.members(key)
+        label is not None or index in levels.members(key) or index not in keys
         for index, label, key in zip(node.indices, labels, defined_by, strict=False)
     )
     if not fits:
         fix = f"write {base}[{listed(defined_by) or own.name}]; to share levels between columns, use levels(...)"
         raise SpecError(f"'{base}' has one value for each {listed(defined_by) or own.name}", node.span, fix)
-    if len(keys) == len(labels):
+    drawn = [at for at, index in enumerate(node.indices) if _is_drawn(lowering, index, context)]
+    if len(keys) == len(labels) and not drawn:
         return (
             value
             if own is context and keys == defined_by
             else take(value, levels.index(keys, context, own, lowering.owner))
         )
-    codes = []
-    for index, label, key in zip(node.indices, labels, defined_by, strict=True):
+    codes: dict[int, Array] = {}
+    for at, (index, label, key) in enumerate(zip(node.indices, labels, defined_by, strict=True)):
         single = levels.dim((key,))
-        if isinstance(index, tree.Name) and label is None:
-            codes.append(levels.codes(index, context, single, lowering.owner))
-        else:
-            codes.append(np.asarray(find_label(label or "", single.labels, key.text, index)))
-    return take(value, Index(own.name, levels.locate(np.broadcast_arrays(*codes), own), context, own))
+        if label is not None:
+            codes[at] = np.asarray(find_label(label, single.labels, key.text, index))
+        elif isinstance(index, tree.Name) and at not in drawn:
+            codes[at] = levels.codes(index, context, single, lowering.owner)
+
+    def chosen(codes: dict[int, Array], pending: list[int]) -> Expr:
+        if not pending:
+            return take(value, levels.at(own.name, [codes[at] for at in sorted(codes)], context, own))
+        at, *rest = pending
+        level = lowering.lower(node.indices[at], context)
+        places = categories.choices(lowering, node.indices[at], level, levels.dim((defined_by[at],)))
+        return pick(level, list(places), [chosen(codes | {at: np.asarray(to)}, rest) for to in places.values()])
+
+    if math.prod(levels.dim((defined_by[at],)).size for at in drawn) > MAX_CHOICES and len(drawn) > 1:
+        cause = f"these unknown levels have more than {MAX_CHOICES:,} combinations, which is the limit"
+        raise SpecError(cause, node.span, "use fewer levels")
+    return chosen(codes, drawn)
+
+
+def _is_drawn(lowering: BaseLowering, index: tree.Node, context: Dim | None) -> bool:
+    """Whether an index is an unknown level, or a categorical response that has unknowns in its missing cells."""
+    if isinstance(index, tree.Name) and categories.response_levels(lowering, index.text):
+        is_by_row = context is not None and context.is_rows
+        return is_by_row and not lowering.is_recorded and lowering.completed(index.text) is not None
+    return lowering.scope.reads_unknown(index)
 
 
 def _pick(dim: Dim, position: int) -> Index:

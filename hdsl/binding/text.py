@@ -105,7 +105,7 @@ def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | No
     definition = scope.spec.definitions.get(node.text) if isinstance(node, tree.Name) else None
     if definition and definition.formula:
         return None
-    if definition and not definition.members:
+    if definition and not definition.is_levels:
         if definition.target.link is IDENTITY and not definition.constant:
             return lowering.labels(definition.right, frame)
     elif isinstance(node, tree.Name):

@@ -1,16 +1,18 @@
 """Declare the unknowns of `~` lines, each after the ones that its law reads."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from hdsl.binding import correlated, observed
+from hdsl.binding import correlated, observed, runs
 from hdsl.binding.base import Frozen
 from hdsl.binding.laws import argument, build_law
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
 from hdsl.binding.text import find_label, literal_label
 from hdsl.distributions import Constraint, Law
+from hdsl.distributions.categorical import CATEGORICAL, codes_of
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError
@@ -45,7 +47,8 @@ class Unknowns(Lowering):
                 fix = "remove weights=" if key == "weights" else "use lower= or upper= to bound an unknown"
                 raise SpecError(cause, line.distribution.options[key].span, fix)
             builders = {"Density": self._density, "MvNormal": self._correlated, "LKJ": self._lkj}
-            with self.working_on(name), self.reading(recorded=False):
+            builders |= {"Dirichlet": self._dirichlet}
+            with self.working_on(name), self.reading(recorded=False), self.levels.pinning({}):
                 builders.get(line.distribution.name, self._single)(line)
             if line.distribution.name == "Density":
                 self._add_density(line)
@@ -64,6 +67,9 @@ class Unknowns(Lowering):
             cause = f"{shown(name)} is not observed, and hdsl cannot sample a value that is either 0 or continuous"
             fix = "write it as a Bernoulli unknown times a positive one, or leave out the rows in which it is missing"
             raise SpecError(cause, line.right.span, fix)
+        if law.family is CATEGORICAL and any(code % 1 for code in codes_of(law)):
+            cause = f"the levels of {shown(name)} are fractions, and an unknown level is a whole number or text"
+            raise SpecError(cause, line.right.span, "label the levels 1, 2, 3, ..., or with words")
         (self.predictions if line.new else self.declared).append(unknown)
         return unknown.var
 
@@ -78,7 +84,7 @@ class Unknowns(Lowering):
             raise SpecError(cause, line.distribution.options[key].span, f"add 'where not missing({name})'")
         cells = observed.subset(f"{name}_missing", dim, missing)
         assert cells.dim
-        with self.working_on(tree.Name(line.target.span, f"the missing {name}")):
+        with self.working_on(tree.Name(line.target.span, f"the missing {name}")), self.levels.pinning({}):
             law = observed.law_of(self, line, dim, missing).restrict(cells)
         unknown = line.target.link.inverse(self.declare(line, suffixed(name, "missing"), cells.dim, law))
         self.imputed[name] = unknown, cells.dim
@@ -113,7 +119,10 @@ class Unknowns(Lowering):
             return
         dim = self.dim_of(target.keys)
         law = build_law(self, line.distribution, dim)
-        if not options.keys() & {"ref", "sum"}:
+        if "order" in options:
+            name = prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
+            self._settle(target, runs.in_order(self, line, name, dim, law, partial(self.declare, line)), dim, law, line)
+        elif not options.keys() & {"ref", "sum"}:
             self._plain(line, target, dim, law)
         elif dim is None or dim.size < 2 or law.ends() != (None, None) or options.keys() >= {"ref", "sum"}:
             cause = "ref= or sum= needs an unbounded distribution over two or more levels, and not both at once"
@@ -121,6 +130,12 @@ class Unknowns(Lowering):
         else:
             constrain = self._with_reference if "ref" in options else self._summing_to_zero
             self._settle(target, constrain(line, dim, law), dim, law, line)
+
+    def _dirichlet(self, line: Stochastic) -> None:
+        dim = self.dim_of(line.target.keys)
+        shares = runs.dirichlet(self, line, dim, partial(self.declare, line))
+        self._values[line.target.name] = shares, dim
+        self.names.setdefault(shares, line.target.name)
 
     def _cut_points(self, line: Stochastic, cuts: Dim) -> None:
         target, groups = line.target, self.dim_of(line.target.keys)
@@ -139,8 +154,11 @@ class Unknowns(Lowering):
         node, name = line.distribution.options["ref"], line.target.name
         if (label := literal_label(self, node)) is None:
             raise SpecError("ref= takes a label", node.span, f'write ref="{node.span.text}"')
-        is_free = np.arange(dim.size) != find_label(label, dim.labels, dim.name, node)
-        free = Dim(dim.name, dim.size - 1, [dim.labels[level] for level in np.flatnonzero(is_free)])
+        keys, among, levels = self.levels.keys(dim), np.arange(dim.size), dim
+        if label not in dim.labels and len(listed := list(filter(self.levels.is_listed, keys))) == 1:
+            among, levels = self.levels.groupings[dim].parts[keys.index(listed[0])], self.levels.dim((listed[0],))
+        is_free = among != find_label(label, levels.labels, levels.name, node)
+        free = Dim(dim.name, int(is_free.sum()), [dim.labels[level] for level in np.flatnonzero(is_free)])
         values = self.declare(
             line, suffixed(name, "free"), free, law.restrict(Index("level", np.flatnonzero(is_free), free, dim))
         )

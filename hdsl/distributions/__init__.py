@@ -2,13 +2,13 @@
 
 import copyreg
 
-from hdsl.distributions import continuous, discrete, ordinal
+from hdsl.distributions import categorical, continuous, discrete, ordinal
 from hdsl.distributions.family import Constraint, Convention, Family
 from hdsl.distributions.law import Law
 
 FAMILIES: dict[str, Family] = {
     family.name: family
-    for module in (continuous, discrete, ordinal)
+    for module in (continuous, discrete, ordinal, categorical)
     for family in vars(module).values()
     if isinstance(family, Family)
 }

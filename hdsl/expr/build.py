@@ -6,11 +6,11 @@ from functools import reduce
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.expr.functions import FUNCTIONS
+from hdsl.expr.functions import FUNCTIONS, TESTS
 from hdsl.expr.nodes import Apply, Const, Data, Dim, Expr, Index, Matrix, Operation, Product, Reduce, Take, Var, walk
 
 ZERO, ONE, MINUS_ONE, TWO, HALF = Const(0), Const(1), Const(-1), Const(2), Const(0.5)
-_FOLDED = frozenset({"add", "sub", "mul", "div", "neg", "square"})  # `log(100)` reads better than 4.605...
+_FOLDED = frozenset({"add", "sub", "mul", "div", "neg", "square", *TESTS})  # `log(100)` reads better than 4.605...
 
 
 def as_expr(value: Expr | float) -> Expr:
@@ -28,6 +28,8 @@ def argument_of(function: str, expr: Expr) -> Expr | None:
 def call(function: str, *arguments: Expr | float) -> Expr:
     """Apply an elementwise function."""
     args = [arg if isinstance(arg, Expr) else Const(arg) for arg in arguments]
+    if function == "if_else" and isinstance(args[0], Const):
+        return args[1] if args[0].value else args[2]
     if (simpler := _simplified(function, args[0], args[-1])) is not None:
         return simpler
     if function in _FOLDED and isinstance(args[0], Const) and isinstance(args[-1], Const):

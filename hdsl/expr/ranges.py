@@ -54,6 +54,24 @@ def may_vanish(expr: Expr) -> bool:
     return any(map(vanishes, walk([expr], is_opened)))
 
 
+def is_whole(expr: Expr) -> bool:
+    def follows_its_parts(node: Expr) -> bool:
+        closed = ("add", "sub", "mul", "neg", "min", "max", "abs", "if_else")
+        return bool(node.vars and node.children) and (not isinstance(node, Apply) or node.function in closed)
+
+    def is_whole_itself(node: Expr) -> bool:
+        if node.vars:
+            return (
+                node.function in (*TESTS, "floor")
+                if isinstance(node, Apply)
+                else isinstance(node, Var) and node.discrete
+            )
+        values = evaluate(node)
+        return bool(np.all(np.isnan(values) | (values == np.floor(values))))
+
+    return all(follows_its_parts(node) or is_whole_itself(node) for node in walk([expr], follows_its_parts))
+
+
 def _extent(values: Floats) -> Range:
     return Range(float(np.fmin.reduce(values)), float(np.fmax.reduce(values))) if values.size else REAL
 

@@ -77,13 +77,15 @@ class Whole(Domain):
 
 @dataclass(frozen=True)
 class Ordered(Domain):
-    """Rising vectors, by the first element and the logs of the steps after it. All elements share one unbounded law.
+    """Rising vectors, by the first element and the logs of the steps after it. All elements share one law.
 
-    With several `runs` of equal length laid end to end, that holds for each run.
+    With several `runs` of equal length laid end to end, that holds for each run. If the law has bounds, it is the
+    values on their unconstrained scale that are built in this way.
     """
 
     dim: Dim
     runs: int = 1
+    within: Domain = Domain()
 
     @property
     def length(self) -> int:
@@ -99,9 +101,16 @@ class Ordered(Domain):
 
             sums = sparse.kron(sparse.eye_array(self.runs), sparse.csr_array(sums), "csr")
         later, running_sum = self._is_later(), Matrix("running_sum", sums, self.dim, self.dim)
-        return matmul(running_sum, call("if_else", later, exp(later * free), free)), later * free
+        rising = matmul(running_sum, call("if_else", later, exp(later * free), free))
+        value, log_jacobian = self.within.constrain(self._turned(rising))
+        return value, later * free + log_jacobian
+
+    def _turned(self, values: Expr) -> Expr:
+        """The transform for an upper bound alone is a falling one."""
+        return -values if isinstance(self.within, Bounded) and not self.within.low else values
 
     def unconstrain(self, value: Expr) -> Expr:
+        value = self._turned(self.within.unconstrain(value))
         before = Index("before", np.maximum(np.arange(self.dim.size) - 1, 0), self.dim, self.dim)
         return call("if_else", self._is_later(), log(value - take(value, before)), value)
 

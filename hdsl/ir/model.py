@@ -224,6 +224,7 @@ class Quantity:
     dim: Dim | None
     role: str  # "unknown", "derived" or "new"
     reported: bool = True  # otherwise only on request
+    levels: Dim | None = None  # if it is a label: the levels whose codes it takes
 
 
 @dataclass(frozen=True)
@@ -238,6 +239,7 @@ class Response:
     parts: tuple[tuple[Observation, Index | None], ...]  # its terms, and which elements they are; None for all
     log_jacobian: Expr = ZERO  # turns a log density of the left side into one of the column
     weights: Expr | None = None  # how many times each element counts; 0 where it gives no term
+    levels: Dim | None = None  # of a categorical response
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hdsl.ir import Capabilities, Plan, Program
 from hdsl.passes.blocks import arrange_blocks
 from hdsl.passes.centre import centre_predictors
 from hdsl.passes.conjugate import collapse_conjugates
-from hdsl.passes.indicators import sum_out_indicators
+from hdsl.passes.labels import sum_out_labels
 from hdsl.passes.loadings import absorb_loadings
 from hdsl.passes.normals import collapse_normals
 from hdsl.passes.parameterise import parameterise
@@ -42,7 +42,7 @@ def whiten(program: Program, capabilities: Capabilities) -> Plan:
 # what the one before has left.
 PASSES = (
     absorb_weights,
-    sum_out_indicators,
+    sum_out_labels,
     collapse_conjugates,
     integrate_processes,
     absorb_loadings,

@@ -39,7 +39,8 @@ def equations(spec: Spec, notation: Latex | MathMl, constants: Mapping[str, floa
         elif isinstance(line, tree.DefinitionLine):
             override = (constants or {}).get(getattr(line.left, "text", ""))
             right = line.right if override is None else tree.Number(line.span, f"{override:z.15g}")
-            lines.append((writer.code(line.left).text, notation.sign("="), writer.code(right).text))
+            left = writer.listed(line.left.items if isinstance(line.left, tree.ListOf) else [line.left])
+            lines.append((left, notation.sign("="), writer.code(right).text))
     return notation.aligned(lines)
 
 

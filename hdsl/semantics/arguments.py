@@ -8,11 +8,12 @@ from hdsl.errors import SpecError, closest
 from hdsl.semantics.spec import RECORDING, Distribution
 from hdsl.syntax import tree, unparse
 
-_OPTIONS = ("lower", "upper", *RECORDING, "zero_inflated", "hurdle", "ref", "sum")
+_OPTIONS = ("lower", "upper", *RECORDING, "zero_inflated", "hurdle", "ref", "sum", "order", "over")
 _COMPOSITES = {
     "Density": ({"density": REAL}, ("lower", "upper")),
     "MvNormal": ({"mean": REAL, "sd": POSITIVE, "corr": REAL}, ()),
     "LKJ": ({"eta": POSITIVE}, ()),
+    "Dirichlet": ({"concentration": POSITIVE}, ("over",)),
 }
 # BUGS and JAGS names, with the .hm form of the same distribution over their arguments.
 _BUGS = {
@@ -29,6 +30,8 @@ _BUGS = {
     "dlogis": "Logistic({0}, 1 / {1})",
     "ddexp": "Laplace({0}, 1 / {1})",
     "dt": "StudentT({2}, {0}, 1 / sqrt({1}))",
+    "dcat": "Categorical({0})",
+    "ddirch": "Dirichlet({0})",
     "dnegbin": "NegBinomial({1} * (1 - {0}) / {0}, {1})",
 }
 # Stan's, where the name or the arguments differ.
@@ -38,6 +41,7 @@ _STAN = {
     "neg_binomial_2_log": "NegBinomial(exp({0}), {1})",
     "bernoulli_logit": "Bernoulli(inv_logit({0}))",
     "binomial_logit": "Binomial({0}, inv_logit({1}))",
+    "categorical_logit": "Categorical(logit={0})",
     "poisson_log": "Poisson(exp({0}))",
     "beta_proportion": "Beta(mean={0}, size={1})",
     "double_exponential": "Laplace({0}, {1})",
@@ -53,6 +57,7 @@ def match_distribution(node: tree.Node) -> Distribution:
     if family is None and name not in _COMPOSITES:
         raise SpecError(f"unknown distribution '{name}'", node.function.span, _suggestion(node))
     params, allowed = (family.params, _OPTIONS) if family else _COMPOSITES[name]
+    allowed = ("weights",) if name == "Categorical" else allowed
     conventions = (Convention(params, lambda *args: args), *(family.conventions if family else ()))
     positional = dict(zip(params, node.args, strict=False))
     for convention in conventions if len(node.args) <= len(params) else ():

@@ -1,12 +1,14 @@
 """Check a spec's statements, and report all of their problems together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from hdsl.errors import Source, SpecError, raise_together
 from hdsl.semantics import links
 from hdsl.semantics.arguments import match_distribution
 from hdsl.semantics.expressions import check_expression, reads_as_recorded
+from hdsl.semantics.formulas import calls
 from hdsl.semantics.formulas import inner as coded
 from hdsl.semantics.spec import Definition, Spec, Stochastic, Target
 from hdsl.syntax import tree, unparse
@@ -25,9 +27,11 @@ def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
             if isinstance(line, tree.DataLine):
                 errors += check_expression(line.where) if line.where else ()
             elif isinstance(line, tree.DefinitionLine):
-                definition = Definition.of(_target(line.left), line.right)
-                errors += _check_definition(definition)
-                _declare(definitions, definition.target, definition)
+                is_several = isinstance(line.left, tree.ListOf) and calls(line.right, "levels")
+                for left in line.left.children if is_several else [line.left]:
+                    definition = Definition.of(_target(left), line.right)
+                    errors += () if definition.is_levels else _check_definition(definition)
+                    _declare(definitions, definition.target, definition)
             else:
                 for statement in _stochastics(line):
                     errors += [error for part in statement.right.children for error in check_expression(part)]
@@ -35,6 +39,10 @@ def check_spec(source: Source, lines: tuple[tree.Line, ...]) -> Spec:
                         _declare(stochastics, target, statement)
         except SpecError as error:
             errors.append(error)
+    for name, definition in definitions.items():
+        if definition.is_levels:
+            definitions[name] = replace(definition, count=_count(definition.right, definitions))
+            errors += _check_levels(definitions[name])
     spec = Spec(source, lines, stochastics, definitions)
     if (count := len(stochastics) + len(definitions)) > MAX_NAMES:
         cause = f"this defines {count:,} names, and the limit for a spec is {MAX_NAMES:,}"
@@ -68,7 +76,7 @@ def _stochastics(line: tree.StochasticLine) -> list[Stochastic]:
             if not isinstance(items, tree.ListOf) or len(items.items) != len(targets):
                 cause = f"MvNormal's {key} must be a list of {len(targets)}"
                 raise SpecError(cause, items.span, "give one for each name on the left, in square brackets")
-    elif distribution.family is None and (line.new or any(target.keys for target in targets)):
+    elif distribution.name in ("Density", "LKJ") and (line.new or any(target.keys for target in targets)):
         cause = f"{distribution.name} is only for unknowns with no grouping"
         raise SpecError(cause, line.span, "use a named distribution here")
     if distribution.name in ("MvNormal", "Density"):
@@ -102,16 +110,22 @@ def _link(left: tree.Node) -> tuple[links.Link, tree.Node]:
 
 
 def _check_definition(definition: Definition) -> Iterator[SpecError]:
-    if definition.members:
-        yield from _check_levels(definition)
-    else:
-        for node in map(coded, definition.formula.variables) if definition.formula else [definition.right]:
-            yield from check_expression(node)
+    for node in map(coded, definition.formula.variables) if definition.formula else [definition.right]:
+        yield from check_expression(node)
+
+
+def _count(levels: tree.Node, definitions: Mapping[str, Definition]) -> tree.Node | None:
+    if not isinstance(levels, tree.Call) or len(levels.args) != 1 or levels.keywords:
+        return None
+    named = definitions.get(count.text) if isinstance(count := levels.args[0], tree.Name) else None
+    return count if tree.literal_number(count) or (named and named.constant and not named.target.keys) else None
 
 
 def _check_levels(definition: Definition) -> Iterator[SpecError]:
-    if definition.members != definition.right.children or definition.target.keys:
-        yield SpecError("levels(...) takes only columns", definition.right.span, "write team = levels(home, away)")
+    takes_columns = definition.members and definition.members == definition.right.children
+    if not (takes_columns or definition.count) or definition.target.keys or definition.target.link.prefix:
+        fix = "write team = levels(home, away), or k = levels(3)"
+        yield SpecError("levels(...) takes only columns, or one number", definition.right.span, fix)
 
 
 def _cycles(spec: Spec) -> Iterator[SpecError]:
@@ -121,6 +135,8 @@ def _cycles(spec: Spec) -> Iterator[SpecError]:
         if isinstance(statement, Definition) or statement.distribution.name != "Density":
             right = statement.right if isinstance(statement, Definition) else statement.inputs
             nodes = right.descendants(lambda node: not reads_as_recorded(node))
+            if calls(right, "levels"):  # a response's line may choose among that response's own levels
+                nodes = (node for node in nodes if getattr(node, "text", None) not in spec.stochastics)
             reads.setdefault(name, {}).update({node.text: node for node in nodes if isinstance(node, tree.Name)})
     try:
         order = list(TopologicalSorter(reads).static_order())

@@ -29,7 +29,7 @@ class Distribution:
     """A right side of `~`, with its arguments matched to their names."""
 
     name: str
-    family: Family | None  # None for Density, MvNormal and LKJ, which binding builds from simpler parts
+    family: Family | None  # None for those, such as MvNormal, which binding builds from simpler parts
     convention: Convention
     args: Mapping[str, tree.Node]  # in the convention's order
     options: Mapping[str, tree.Node]  # lower, upper, zero_inflated, hurdle, ref, sum, and those of RECORDING
@@ -38,6 +38,10 @@ class Distribution:
     @property
     def is_ordinal(self) -> bool:
         return bool(self.family and self.family.whole_vectors)
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.name == "Categorical"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,7 @@ class Definition:
     target: Target
     right: tree.Node  # of a `terms(...)` line, a list of the formula's variables
     formula: Formula | None = None
+    count: tree.Node | None = None  # of a line such as `k = levels(3)`: the number, or the constant that holds it
 
     @classmethod
     def of(cls, target: Target, right: tree.Node, headers: Sequence[str] | None = None) -> Definition:
@@ -84,10 +89,13 @@ class Definition:
         return tree.literal_number(self.right) if self.target.link is IDENTITY else None
 
     @property
+    def is_levels(self) -> bool:
+        return calls(self.right, "levels")
+
+    @property
     def members(self) -> tuple[tree.Name, ...]:
         """The columns of a `levels(...)` definition."""
-        is_levels = isinstance(self.right, tree.Call) and self.right.function.text == "levels"
-        return tuple(names_in(self.right)) if is_levels else ()
+        return tuple(names_in(self.right)) if self.is_levels and not self.count else ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,8 +119,11 @@ class _Builder:
     def _stochastic(self, span: Span, new: Token | None, *sides: tree.Node) -> tree.StochasticLine:
         return tree.StochasticLine(span, sides[:-1], sides[-1], new is not None)
 
-    def _definition(self, span: Span, left: tree.Node, right: tree.Node) -> tree.DefinitionLine:
-        return tree.DefinitionLine(span, left, right)
+    def _definition(self, span: Span, *sides: tree.Node) -> tree.DefinitionLine:
+        *names, right = sides
+        if len(names) > 1 and not (isinstance(right, tree.Call) and right.function.text == "levels"):
+            raise SpecError("only levels(...) can define several names at once", span, "give each name its own line")
+        return tree.DefinitionLine(span, tree.ListOf(span, tuple(names)) if len(names) > 1 else names[0], right)
 
     def _formula(self, span: Span, response: tree.Node, _: Token | None, *sides: Any) -> tree.ModelFormula:
         return tree.ModelFormula(span, response, *sides)
