@@ -36,9 +36,8 @@ def test_each_spelling_has_scipys_density_and_its_gradient(spelling):
 
 
 def test_the_spellings_cover_the_catalogue():
-    assert {
-        spelling.text.partition("(")[0] for spelling in SPELLINGS
-    } | {  # Categorical needs a grouping, and has tests of its own
+    assert {spelling.text.partition("(")[0] for spelling in SPELLINGS} | {
+        "Categorical",
         "Flat",
         "OrderedLogistic",
         "OrderedProbit",
