@@ -3,7 +3,7 @@
 import builtins
 import keyword
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -11,8 +11,10 @@ from hdsl.distributions import Law
 from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Const, Data, Dim, Expr, Operation, Product, Reduce, Var, range_of, walk
 from hdsl.expr.build import argument_of
+from hdsl.expr.chains import ChainSum
 from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
 from hdsl.expr.printer import ATOM, UNARY, Code, Named, Printer
+from hdsl.expr.recursion import Recursion
 from hdsl.expr.triangular import TRIANGULAR
 
 # Functions that the template defines, for the programs that call them.
@@ -26,13 +28,15 @@ HELPERS = (
     "sum_by",
     "min_by",
     "max_by",
+    "recursion",
+    "chain_sum",
     *TRIANGULAR,
 )
 RESERVED = frozenset(
     [
         *keyword.kwlist, *dir(builtins), *HELPERS,
         "np", "pm", "pt", "pytensor", "build_model", "model", "data", "coords", "predict", "chain", "draw",
-        "OpFromGraph", "disconnected_type",
+        "OpFromGraph", "disconnected_type", "numba", "numba_funcify", "forward_backward", "ChainSum",
     ]
 )  # fmt: skip
 # What NumPy can compute from literals alone. PyTensor would compute it in single precision.
@@ -98,7 +102,20 @@ class PythonPrinter(Printer):
         index = Code(self.names[node.index])
         return self.call(f"{node.how}_by", self.code(node.source), index, self.length(node.index.into))
 
+    def listed(self, exprs: Sequence[Expr]) -> Code:
+        return Code(f"[{', '.join(self._double(expr).text for expr in exprs)}]")
+
     def operation(self, node: Operation) -> Code:
+        indices = [Code(self.names[index]) for index in node.indices]
+        if isinstance(node, Recursion):
+            own = PythonPrinter({var: var.name for var in (*node.states, *node.inputs)}, self.dims)
+            step = Code(f"lambda {', '.join(own.names.values())}: {own.listed(node.steps).text}")
+            self.called |= own.called
+            inputs = node.children[len(node.steps) :]
+            return self.call(node.function, step, self.listed(node.firsts), self.listed(inputs), *indices)
+        if isinstance(node, ChainSum):
+            labels, moves = node.children[: node.count], node.children[node.count :]
+            return self.call(node.function, self.listed(labels), self.listed(moves), *indices)
         return self.call(node.function, *map(self.code, node.children), *map(self.length, node.sizes))
 
     def apply(self, node: Apply) -> Code:

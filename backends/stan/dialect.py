@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 
 from hdsl.expr import Apply, Const, Expr, Index, Operation, Product, Reduce, Take
+from hdsl.expr.chains import ChainSum
 from hdsl.expr.functions import TESTS
 from hdsl.expr.incomplete import FORMULAE
 from hdsl.expr.printer import ATOM, COMPARE, OR, UNARY, Code, Named, Printer
@@ -13,7 +14,7 @@ LARGEST_INT = 2**31 - 1
 TERNARY = OR - 1
 LOOP = "i"
 # Defined in templates/functions.stan.jinja, each after those that it calls.
-HELPERS = ("log_rising", "gamma_tail", "beta_tail", *FORMULAE, "sum_by", "min_by", "max_by", *TRIANGULAR)
+HELPERS = ("log_rising", "gamma_tail", "beta_tail", *FORMULAE, "sum_by", "min_by", "max_by", "chain_sum", *TRIANGULAR)
 CALLED_BY = {"log_gamma_p": ["gamma_tail"], "log_gamma_q": ["gamma_tail"], "log_inc_beta": ["log_rising", "beta_tail"]}
 
 _KEYWORDS = """
@@ -100,6 +101,11 @@ class StanPrinter(Printer):
         return self.call(node.how, whole.code(source))
 
     def operation(self, node: Operation) -> Code:
+        if isinstance(node, ChainSum):
+            whole, size = self._whole(), self.names[node.series.dim.count] if node.series.dim else "1"
+            columns = [whole.text(c) if c.dim else f"rep_vector({whole.text(c)}, {size})" for c in node.children]
+            labels, moves = (Code(f"{{{', '.join(part)}}}") for part in (columns[: node.count], columns[node.count :]))
+            return self.call(node.function, labels, moves, Code(self.names[node.series]))
         return self.call(node.function, *map(self._whole().code, (*node.children, *(dim.count for dim in node.sizes))))
 
     def apply(self, node: Apply) -> Code:
@@ -110,7 +116,7 @@ class StanPrinter(Printer):
             yes, no = (self.code(arg).at_least(OR) for arg in children[1:] or (Const(0), Const(-math.inf)))
             return Code(f"{self._condition(children[0]).at_least(OR)} ? {yes} : {no}", TERNARY)
         args = list(map(self.code, children))
-        if function in ("add", "sub", "mul", "div") and all(map(self._is_int, children)):
+        if function in ("add", "sub", "mul", "div") and all(map(self.is_int, children)):
             return self.infix(function, self._as_real(children[0]), args[1])  # ints would truncate or overflow
         vectors = [child.dim is not None and not self.element for child in children]
         dotted = {"mul": (".*", all(vectors)), "div": ("./", vectors[-1]), "pow": (".^", any(vectors))}
@@ -121,19 +127,19 @@ class StanPrinter(Printer):
         return StanPrinter(self.names, self.ints, self.groupings)
 
     def _condition(self, node: Expr) -> Code:
-        return self.code(node) if self._is_int(node) else Code(f"{self.code(node).at_least(COMPARE + 1)} != 0", COMPARE)
+        return self.code(node) if self.is_int(node) else Code(f"{self.code(node).at_least(COMPARE + 1)} != 0", COMPARE)
 
     def _as_real(self, node: Expr) -> Code:
         if isinstance(node, Const):
             return Code(repr(node.value), self.code(node).binding)
         return self.infix("mul", Code("1.0"), self.code(node))
 
-    def _is_int(self, node: Expr) -> bool:
+    def is_int(self, node: Expr) -> bool:
         """Whether Stan takes the printed node for an int."""
         if isinstance(node, Const):
             return is_int(node.value)
         if node in self.names or not isinstance(node, Apply):
             return node in self.ints and (node.dim is None or self.element)
         if node.function in ("neg", "abs"):
-            return self._is_int(node.children[0])
-        return node.function in TESTS or (node.function == "if_else" and all(map(self._is_int, node.children[1:])))
+            return self.is_int(node.children[0])
+        return node.function in TESTS or (node.function == "if_else" and all(map(self.is_int, node.children[1:])))

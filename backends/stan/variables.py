@@ -9,7 +9,8 @@ import numpy as np
 from hdsl.codegen import Layout
 from hdsl.errors import UnsupportedError
 from hdsl.expr import Apply, Data, Dim, Expr, Matrix, Operation, Reduce, Take, Var, evaluate, walk
-from hdsl.expr.printer import SUM
+from hdsl.expr.printer import ATOM, SUM, Named
+from hdsl.expr.recursion import Recursion
 from hdsl.ir.domains import Domain, Ordered
 
 from .dialect import CALLED_BY, HELPERS, LOOP, RESERVED, StanPrinter, needs_loop
@@ -26,7 +27,8 @@ def _held_apart(roots: Sequence[Expr]) -> set[Expr]:
             looped.add(node)
     whole = {*roots, *(node.source for node in nodes if isinstance(node, Reduce))}
     read = {*roots, *(child for node in nodes if node.vars for child in node.children)}
-    in_loops = {child for node in looped for child in node.children if child.dim is None and child.vars}
+    loops = looped | {node for node in nodes if isinstance(node, Recursion)}
+    in_loops = {child for node in loops for child in node.children if child.dim is None and child.vars}
     return (whole & looped) | {node for node in read if node.dim and not node.vars} | in_loops
 
 
@@ -68,7 +70,8 @@ class Variables:
     def inputs(self) -> list[tuple[str, str, Any]]:
         """The type, name and value of each item of the data block."""
         inputs: list[tuple[str, str, Any]] = [("int<lower=0>", self.size(dim), dim.size) for dim in self.layout.dims]
-        for index in dict.fromkeys(node.index for node in self.nodes if isinstance(node, Take)):
+        listed = [node.index for node in self.nodes if isinstance(node, Take)]
+        for index in dict.fromkeys(listed + [i for n in self.nodes if isinstance(n, Operation) for i in n.indices]):
             kind = self._array(index.dim, f"int<lower=1, upper={self.size(index.into)}>")
             inputs.append(
                 (kind, self.names[index], (index.values % max(1, index.into.size) + 1).reshape(_shape(index.dim)))
@@ -126,6 +129,8 @@ class Variables:
 
     def _definition(self, step: Expr) -> list[str]:
         declared = f"{self.type_of(step.dim)} {self.names[step]}"
+        if isinstance(step, Recursion):
+            return [f"{declared};", *self._recursion(step)]
         inline = walk([step], lambda node: node is step or (isinstance(node, Apply) and node not in self.names))
         if not any(needs_loop(node) for node in inline if node is step or node not in self.names):
             return [f"{declared} = {self.whole.definition(step).text};"]
@@ -133,6 +138,22 @@ class Variables:
             f"{declared};",
             *self.each(step.dim, [f"{self.element.text(step)} = {self.element.definition(step).text};"]),
         ]
+
+    def _recursion(self, node: Recursion) -> list[str]:
+        series, name, size = node.series, self.names[node], self.size(node.series.dim)
+        before = f"{self.names[series.earlier]}[{LOOP}]"
+        offsets = ["", *(f"{number} * {size} + " for number in range(1, len(node.steps)))]
+        inputs = dict(zip(node.inputs, node.children[len(offsets) :], strict=True))
+        names: dict[Named, str] = {v: f"{name}[{at}{before}]" for v, at in zip(node.states, offsets, strict=True)}
+        for var, child in inputs.items():
+            names[var] = f"{self.names[child]}[{before}]" if child.dim else self.whole.code(child).at_least(ATOM)
+        printer = StanPrinter(names, {var for var, child in inputs.items() if self.element.is_int(child)}, {})
+        firsts, laters = (
+            indented([f"{name}[{at}{LOOP}] = {text};" for at, text in zip(offsets, texts, strict=True)])
+            for texts in (map(self.element.text, node.firsts), map(printer.text, node.steps))
+        )
+        body = [f"if ({before} == {LOOP}) {{", *firsts, "} else {", *laters, "}"]
+        return [f"for ({LOOP} in {self.names[series.order]}) {{", *indented(body), "}"]
 
     def each(self, dim: Dim | None, body: list[str]) -> list[str]:
         return [f"for ({LOOP} in 1:{self.size(dim)}) {{", *indented(body), "}"] if dim else body

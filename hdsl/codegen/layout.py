@@ -73,7 +73,8 @@ class Layout:
         nodes = walk(roots)
         self.namer = Names(reserved)
         self.variables = [node for node in nodes if isinstance(node, Var)]
-        self.indices = list(dict.fromkeys(n.index for n in nodes if isinstance(n, Take | Reduce) and n.index))
+        indices = [n.index for n in nodes if isinstance(n, Take | Reduce) and n.index]
+        self.indices = list(dict.fromkeys(indices + [i for n in nodes if isinstance(n, Operation) for i in n.indices]))
         self.matrices = list(dict.fromkeys(node.matrix for node in nodes if isinstance(node, Product)))
         reached = [*(node.dim for node in nodes), *dims]
         reached += [dim for node in nodes if isinstance(node, Operation) for dim in node.sizes]

@@ -60,6 +60,15 @@ class Index:
         """How many elements point at each position."""
         return Data(f"n_per_{self.into.name}", np.bincount(self.values.ravel(), minlength=self.into.size), self.into)
 
+    def members(self, levels: Ints) -> tuple[Ints, Ints]:
+        """The elements that point at these levels, level by level, and which of the levels each one points at."""
+        if "members" not in self.derived:
+            counts = self.counts.values.astype(np.intp)
+            self.derived["members"] = np.argsort(self.values, kind="stable"), counts, np.cumsum(counts)
+        order, counts, ends = self.derived["members"]
+        owners = np.repeat(np.arange(len(levels)), counts[levels])
+        return order[np.arange(len(owners)) + (ends[levels] - np.cumsum(counts[levels]))[owners]], owners
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -254,6 +263,7 @@ class Operation(Expr):
     """
 
     function: str
+    indices: tuple[Index, ...] = ()  # known positions that it reads, which a generated program holds as data
     needs_double = False  # its children must not be rounded to single precision
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions.continuous import BETA, GAMMA, NORMAL
+from hdsl.expr import Operation, walk
 from hdsl.ir import Assign, Step, Unknown
 from hdsl.simulation.blocks import Block
 from hdsl.simulation.draw import draw_from, draw_rows
@@ -93,4 +94,6 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
 
 
 def can_defer(step: Step) -> bool:
-    return isinstance(step, Unknown) and is_wide(step.dim) and not step.is_tied and not step.law.family.whole_vectors
+    if not (isinstance(step, Unknown) and is_wide(step.dim)) or step.is_tied or step.law.family.whole_vectors:
+        return False
+    return not any(isinstance(node, Operation) for node in walk(step.law.exprs))  # a saved fit has no record of one
