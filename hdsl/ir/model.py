@@ -9,7 +9,7 @@ from typing import Any
 
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT
-from hdsl.expr import ZERO, Dim, Expr, Index, Var, restrict, substitute, sum_of, total
+from hdsl.expr import ZERO, Const, Dim, Expr, Index, Var, restrict, substitute, sum_of, total
 from hdsl.ir.domains import Domain, Whole, between
 
 
@@ -54,7 +54,11 @@ class Unknown:
 
     @property
     def domain(self) -> Domain:
-        return self.joint or (Whole(self.law) if self.law.family.discrete else between(*self.law.ends()))
+        if self.joint or not self.law.family.discrete:
+            return self.joint or between(*self.law.ends())
+        # Any centre and spread will do, but those of a serial unknown cannot wait for its own value.
+        typical = {self.name: Const(min(max(1, self.var.low), self.var.high))}
+        return Whole(self.law.map(lambda expr: substitute(expr, typical)) if self.is_serial else self.law)
 
     @property
     def is_serial(self) -> bool:

@@ -18,6 +18,7 @@ from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.discrete import BERNOULLI
 from hdsl.expr import Apply, Const, Data, Dim, Expr, call, evaluate, range_of, substitute, sum_of, total, walk
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.chains import sum_out_chain
 
 LEAST = -1e300  # stands for a log density of minus infinity
 FEW_VALUES = 16  # of a count or a joint table, up to which the sum is quicker than sampling it
@@ -32,10 +33,11 @@ type Case = Callable[[Program, Unknown, Sequence[float]], Plan | None]
 def sum_out_labels(program: Program, capabilities: Capabilities) -> Plan:
     """The finest labels go first, since summing a coarser one would tie their elements together."""
     plan, most = Plan(program), FEW_VALUES if capabilities.discrete_unknowns else MOST_VALUES
+    cases = (_by_element, sum_out_chain) if capabilities.recurses else (_by_element,)
     for name in [u.name for u in sorted(program.unknowns, key=lambda u: u.size) if u.var.discrete][::-1]:
         label = next(unknown for unknown in plan.program.unknowns if unknown.name == name)
         if (values := values_of(label)) and (len(values) <= most or label.law.family is CATEGORICAL):
-            plan = plan.then(_sum_out(plan.program, label, values, most))
+            plan = plan.then(_sum_out(plan.program, label, values, most, cases))
     return plan
 
 
@@ -58,14 +60,14 @@ def table(term: Expr, name: str, values: Sequence[float | Expr]) -> list[Expr]:
     return [substitute(term, {name: value if isinstance(value, Expr) else Const(value)}) for value in values]
 
 
-def _sum_out(program: Program, label: Unknown, values: Sequence[float], most: int) -> Plan:
+def _sum_out(program: Program, label: Unknown, values: Sequence[float], most: int, cases: Sequence[Case]) -> Plan:
     name = label.name
     if (opened := _with_flat_children(program, label)) is None:
         reason = "it shapes a discrete unknown, or the bounds of another"
     elif len(values) * len(walk(line.log_density() for line in opened.readers(name))) > MOST_NODES:
         reason = "together with the labels that it is read with, it has too many combinations"
     else:
-        cases = (*CASES, _as_a_whole) if label.size * math.log(len(values)) <= math.log(most) + 1e-9 else CASES
+        cases = (*cases, _as_a_whole) if label.size * math.log(len(values)) <= math.log(most) + 1e-9 else cases
         if plan := next(filter(None, (case(opened, label, values) for case in cases)), None):
             return plan
         reason = "a term reads several of its elements, which have too many combinations"
@@ -124,6 +126,3 @@ def _as_a_whole(program: Program, label: Unknown, values: Sequence[float]) -> Pl
     summed, terms = _summed(program, label, table(whole, label.name, cells), None)
     cell = Unknown.of(suffixed(label.name, "cell"), None, categorical(terms, range(len(cells))))
     return Plan(summed, (cell, Assign(label.var, pick(cell.var, range(len(cells)), cells))), _note(label))
-
-
-CASES: tuple[Case, ...] = (_by_element,)

@@ -10,7 +10,7 @@ import numpy as np
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions import Law
 from hdsl.errors import UsageError
-from hdsl.expr import Apply, Dim, Expr, Index, Operation, Product, Reduce, Take, Tape, Var, evaluate, walk
+from hdsl.expr import Apply, Dim, Expr, Operation, Product, Reduce, Take, Tape, Var, evaluate, walk
 from hdsl.expr.build import replace_parts
 from hdsl.expr.functions import FUNCTIONS
 from hdsl.expr.triangular import Root
@@ -203,24 +203,12 @@ class Reader:
         """An aggregate at some of its levels, from a run of their members at a time."""
         assert node.source.dim
         combine, neutral = _REDUCERS[node.how]
-        members, owners = (
-            _members(node.index, levels) if node.index else (None, np.zeros(node.source.dim.size, np.intp))
-        )
+        members, owners = node.index.members(levels) if node.index else (None, np.zeros(node.source.dim.size, np.intp))
         found = np.full((self.count, len(levels)), neutral)
         for run, values in self.runs(node.source, node.source.dim, members):
             own, starts = np.unique(owners[run], return_index=True)
             found[:, own] = combine(found[:, own], combine.reduceat(values, starts, axis=1))
         return found
-
-
-def _members(index: Index, levels: Ints) -> tuple[Ints, Ints]:
-    """The elements that point at these levels, level by level, and which of the levels each one points at."""
-    if "members" not in index.derived:
-        counts = index.counts.values.astype(np.intp)
-        index.derived["members"] = np.argsort(index.values, kind="stable"), counts, np.cumsum(counts)
-    order, counts, ends = index.derived["members"]
-    owners = np.repeat(np.arange(len(levels)), counts[levels])
-    return order[np.arange(len(owners)) + (ends[levels] - np.cumsum(counts[levels]))[owners]], owners
 
 
 def in_chunks(

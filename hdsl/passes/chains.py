@@ -1,0 +1,178 @@
+"""Sum out a label whose elements form chains: each term reads one element, or two that are neighbours.
+
+That covers a label that reads its own lag, as in a hidden Markov model, and rows that read a label and its lag. The terms
+are written out at each value and each pair of values, the forward algorithm sums them, and whole paths are redrawn.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hdsl.arrays import Array, Bools, Ints
+from hdsl.density.pairs import Pairs, TangledError, pairs_read
+from hdsl.distributions import Family, Law
+from hdsl.distributions.categorical import pick
+from hdsl.distributions.family import WHOLE
+from hdsl.expr import (
+    Apply,
+    Const,
+    Data,
+    Dim,
+    Expr,
+    Index,
+    Reduce,
+    Take,
+    Var,
+    call,
+    compose,
+    evaluate,
+    restrict,
+    substitute,
+    sum_by,
+    sum_of,
+    take,
+    walk,
+)
+from hdsl.expr.build import rebuild
+from hdsl.expr.chains import ChainSum, draw_paths
+from hdsl.expr.series import Series
+from hdsl.ir import Factor, Plan, Program, Unknown, shown, suffixed
+
+MOST_STATES = 16  # the work grows as their cube
+
+
+def sum_out_chain(program: Program, label: Unknown, values: Sequence[float]) -> Plan | None:
+    if label.dim is None or len(values) > MOST_STATES:
+        return None
+    readers = (line for line in program.readers(label.name) if line is not label)
+    terms = [label.law.log_density(label.var), *(line.log_density() for line in readers)]
+    try:
+        reads = [pairs_read(term, label.var) for term in terms]
+        chain = _Chain(label.var, _lined_up(label.dim, reads))
+    except TangledError:
+        return None
+    own, moves = (
+        sum_of(chain.by_step(term, read, paired) for term, read in zip(terms, reads, strict=True))
+        for paired in (False, True)
+    )
+    tables = [chain.at(own, now, now) for now in values]
+    tables += [chain.at(moves, before, now) for before in values for now in values]
+    factors = [Factor(shown(label.name), ChainSum(chain.owners, *tables), chain.owners.into)]
+    # Rows of a line that reads the label may themselves read none of it.
+    factors += [rest for term, read in zip(terms, reads, strict=True) if (rest := chain.rest(term, read))]
+    redraw = replace(label, law=Law(chain.family(values), tuple(tables)))
+    note = f"summed out {shown(label.name)} by the forward algorithm, to be redrawn exactly"
+    return Plan(program.marginalised(label, factors), (redraw,), (note,))
+
+
+def _lined_up(dim: Dim, reads: Sequence[Pairs]) -> Series:
+    """The chains that these pairs make. Each starts at an end whose own law, which is read first, reads no other."""
+    from scipy import sparse
+    from scipy.sparse import csgraph
+
+    low, high = np.unique(np.concatenate([np.array(read)[:, read.are_two] for read in reads], axis=1), axis=1)
+    links = sparse.coo_array((np.ones(len(low)), (low, high)), (dim.size, dim.size))
+    count, owners = csgraph.connected_components(links, directed=False)
+    neighbours = np.bincount(np.concatenate([low, high]), minlength=dim.size)
+    if neighbours.max() > 2 or len(low) != dim.size - count:
+        raise TangledError
+    ranked = np.lexsort((reads[0].are_two, neighbours > 1, owners))
+    starts = ranked[np.searchsorted(owners[ranked], np.arange(count))]
+    depths = csgraph.dijkstra(links, directed=False, indices=starts, unweighted=True, min_only=True)
+    order = np.lexsort((depths, owners))
+    return Series.of(dim, order, depths[order] > 0)
+
+
+class _Chain:
+    """A label's elements as steps: series by series, each from its start."""
+
+    def __init__(self, label: Var, series: Series) -> None:
+        self.label, self.series, self.steps = label, series, Dim("step", series.dim.size)
+        self.owners = Index("series", series.owners[series.order.values], self.steps, Dim("series", len(series.starts)))
+        self.before, self.now = Var(suffixed(label.name, "before")), Var(suffixed(label.name, "now"))
+        self._done: dict[tuple[Expr, Index], Expr] = {}
+
+    def at(self, term: Expr, before: float, now: float) -> Expr:
+        return substitute(term, {self.before.name: Const(before), self.now.name: Const(now)})
+
+    def by_step(self, term: Expr, read: Pairs, paired: bool) -> Expr:
+        """The elements of a term that read two labels, or else one, each added to the later of its steps."""
+        if not (chosen := np.flatnonzero((read.high >= 0) & (read.are_two == paired))).size:
+            return Const(0)
+        assert term.dim
+        series = self.series
+        steps = np.maximum(series.places[read.low[chosen]], series.places[read.high[chosen]])
+        ranks = np.argsort(steps, kind="stable")
+        chosen, steps = chosen[ranks], steps[ranks]
+        if np.array_equal(steps, np.flatnonzero(series.follows | (not paired))):
+            # One for each step. The moves into a first step are not read, so any will do there.
+            nearest = np.searchsorted(steps, np.arange(self.steps.size)).clip(max=len(steps) - 1)
+            index = Index("at_step", chosen[nearest], self.steps, term.dim)
+            return self._picked(term, index, series.order.values[steps[nearest]])
+        some = Dim("term", len(chosen))
+        picked = self._picked(term, Index("at_term", chosen, some, term.dim), series.order.values[steps])
+        return _summed(picked, Index("step", steps, some, self.steps))
+
+    def rest(self, term: Expr, read: Pairs) -> Factor | None:
+        if not (chosen := np.flatnonzero(read.high < 0)).size:
+            return None
+        assert term.dim
+        some = Dim("term", len(chosen))
+        return Factor(
+            shown(self.label.name), self._picked(term, Index("at_term", chosen, some, term.dim), chosen), some
+        )
+
+    def _picked(self, root: Expr, index: Index, now: Ints) -> Expr:
+        """Some elements of an expression, in `self.now` where they read the labels `now`, and else in `self.before`."""
+        name, done = self.label.name, self._done
+        for node in walk([root], lambda node: name in node.vars and isinstance(node, Apply)):
+            if (node, index) in done:
+                continue
+            if name not in node.vars:
+                found = restrict(node, index)
+            elif isinstance(node, Apply):
+                parts = [done[child, index] for child in node.children]
+                is_settled = node.function == "if_else" and not parts[0].vars
+                found = _either(evaluate(parts[0]) != 0, *parts[1:], index.dim) if is_settled else rebuild(node, parts)
+            elif isinstance(node, Take):
+                found = self._picked(node.source, compose(node.index, index), now)
+            elif isinstance(node, Reduce) and node.index and node.source.dim and index.dim:
+                members, owners = node.index.members(index.values)
+                some = Dim("member", len(members))
+                parts = [self._picked(node.source, Index("member", members, some, node.source.dim), now[owners])]
+                found = _summed(parts[0], Index("owner", owners, some, index.dim))
+            else:
+                found = _either(index.values == now, self.now, self.before, index.dim)
+            done[node, index] = found
+        return done[root, index]
+
+    def family(self, values: Sequence[float]) -> Family:
+        """The law of whole paths, given the tables of `ChainSum`."""
+        series, count = self.series, len(values)
+
+        def log_density(x: Expr, *tables: Expr) -> Expr:
+            places = Index("step", series.places, series.dim, self.steps)
+            own, *moves = (
+                pick(x, values, [take(table, places) for table in tables[at : at + count]])
+                for at in range(0, len(tables), count)
+            )
+            whole = take(take(ChainSum(self.owners, *tables), self.owners), places)
+            return own + call("if_else", series.is_first, -whole, pick(take(x, series.earlier), values, moves))
+
+        def draw(rng: np.random.Generator, shape: tuple[int, ...], *tables: Array) -> Any:
+            return np.array(values)[draw_paths(self.owners, rng, shape, *tables)[..., series.places]]
+
+        return Family("Chain", {}, WHOLE, log_density, draw, whole_vectors=frozenset(range(count + count**2)))
+
+
+def _either(holds: Bools, yes: Expr, no: Expr, dim: Dim | None = None) -> Expr:
+    """Settled at once where the data settle it, so that a label's value can then stand as a number."""
+    return yes if holds.all() else call("if_else", Data("holds", holds, dim), yes, no) if holds.any() else no
+
+
+def _summed(terms: Expr, index: Index) -> Expr:
+    """As `sum_by`. A single term for all may come to -inf, which must not be multiplied by a count of 0."""
+    zeros = Data("zero", np.zeros(index.values.size), index.dim)
+    return sum_by(terms + zeros, index)
