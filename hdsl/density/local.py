@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from hdsl.density.pairs import TangledError, pairs_read
 from hdsl.expr import Expr, Index, Operation, Product, Reduce, Take, sum_by, sum_of, total, walk
+from hdsl.expr.chains import ChainSum
 from hdsl.ir import Program, Unknown
 
 
@@ -29,6 +31,16 @@ def _path(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
     return True, paths[term]
 
 
+def _by_series(term: Expr, unknown: Unknown) -> tuple[bool, Index | None]:
+    """As `_path`, for a chain that has been summed out. Each series may read a class of its own, or none."""
+    assert unknown.dim
+    try:
+        read = pairs_read(term, unknown.var)
+    except TangledError:
+        return False, None
+    return not read.are_two.any(), Index(unknown.dim.name, read.high.clip(0), term.dim, unknown.dim)
+
+
 def local_log_density(program: Program, unknown: Unknown) -> Expr | None:
     """For each element, the terms that depend on it, its own law included. None if a term reads several elements."""
     terms = [unknown.log_density()]
@@ -37,7 +49,7 @@ def local_log_density(program: Program, unknown: Unknown) -> Expr | None:
         if unknown.dim is None:
             terms.append(total(term, statement.dim))
             continue
-        is_local, index = _path(term, unknown)
+        is_local, index = (_by_series if isinstance(term, ChainSum) else _path)(term, unknown)
         if not is_local:
             return None
         terms.append(sum_by(term, index) if index else term)

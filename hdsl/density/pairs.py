@@ -1,11 +1,13 @@
 """Which elements of an unknown each element of a term reads, where that is no more than two."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from hdsl.arrays import Bools, Ints
-from hdsl.expr import Apply, Expr, Reduce, Take, Var, evaluate, walk
+from hdsl.expr import Apply, Expr, Index, Reduce, Take, Var, evaluate, walk
+from hdsl.expr.chains import ChainSum
 
 _NONE = np.iinfo(np.intp).max
 
@@ -44,21 +46,34 @@ def pairs_read(term: Expr, var: Var) -> Pairs:
         elif isinstance(node, Take):
             found[node] = Pairs(*(part[node.index.values] for part in parts[0]))
         elif isinstance(node, Reduce) and node.how == "sum" and node.index:
-            low, high = found[node] = Pairs(np.full(node.dim.size, _NONE), np.full(node.dim.size, -1))
-            np.minimum.at(low, node.index.values, parts[0].low)
-            np.maximum.at(high, node.index.values, parts[0].high)
-            Pairs(low[node.index.values], high[node.index.values]).require_only(parts[0])
+            found[node] = _gathered(parts[0], node.index)
+        elif isinstance(node, ChainSum):
+            found[node] = _gathered(_joined(parts), node.series)
         elif isinstance(node, Apply):
             if node.function == "if_else" and not node.children[0].vars:
                 holds = evaluate(node.children[0]) != 0
                 branches = zip(node.children[1:], (holds, ~holds), strict=True)
                 parts = [_only_where(chosen, found[child]) for child, chosen in branches if child in found]
-            found[node] = Pairs(np.min([part.low for part in parts], 0), np.max([part.high for part in parts], 0))
-            for part in parts:
-                found[node].require_only(part)
+            found[node] = _joined(parts)
         else:
             raise TangledError
     return found[term]
+
+
+def _joined(parts: list[Pairs]) -> Pairs:
+    found = Pairs(reduce(np.minimum, (part.low for part in parts)), reduce(np.maximum, (part.high for part in parts)))
+    for part in parts:
+        found.require_only(part)
+    return found
+
+
+def _gathered(read: Pairs, index: Index) -> Pairs:
+    """For each position of an index, what the elements that point at it read."""
+    low, high = np.full(index.into.size, _NONE), np.full(index.into.size, -1)
+    np.minimum.at(low, index.values, read.low)
+    np.maximum.at(high, index.values, read.high)
+    Pairs(low[index.values], high[index.values]).require_only(read)
+    return Pairs(low, high)
 
 
 def _only_where(chosen: Bools, read: Pairs) -> Pairs:

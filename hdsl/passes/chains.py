@@ -1,7 +1,7 @@
 """Sum out a label whose elements form chains: each term reads one element, or two that are neighbours.
 
-That covers a label that reads its own lag, as in a hidden Markov model, and rows that read a label and its lag. The terms
-are written out at each value and each pair of values, the forward algorithm sums them, and whole paths are redrawn.
+That covers a label that reads its own lag, as in a hidden Markov model, and rows that read a label and its lag. The
+terms are written out at each value and pair of values, the forward algorithm sums them, and whole paths are redrawn.
 """
 
 from collections.abc import Sequence
@@ -51,12 +51,12 @@ def sum_out_chain(program: Program, label: Unknown, values: Sequence[float]) -> 
     try:
         reads = [pairs_read(term, label.var) for term in terms]
         chain = _Chain(label.var, _lined_up(label.dim, reads))
+        own, moves = (
+            sum_of(chain.by_step(term, read, paired) for term, read in zip(terms, reads, strict=True))
+            for paired in (False, True)
+        )
     except TangledError:
         return None
-    own, moves = (
-        sum_of(chain.by_step(term, read, paired) for term, read in zip(terms, reads, strict=True))
-        for paired in (False, True)
-    )
     tables = [chain.at(own, now, now) for now in values]
     tables += [chain.at(moves, before, now) for before in values for now in values]
     factors = [Factor(shown(label.name), ChainSum(chain.owners, *tables), chain.owners.into)]
@@ -135,9 +135,15 @@ class _Chain:
             elif isinstance(node, Apply):
                 parts = [done[child, index] for child in node.children]
                 is_settled = node.function == "if_else" and not parts[0].vars
-                found = _either(evaluate(parts[0]) != 0, *parts[1:], index.dim) if is_settled else rebuild(node, parts)
+                found = (
+                    _either(evaluate(parts[0]) != 0, parts[1], parts[2], index.dim)
+                    if is_settled
+                    else rebuild(node, parts)
+                )
             elif isinstance(node, Take):
                 found = self._picked(node.source, compose(node.index, index), now)
+            elif isinstance(node, ChainSum):
+                raise TangledError
             elif isinstance(node, Reduce) and node.index and node.source.dim and index.dim:
                 members, owners = node.index.members(index.values)
                 some = Dim("member", len(members))
@@ -167,7 +173,7 @@ class _Chain:
         return Family("Chain", {}, WHOLE, log_density, draw, whole_vectors=frozenset(range(count + count**2)))
 
 
-def _either(holds: Bools, yes: Expr, no: Expr, dim: Dim | None = None) -> Expr:
+def _either(holds: Bools, yes: Expr, no: Expr, dim: Dim | None) -> Expr:
     """Settled at once where the data settle it, so that a label's value can then stand as a number."""
     return yes if holds.all() else call("if_else", Data("holds", holds, dim), yes, no) if holds.any() else no
 
