@@ -5,29 +5,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hdsl.analysis.predict import carry_over
+from hdsl.analysis.projection import Projection
 from hdsl.analysis.rounding import in_exact_form, rounding_doubts, strict
 from hdsl.arrays import Floats
+from hdsl.binding import Forward, bind_question
 from hdsl.diagnostics import ess_of_mean
 from hdsl.errors import SpecError
 from hdsl.expr import Dim
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.choosing import element_names
 from hdsl.results.summary import DEFAULT_INTERVAL, summary_rows
-from hdsl.simulation import Reader
+from hdsl.simulation import Draws, Reader
 from hdsl.syntax import parse_question, tree
+
+PLACES_SEED = 0x9E3779B9
 
 
 @dataclass(frozen=True)
 class Answer(Grid):
     doubts: tuple[str, ...] = ()  # reasons not to trust it, even if the fit is trusted
+    notes: tuple[str, ...] = ()
 
 
 def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) -> Answer:
     """One row for each element: `probability` and `mcse` for `P(condition)`, and otherwise a summary."""
     node = parse_question(question)
     condition = _condition(node)
-    expr, dim = draws.binding.expression(condition or node)
-    names, reader = names_of(question, node, dim), Reader(draws)
+    expr, dim, forward = bind_question(draws.binding, condition or node)
+    source = _extended(draws, forward) if forward else draws
+    names, reader = names_of(question, node, dim), Reader(source)
     expr, grids = in_exact_form(expr), []
     for run, values in reader.runs(strict(expr), dim):
         _refuse_undefined(values, condition or node)
@@ -38,7 +45,16 @@ def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) ->
         else:
             fix = f"compare it with something, as in P({condition.span.text} > 0)"
             raise SpecError("P() needs a condition, which is true or false", condition.span, fix)
-    return Answer(Grid.stacked(grids).columns, doubts=rounding_doubts(draws, expr, dim, question))
+    doubts, notes = rounding_doubts(source, expr, dim, question), tuple(forward.notes if forward else ())
+    return Answer(Grid.stacked(grids).columns, doubts=doubts, notes=notes)
+
+
+def _extended(draws: ModelDraws, forward: Forward) -> Draws:
+    """With values at the places that the fit lacks. The seed is fixed, so that a question has one answer."""
+    projection = Projection(forward, [], draws.shape[0] * draws.shape[1], np.random.default_rng(PLACES_SEED))
+    carry_over(draws, projection)
+    by_chain = {name: values.reshape(*draws.shape, -1) for name, values in projection.values.items()}
+    return Draws(by_chain, draws.shape, projection.deferred)
 
 
 def names_of(question: str, node: tree.Node, dim: Dim | None) -> list[str]:

@@ -219,16 +219,21 @@ class _Question:
         self.source = source = bound(new_levels=request.new_levels or request.population)
         sizes = {unknown.name: unknown.size for unknown in binding.model.program.unknowns}
         kept = (u for u in source.base.declared if u.name not in source.integrated and u.dim and not u.dim.is_rows)
-        if request.population and not request.new_levels and any(u.size > sizes[u.name] for u in kept):
+        if request.population and not request.new_levels and any(u.size > sizes.get(u.name, 0) for u in kept):
             bound(new_levels=False)  # only an effect that is integrated out may have unseen levels
+        held = some_of(list(source.base.structures))
         if request.population and not source.integrated:
             cause = f"the model of {fitted.name} has no group effect left to integrate over"
+            cause += f", since one with structure is always held as fitted: {held}" * bool(held)
             raise UsageError(cause, fix="leave out --population")
         source.start(rng, request.most_draws)
         values = {own: list(at.get(own, ())) for own in changed}
         if column:
             values[column] += [value for pair in self.pairs for value in pair]
         self.notes = [*rows.notes, *caveats(binding, fitted, values, rows, None if self.pairs else column)]
+        self.notes += source.base.notes
+        if request.population and held:
+            self.notes.append(f"An effect with structure is held as fitted, and not integrated over: {held}.")
         if source.integrated:
             self.notes.append(f"Integrated over fresh values of {some_of(list(map(shown, source.integrated)))}.")
 

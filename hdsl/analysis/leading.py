@@ -69,7 +69,7 @@ def _replaces_its_sources(derived: Predictor) -> bool:
 
 def _is_grouping(column: Predictor, most: int) -> bool:
     has_reference = any("ref" in line.distribution.options for line in column.indexed)
-    return bool(column.indexed) and not has_reference and len(column.labels) > most
+    return bool(column.indexed) and column.is_factor and not has_reference and len(column.labels) > most
 
 
 def _is_exposure(draws: ModelDraws, response: Response, column: Predictor) -> bool:

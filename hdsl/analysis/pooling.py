@@ -21,6 +21,7 @@ from hdsl.expr import ONE, Apply, Expr, evaluate
 from hdsl.ir import Factor, Observation, Quantity, Unknown, shown
 from hdsl.ir.domains import RangeTransform
 from hdsl.results import Grid, ModelDraws
+from hdsl.results.choosing import structured
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
 from hdsl.simulation import Block, Reader, slices
 
@@ -117,6 +118,11 @@ def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
     if draws.binding.levels.is_columns(quantity.dim):
         cause = f"'{quantity.name}' has a value for each term, and terms have no rows of their own to pool"
         raise UsageError(cause, fix=f"name a group effect, or plot the intervals of {quantity.name}")
+    if not structured(draws.binding).isdisjoint(quantity.expr.vars):
+        cause = (
+            f"'{quantity.name}' has a prior with structure, which pulls each level to its neighbours, not to one mean"
+        )
+        raise UsageError(cause, fix=f"plot the intervals of {quantity.name}")
     effects = [u for u in model.program.unknowns if u.dim and u.dim is quantity.dim and len(block.reading(u.name)) == 1]
     if len(effects) != 1 or effects[0].var.discrete or effects[0].is_tied:
         known = [q.name for q in model.reported if q.dim and q.role == "unknown" and q is not quantity]

@@ -49,6 +49,10 @@ class Prediction:
     _means: Mapping[str, Expr]
     _must_exist: bool
 
+    @property
+    def notes(self) -> list[str]:
+        return self._projection.forward.notes
+
     def summary(self, interval: float = DEFAULT_INTERVAL) -> Grid:
         parts = Grid.stacked([Grid(vars(spread(values[None], check_interval(interval)))) for values in self._runs()])
         described = {name + "_" * (name in parts.columns): cells for name, cells in self.rows.columns.items()}
@@ -153,8 +157,9 @@ def carry_over(draws: ModelDraws, projection: Projection, unread: Collection[str
         projection.values[var.name] = matched(expr, dim, var.dim)[None]
     unknowns = {unknown.name: unknown for unknown in fitted.model.program.unknowns}
     for unknown in (unknown for unknown in forward.declared if unknown.name not in unread):
-        own = unknowns[unknown.name]
-        if own.name in draws.deferred or (unknown.size - own.size > MOST_HELD and not unknown.is_tied):
+        if (own := unknowns.get(unknown.name)) is None:  # what a structure adds for unseen places
+            projection.draw_unknown(unknown)
+        elif own.name in draws.deferred or (unknown.size - own.size > MOST_HELD and not unknown.is_tied):
             among = np.arange(own.size) if own.size == unknown.size else _among(unknown.dim, own.dim)
             projection.defer_unknown(unknown, draws.deferred.get(own.name) or partial(_held, draws, own.name), among)
         else:

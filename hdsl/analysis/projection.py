@@ -62,6 +62,7 @@ class Projection(Draws):
             self.responses |= {name: forward.response(name) for name in further}
         self.values: dict[str, Floats] = {}
         self.deferred: dict[str, Deferred] = {}
+        self.processes = {}
         for cells in forward.cells.values():
             self.values[cells.var.name] = np.full((1, count, len(cells.positions) + 1), np.nan)
             self.values[cells.var.name][..., -1] = 0

@@ -18,7 +18,7 @@ from hdsl.binding import Binding
 from hdsl.errors import UsageError, some_of
 from hdsl.expr import Dim, Expr
 from hdsl.results import Grid, ModelDraws
-from hdsl.results.choosing import Kind, choose, group_effects, kinds_of, names_at, times_a_scale
+from hdsl.results.choosing import Kind, choose, group_effects, kinds_of, names_at, structured, times_a_scale
 from hdsl.simulation import Reader, spaced
 
 POWERS = (0.99, 1.01)
@@ -132,7 +132,7 @@ def _total(reader: Reader, terms: Iterable[Term]) -> Floats:
 def _top_priors(binding: Binding) -> dict[str, list[Term]]:
     """The log density of each line whose prior is fixed, under the spec's name."""
     program, found = binding.model.program, dict[str, list[Term]]()
-    modelled = {effect.name for effect in group_effects(binding)}
+    modelled = {effect.name for effect in group_effects(binding)} | structured(binding)
     modelled |= times_a_scale(binding) & {unknown.name for unknown in program.unknowns if unknown.dim}
     reads = {quantity.name: quantity.expr.vars for quantity in binding.model.quantities}
     for line in dict.fromkeys(binding.scope.unknowns.values()):

@@ -7,7 +7,7 @@ from hdsl.errors import UsageError
 from hdsl.expr import ZERO, Apply, Expr, range_of, substitute, transform
 from hdsl.expr.linear import linear_parts
 from hdsl.ir import Quantity, shown
-from hdsl.results.choosing import Kind, group_effects, kinds_of
+from hdsl.results.choosing import Kind, group_effects, kinds_of, structured
 from hdsl.semantics.spec import names_in
 from hdsl.simulation.means import mean_of
 
@@ -16,7 +16,8 @@ MOST_FIXED_LEVELS = 30  # of a factor, for them to be shown unasked among the co
 
 
 def in_typical_groups(binding: Binding, expr: Expr) -> Expr:
-    """With each group effect at the mean of its prior, or at its centre if that is symmetric."""
+    """With each group effect at its prior's mean, or at its centre if that is symmetric. Curves and series stay."""
+    expr = substitute(expr, dict.fromkeys(structured(binding, binding.spec.files), ZERO))
     for effect in reversed(group_effects(binding)):
         if effect.name in expr.vars:
             law = effect.law

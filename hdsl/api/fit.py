@@ -126,7 +126,8 @@ class Fit:
         if not questions or not all(isinstance(question, str) for question in questions):
             raise UsageError("each question is an argument of its own, as text", fix="write fit.ask('P(mu > 0)')")
         answers = [ask(self.posterior.draws, text, interval) for text in questions]
-        return self._frame(side_by_side(answers), doubts=[doubt for answer in answers for doubt in answer.doubts])
+        notes = list(dict.fromkeys(note for answer in answers for note in answer.notes))
+        return self._frame(side_by_side(answers), notes, [doubt for answer in answers for doubt in answer.doubts])
 
     def rank(
         self,
@@ -181,7 +182,7 @@ class Fit:
         request = Request(rows, ahead, response, new_levels, expected, reading)
         found = predict(self.posterior.draws, request, answer_rng(self.posterior.run.options, seed))
         if not draws:
-            return self._frame(found.summary(interval))
+            return self._frame(found.summary(interval), found.notes)
         dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
         predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
         return predicted if found.rows.index is None else labelled.indexed(predicted, found.rows.index)

@@ -13,7 +13,8 @@ from hdsl.tables import Table, read_table
 def protect_sources(binding: Binding, outputs: Sequence[AnyPath]) -> None:
     """A fit outlives its working folder, and its files move, so they are also known by what they hold."""
     source, tables = binding.spec.source, binding.tables.kept
-    check_outputs(outputs, [source.name, *(table.name for table in tables)])
+    related = (relation.name for relation in binding.tables.relations.values())
+    check_outputs(outputs, [source.name, *(table.name for table in tables), *related])
     for output in outputs:
         if (path := Path(output)).is_file() and not is_saved_fit(path):
             if _holds_text(path, source.text):

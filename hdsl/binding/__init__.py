@@ -4,11 +4,12 @@ from hdsl.binding.base import Frozen, Replacement
 from hdsl.binding.bound import Binding, bind
 from hdsl.binding.changes import Changes, Nudge, Scenario, bind_changes
 from hdsl.binding.forward import Forward
-from hdsl.binding.new_rows import bind_rows, read_rows
+from hdsl.binding.new_rows import bind_question, bind_rows, read_rows
 from hdsl.binding.predictors import Predictor, Value, names_read, predictor_named, predictors_of
 from hdsl.binding.sources import Tables, load_tables
 
 __all__ = [
     "Binding", "Changes", "Forward", "Frozen", "Nudge", "Predictor", "Replacement", "Scenario", "Tables", "Value",
-    "bind", "bind_changes", "bind_rows", "load_tables", "names_read", "predictor_named", "predictors_of", "read_rows",
+    "bind", "bind_changes", "bind_question", "bind_rows", "load_tables", "names_read", "predictor_named",
+    "predictors_of", "read_rows",
 ]  # fmt: skip

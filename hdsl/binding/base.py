@@ -50,6 +50,7 @@ class BaseLowering(ABC):
         self.labels = cache(self._labels)
         self.levels = Levels(scope, self.labels, self._columns)
         self.replaced: Mapping[str, Replacement] = {}
+        self.spellings: dict[str, dict[float, str]] = {}  # for each axis, the label of each place on it
         self.names: dict[Expr, str] = {}
         self.declared: list[Unknown] = []
         self.open: list[str] = []  # the names being worked out, innermost last

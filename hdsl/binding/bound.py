@@ -22,6 +22,7 @@ from hdsl.errors import HdslError, SpecError, raise_together
 from hdsl.expr import Data, Dim, Expr, Index, Take, Var, evaluate, take, transform, walk
 from hdsl.ir import BoundModel, Factor, Program, Quantity, Response
 from hdsl.semantics import Spec, check_expression
+from hdsl.structures import Effect, Site
 from hdsl.syntax import parse_question, tree
 from hdsl.syntax.unparse import spelled
 from hdsl.tables import Table
@@ -42,6 +43,11 @@ class Binding:
     frozen: Mapping[str, Frozen]
     imputed: Mapping[str, tuple[Expr, Dim]]  # the missing cells of modelled predictors
     _lowering: Unknowns
+
+    @property
+    def structures(self) -> Mapping[str, tuple[Site, Effect]]:
+        """Each effect that has one, by name."""
+        return self._lowering.structures
 
     def grain(self, node: tree.Node) -> Dim | None:
         return self._lowering.grain(node)
@@ -84,7 +90,11 @@ class Binding:
 
     def forward(self, tables: Sequence[Table] | None = None) -> Forward:
         """The spec bound again in order to draw its responses, to the fitted tables or to longer ones."""
-        return Forward(Scope(self.spec, tables or self.tables.kept, self.constants), self.frozen, self._lowering)
+        return Forward(
+            Scope(self.spec, tables or self.tables.kept, self.constants, self.tables.relations),
+            self.frozen,
+            self._lowering,
+        )
 
 
 def bind(
@@ -95,7 +105,7 @@ def bind(
     replaced: Mapping[str, Replacement] | None = None,
 ) -> Binding:
     """`frozen` holds the aggregates of an earlier binding, which are then looked up and not recomputed."""
-    scope = Scope(spec, tables.kept, constants)
+    scope = Scope(spec, tables.kept, constants, tables.relations)
     spec = scope.spec
     raise_together(islice(scope.problems(), MAX_PROBLEMS))
     lowering = Unknowns(scope, frozen or {})

@@ -15,13 +15,14 @@ from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
 from hdsl.binding.levels import Keys, Levels, gather
 from hdsl.binding.new_rows import read_rows, with_rows
+from hdsl.binding.places import cell_of
 from hdsl.binding.predictors import Value, is_step, names_read
 from hdsl.binding.scope import Frame
 from hdsl.distributions import Law
 from hdsl.errors import DataError, UsageError
 from hdsl.expr import Data, Dim, Expr, Var, evaluate
 from hdsl.ir import Unknown
-from hdsl.ir.domains import Ordered
+from hdsl.ir.domains import Domain
 from hdsl.semantics import Stochastic
 from hdsl.semantics.expressions import is_aggregate
 from hdsl.syntax import tree
@@ -73,6 +74,7 @@ class Scenario(Forward):
         scope.frames = [replace(frame, table=self._changed(frame)) for frame in scope.frames]
         super().__init__(scope, {}, base.fitted)
         self.frozen, self.declared, self._cholesky = base.frozen, base.declared, base._cholesky
+        self.spellings = base.spellings
         self.levels = _SameLevels(self)
         self.moved: dict[str, Unknown] = {}  # the unknowns whose laws the changes reach, with those laws
         self._without = cache(self._fewer)
@@ -184,14 +186,43 @@ class Scenario(Forward):
         if self._whole:
             return self._whole.unknown(name)
         found = self.base.unknown(name)
-        return super().unknown(name) if self._reaches(self.scope.unknowns[name.text]) else found
+        if (line := self.scope.unknowns[name.text]).along:
+            return line.target.link.inverse(self._with_structure(line)), found[1]
+        return super().unknown(name) if self._reaches(line, line.inputs) else found
 
-    def _reaches(self, line: Stochastic) -> bool:
-        read = set(map(folded, names_read(self.base.scope, line.inputs)))
+    def _with_structure(self, line: Stochastic) -> Expr:
+        """The left side, which moves with its mean, and along its slope for a nudge."""
+        site, effect = self.base.structures[line.target.name]
+        value = effect.value
+        for role in (role for role, node in line.distribution.args.items() if self._reaches(line, node)):
+            if role != "mean":
+                cause = f"the change reaches the {role} of {site.name}, but a fitted {line.distribution.title}"
+                raise UsageError(f"{cause} cannot be moved with it", fix="change another column")
+            value += self.lower(line.distribution.args[role], site.dim) - site.args[role]
+        for axis, key in enumerate(line.along if self._nudged and not site.relation else ()):
+            if (shift := self._shift(key, line.target.keys, site.dim)).any():
+                if effect.slope is None:
+                    cause = f"{site.name} has no slope along {key.text}, under its {line.distribution.name} prior"
+                    raise UsageError(cause, line.right.span, "give two values with --from and --to")
+                value += Data("shift", shift, site.dim) * effect.slope(axis)
+        return value
+
+    def _shift(self, key: tree.Name, keys: Keys, dim: Dim) -> Floats:
+        """How far the nudge moves each level along an axis."""
+        shift, still = np.zeros(dim.size), self._still
+        for frame, unmoved in zip(self.scope.frames, still.scope.frames, strict=True):
+            if self._sources(key) and self.scope.belongs_to(frame, keys):
+                levels = still.levels.of(keys, frame.rows).values
+                moved = text.known_values(self, key, frame) - text.known_values(still, key, unmoved)
+                shift[levels[levels >= 0]] = moved[levels >= 0]
+        return shift
+
+    def _reaches(self, line: Stochastic, node: tree.Node) -> bool:
+        read = set(map(folded, names_read(self.base.scope, node)))
         own = frozenset().union(*map(self._sources, line.target.keys))
         return bool(line.target.keys) and any(folded(name) in read for name in self.changes.keys() - own)
 
-    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
+    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Domain | None = None) -> Expr:
         self.moved[name] = replace(next(own for own in self.declared if own.name == name), law=law)
         return self.moved[name].var
 
@@ -247,8 +278,9 @@ def bind_changes(
     if not further:
         return base
     columns = dict.fromkeys(name for row in further for name in row)
+    cells = {name: [row.get(name) and cell_of(binding, name, row[name]) for row in further] for name in columns}
     try:
-        more = read_rows(binding, frame, {name: [row.get(name) for row in further] for name in columns}, {})
+        more = read_rows(binding, frame, cells, {})
         base = with_rows(binding, frame, names, over.extended(more) if over else more, new_levels=new_levels)
     except DataError as error:  # these rows are in no file of the caller's
         raise UsageError(error.problems[0].cause, fix=error.problems[0].fix) from None

@@ -1,11 +1,13 @@
 """Columns of dates: their parts, comparisons with a quoted date, and the time that a `lag` steps through."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hdsl.arrays import Array, Floats
 from hdsl.binding import text
+from hdsl.binding.axes import dates_in, is_date
 from hdsl.binding.base import BaseLowering, Frozen
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, UsageError
@@ -17,25 +19,13 @@ LAST_DAY = 31
 SECONDS, DAYS = -1, 0  # clocks; a higher number counts months, on that day of each
 
 
-def _dates(lowering: BaseLowering, frame: Frame, column: str) -> Dates:
-    """New rows are read in the way that the fitted ones settled."""
-    found, key = dates.readings(frame.table, column), f"day first in {column}"
-    if (row := dates.differing_row(found)) is None:
-        if len(found) == 1 and frame.table.size:
-            lowering.frozen.setdefault(key, Frozen(np.asarray(float(next(iter(found))))))
-        return next(iter(found.values()))
-    if key not in lowering.frozen:
-        raise dates.unsettled(frame.table, column, row)
-    return found[bool(lowering.frozen[key].values)]
-
-
 def part(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Floats | None:
     """`days`, `year`, `month` or `weekday`, for each row of a table."""
     (name,), function = node.args, node.function.text
     if not isinstance(name, tree.Name) or not lowering.scope.is_column(name.text):
         raise SpecError(f"{function}() needs a column of dates", name.span, f"write {function}(date)")
     column = frame.column(name.text)
-    return dates.date_part(_dates(lowering, frame, column), function) if column else None
+    return dates.date_part(dates_in(lowering, frame, column), function) if column else None
 
 
 def part_of_literal(node: tree.String, function: str) -> float:
@@ -49,12 +39,12 @@ def part_of_literal(node: tree.String, function: str) -> float:
 def compared(lowering: BaseLowering, node: tree.Operation) -> tree.Node | None:
     """`date < "2024-03-04"`, spelled out in days."""
 
-    def is_date(side: tree.Node) -> bool:
+    def holds_date(side: tree.Node) -> bool:
         if isinstance(side, tree.String):
-            return any(dates.moment(side.text.strip(), day_first=way) for way in (True, False))
+            return is_date(side.text.strip())
         return isinstance(side, tree.Name) and any(column_of(lowering, side, f) for f in lowering.scope.frames)
 
-    if node.operator not in ("lt", "le", "gt", "ge") or not all(map(is_date, node.operands)):
+    if node.operator not in ("lt", "le", "gt", "ge") or not all(map(holds_date, node.operands)):
         return None
     return replace(node, operands=tuple(tree.Call(s.span, tree.Name(s.span, "days"), (s,)) for s in node.operands))
 
@@ -68,11 +58,11 @@ def column_of(lowering: BaseLowering, node: tree.Node, frame: Frame) -> str | No
         frame.table.numbers(column)
     except DataError:
         some = frame.table.labels(column, checked=False).names[:3]
-        return column if any(dates.moment(name, day_first=way) for name in some for way in (True, False)) else None
+        return column if any(map(is_date, some)) else None
     return None
 
 
-def _clock_name(lag: tree.Call) -> str:
+def clock_name(lag: tree.Call) -> str:
     return f"clock of {unparse(lag)}"
 
 
@@ -91,17 +81,27 @@ def times(lowering: BaseLowering, lag: tree.Call, frame: Frame) -> Floats:
     """Each row's time, for a `lag`."""
     if not (column := column_of(lowering, lag.args[1], frame)):
         return text.known_values(lowering, lag.args[1], frame)
-    found = _dates(lowering, frame, column)
-    clock = int(lowering.frozen.setdefault(_clock_name(lag), Frozen(np.asarray(float(_clock(found))))).values)
+    return counted(lowering, clock_name(lag), dates_in(lowering, frame, column))[0]
+
+
+def of_labels(labels: Sequence[str]) -> Dates | None:
+    """None unless each is a date that can be read in only one way."""
+    found = [dates.moment(label, day_first=True) if label[:4].isdigit() else None for label in labels]
+    return Dates(*np.array(found).T) if all(found) else None
+
+
+def counted(lowering: BaseLowering, name: str, found: Dates) -> tuple[Floats, str]:
+    """Dates as numbers, and their unit, by the clock that is frozen under this name."""
+    clock = int(lowering.frozen.setdefault(name, Frozen(np.asarray(float(_clock(found))))).values)
     if clock <= DAYS:
-        return found.local / 86400 if clock == DAYS else found.local - found.offsets
+        return (found.local / 86400, "day") if clock == DAYS else (found.local - found.offsets, "second")
     day, left = (dates.date_part(found, name) for name in ("day", "days left"))
-    return dates.date_part(found, "months") + (day - np.minimum(clock, day + left)) / LAST_DAY
+    return dates.date_part(found, "months") + (day - np.minimum(clock, day + left)) / LAST_DAY, "month"
 
 
-def written(lowering: BaseLowering, lag: tree.Call, later: Floats) -> Array:
+def written(lowering: BaseLowering, clock_name: str, later: Floats) -> Array:
     """Times as the cells of a new row."""
-    if (frozen := lowering.frozen.get(_clock_name(lag))) is None:
+    if (frozen := lowering.frozen.get(clock_name)) is None:
         return np.array([float(f"{value:.15g}") for value in later])
     try:
         if (clock := int(frozen.values)) > DAYS:

@@ -21,6 +21,7 @@ from hdsl.expr import Const, Data, Dim, Expr, Index, Var, call, evaluate, range_
 from hdsl.ir import Censored, Response, prefixed, suffixed
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import is_aggregate
+from hdsl.structures import Effect, Site
 from hdsl.syntax import tree
 from hdsl.tables import clean_label
 
@@ -43,6 +44,7 @@ class Forward(Unknowns):
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen], fitted: Unknowns | None = None) -> None:
         super().__init__(scope, frozen)
         self.fitted = fitted
+        self.spellings = {name: dict(labels) for name, labels in fitted.spellings.items()} if fitted else {}
         self.cells: dict[str, DrawnCells] = {}
         self.carried: dict[Var, tuple[Expr, Dim | None]] = {}  # variables that stand for values of the fitted model
         self._conditions: dict[str, list[Condition]] = {}
@@ -50,9 +52,21 @@ class Forward(Unknowns):
     @classmethod
     def of(cls, spec: Spec, tables: Tables, constants: Mapping[str, float]) -> Forward:
         """With no fit behind it."""
-        scope = Scope(spec, tables.kept, constants)
+        scope = Scope(spec, tables.kept, constants, tables.relations)
         raise_together(scope.problems())
         return cls(scope, {})
+
+    @property
+    def fitted_structures(self) -> Mapping[str, tuple[Site, Effect]]:
+        return self.fitted.structures if self.fitted else {}
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader of a prediction has to know about the effects that have been read so far."""
+        return [note for _, effect in self.structures.values() for note in effect.notes]
+
+    def carry(self, fitted: Expr) -> Expr:
+        return self._carry(fitted, fitted.dim, fitted.dim) if fitted.vars else fitted
 
     def is_new_row(self, frame: Frame, row: int) -> bool:
         return self.fitted is not None and row >= self.fitted.scope.frames[self.scope.frames.index(frame)].table.size

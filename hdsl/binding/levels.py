@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, Span, SpecError
 from hdsl.expr import Dim, Index
 from hdsl.syntax import tree
-from hdsl.tables import Labels, check_distinct, names_among, positions_among, recode
+from hdsl.tables import Labels, check_distinct, names_among, positions_among, recode, sorted_labels
 
 MAX_NUMBERED = 10_000  # levels of `levels(n)`
 MAX_CROSSED = 5_000_000  # combinations with such a grouping
@@ -115,6 +116,9 @@ class Levels:
         if len(found) > 1 and not any(frame.table.options.exact for frame in frames):
             place = " and ".join(frame.table.name for frame in frames)
             check_distinct(names, key.text, place, legacy=frames[0].table.options.legacy)
+        related = [own for name, own in self.scope.relations.items() if key in self.scope.spec.stochastics[name].along]
+        if related:  # a level that a file relates to the others has an effect, even with no rows
+            names = sorted_labels(chain(names, *(own.labels for own in related)), found[0].order if found else ())
         return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
 
     def _count(self, node: tree.Node) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hdsl.arrays import Array
-from hdsl.binding import dates, text
+from hdsl.binding import dates, places, text
 from hdsl.binding.aggregates import step_name
 from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
@@ -17,7 +17,8 @@ from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame
 from hdsl.binding.sources import uses_of
 from hdsl.errors import DataError, UsageError, closest, did_you_mean, some_of
-from hdsl.semantics.expressions import keys_of
+from hdsl.expr import Dim, Expr
+from hdsl.semantics.expressions import check_expression, keys_of
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.tables import Table, TableSource, names_among, positions_among, read_table, recode
@@ -45,7 +46,18 @@ def bind_rows(
         fixed = {} if source is None else source
         if not isinstance(fixed, Mapping) or any(np.ndim(cell) for cell in fixed.values()):
             raise UsageError("steps ahead take one value for each predictor", fix="use --at, or put the times in --new")
-        steps = _rows_ahead(binding._lowering, frame, [lag for name in names for lag in scope.lags(name)], ahead)
+        lags, series = [lag for name in names for lag in scope.lags(name)], places.series_of(binding, names)
+        if not (lags or series):
+            cause = "only a model with lag(), a RandomWalk or an AR1 can predict ahead"
+            raise UsageError(cause, fix="give the rows with --new or --at")
+        if not isinstance(ahead, int | np.integer) or not 1 <= ahead <= MOST_AHEAD:
+            fix = f"give a whole number from 1 to {MOST_AHEAD:,}"
+            raise UsageError(f"cannot predict {ahead!r} steps ahead", fix=fix)
+        steps = (
+            _rows_ahead(binding._lowering, frame, lags, ahead)
+            if lags
+            else places.rows_ahead(binding, frame, series, ahead)
+        )
         for name in (name for name in fixed if frame.column(name) in steps):
             raise UsageError(f"{name} is set by the steps ahead", fix="leave it out, or give the rows with --new")
         source = {**steps, **fixed}
@@ -61,6 +73,24 @@ def with_rows(binding: Binding, frame: Frame, names: Sequence[str], new: Table, 
     forward = binding.forward(tables)
     _refuse_unseen(forward, names, forward.scope.frames[scope.frames.index(frame)], new_levels=new_levels)
     return forward
+
+
+def bind_question(binding: Binding, question: tree.Node) -> tuple[Expr, Dim | None, Forward | None]:
+    """As `Binding.expression`. If it names places that the fit lacks, it is over a model that has those too."""
+    binding.scope.require_known(question, check_expression(question, question=True))
+    question, rows = places.named_in(binding, question)
+    if not rows:
+        return *binding.expression(question), None
+    columns = dict.fromkeys(name for row in rows for name in row)
+    frame = binding.scope.frame_of(binding._lowering.rows_holding(tuple(map(binding.grouping, columns))))
+    assert frame
+    new = read_rows(binding, frame, {name: [row.get(name) for row in rows] for name in columns}, {})
+    forward = with_rows(binding, frame, [], new, new_levels=False)
+    dim, fitted = forward.grain(question), binding.grain(question)
+    if dim and fitted and dim.size != fitted.size:
+        cause = f"this names a place that the fit lacks, so it cannot also run over every {fitted.name}"
+        raise UsageError(cause, question.span, "name single levels, or use `hdsl predict`")
+    return forward.lower(question, dim), dim, forward
 
 
 def read_rows(
@@ -83,10 +113,6 @@ def read_rows(
 
 def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
     """The next times of each series, series by series."""
-    if not lags:
-        raise UsageError("only a model with lag() can predict ahead", fix="give the rows with --new or --at")
-    if not isinstance(steps, int | np.integer) or not 1 <= steps <= MOST_AHEAD:
-        raise UsageError(f"cannot predict {steps!r} steps ahead", fix=f"give a whole number from 1 to {MOST_AHEAD:,}")
     lag, time, keys = lags[0], lags[0].args[1], keys_of(lags[0])
     by_row = isinstance(time, tree.Name) and lowering.scope.is_row(time.text)
     column = frame.column(time.text) if isinstance(time, tree.Name) else None
@@ -100,7 +126,7 @@ def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], ste
     rows: dict[str, Any] = {name: np.repeat([frame.table.cell(name, row) for row in last], steps) for name in names}
     if column:
         later = times[last, None] + lowering.frozen[step_name(lag)].values * np.arange(1, steps + 1)
-        rows[column] = dates.written(lowering, lag, later.ravel())
+        rows[column] = dates.written(lowering, dates.clock_name(lag), later.ravel())
     return rows or {frame.column(next(names_in(lag.args[0])).text) or frame.table.header[0]: [None] * steps}
 
 
@@ -146,9 +172,11 @@ def _refuse_unseen(forward: Forward, names: Sequence[str], frame: Frame, *, new_
     assert fitted
     lines = [scope.observed[name] for name in names]
     lines += [line for name in sorted(scope.ancestors(lines)) if (line := scope.spec.stochastics.get(name))]
-    groupings = [line.target.keys for line in lines if line.target.keys and not scope.is_row(line.target.keys[0].text)]
+    # A structure itself says what to draw at an unseen place.
+    groupings = [line.across for line in lines if line.across and not scope.is_row(line.across[0].text)]
     singles = dict.fromkeys(key for keys in groupings for key in keys)
-    grouped = {member for key in singles for member in forward.levels.members(key)}
+    placed = [key for line in lines for key in line.along]
+    grouped = {member for key in (*singles, *placed) for member in forward.levels.members(key)}
     for line in lines:
         for columns in text.compared_columns(fitted, line.inputs):
             _refuse_unknown_values(fitted, forward, columns, grouped)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.binding import text
+from hdsl.binding import axes, text
 from hdsl.binding.bound import Binding
 from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, UsageError, did_you_mean, some_of
@@ -119,9 +119,19 @@ class Predictor:
         found = (p for p in self.parts if isinstance(p, tree.Operation) and p.operator in ("eq", "ne", "in"))
         return [comparison for comparison in found if self.key in comparison.operands]
 
+    @property
+    def _is_smooth(self) -> bool:
+        """Whether all of those are curves along it, so that it is still a number."""
+        spec = self.binding.spec
+        curves = (
+            (own := line.distribution.structure) and not (own.steps or own.file) and self.key in line.along
+            for line in self.indexed
+        )
+        return all(curves) and not any(self.key in line.target.keys for line in spec.definitions.values())
+
     @cached_property
     def is_factor(self) -> bool:
-        if self.numbers is None or self.indexed or self.binding.factor_levels(self.name):
+        if self.numbers is None or (self.indexed and not self._is_smooth) or self.binding.factor_levels(self.name):
             return True
         by = [key for p in self.parts if isinstance(p, tree.Call) and is_aggregate(p) for key in keys_of(p)]
         if self.key in (*by, *(key for frame in self.binding.scope.frames for key in frame.by)):
@@ -168,6 +178,9 @@ class Predictor:
         written = clean_label(text_of(given) or "")
         if not written:
             raise UsageError(f"{self.name} is given no value", fix=f"write {self.name}=VALUE")
+        is_placed = self.name in self.binding.spec.axes and self.binding.scope.is_column(self.name)
+        if is_placed and (place := axes.label_of(self.binding._lowering, self.name, written, self.labels[0])):
+            return Value(place, None if self.numbers is None else float(place), is_new=place not in self.labels)
         if self.has_levels and (known := [label for label in _spellings(written) if label in self.labels]):
             if self.numbers is None:
                 return Value(known[0], None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from hdsl.binding import products
+from hdsl.binding import products, structured
 from hdsl.binding.observed import Counts
 from hdsl.binding.sources import Tables
 from hdsl.binding.unknowns import Unknowns
@@ -53,6 +53,7 @@ def describe(
         facts.append(f"{fine.name} is {'nested in' if nested else 'crossed with'} {coarse.name}")
     if facts:
         yield f"Groups: {'; '.join(facts)}"
+    yield from structured.describe(lowering)
     for name in scope.unknowns:
         for column in {frame.column(name) for frame in scope.holders(name)} - scope.spec.mentioned:
             yield f"Note: {name} is an unknown, not the column {column}"

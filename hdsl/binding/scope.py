@@ -13,6 +13,7 @@ from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.syntax.unparse import spelled
 from hdsl.tables import Table
+from hdsl.tables.relations import Relation
 from hdsl.tables.spelling import folded
 
 ROW = "row"
@@ -47,7 +48,14 @@ def _is_read(node: tree.Node) -> bool:
 
 
 class Scope:
-    def __init__(self, spec: Spec, tables: Sequence[Table], constants: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        tables: Sequence[Table],
+        constants: Mapping[str, float],
+        relations: Mapping[str, Relation] | None = None,
+    ) -> None:
+        self.relations = relations or {}
         in_file_order = list(dict.fromkeys(header for table in tables for header in table.header))
         self.spec, self.constants = spec.with_columns(in_file_order), constants
         keys = [line.by for line in spec.data_lines] or [()]
@@ -194,7 +202,7 @@ class Scope:
                     f"'{name}' is a column or is defined already, so it cannot be new", line.target.span, fix
                 )
             elif line.distribution.family is None:
-                cause = f"'{name}' is a column, but {line.distribution.name} is only for unknowns"
+                cause = f"'{name}' is a column, but {line.distribution.title} is only for unknowns"
                 yield SpecError(cause, line.target.span, "rename the unknown, or use another distribution")
             elif line.target.keys and name not in spec.definitions:
                 fix = f"write {spelled(name)} ~ with no brackets if it is observed; otherwise rename it"

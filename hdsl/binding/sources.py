@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
 from hdsl.errors import SpecError, UsageError, did_you_mean, raise_together
 from hdsl.expr import evaluate
-from hdsl.semantics import Spec
+from hdsl.semantics import Spec, Stochastic
 from hdsl.syntax import tree
-from hdsl.tables import ReadOptions, Table, Uses, read_table
+from hdsl.tables import ReadOptions, Table, Uses, names_among, read_table, sorted_labels
+from hdsl.tables.relations import Relation, read_matrix, read_neighbours, require_levels
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Tables:
     kept: tuple[Table, ...]
     rows_read: tuple[int, ...]
     indexes: tuple[Any, ...] = ()  # if known: for each table, the pandas index of its kept rows, or None
+    relations: Mapping[str, Relation] = field(default_factory=dict)  # by the name of the effect that reads each
+
+
+def paths_of(spec: Spec) -> list[str]:
+    """Every file that it names."""
+    return [*dict.fromkeys([*(line.path for line in spec.data_lines), *(path.text for _, path in spec.files.values())])]
 
 
 def load_tables(
@@ -41,9 +48,10 @@ def load_tables(
     check_constants(spec, constants)
     lines = spec.data_lines or (None,)
     paths = [line.path for line in spec.data_lines]
-    for unknown in replacements.keys() - set(paths):
+    files = paths_of(spec)
+    for unknown in replacements.keys() - files:
         raise UsageError(
-            f"the spec has no data line for '{unknown}'", fix=f"its files are: {', '.join(paths) or 'none'}"
+            f"the spec has no data line for '{unknown}'", fix=f"its files are: {', '.join(files) or 'none'}"
         )
     if table is not None and sum(not line.by for line in spec.data_lines) > 1:
         fix = f"say which: --data {paths[0]}=NEW.csv, or tables={{'{paths[0]}': table}}"
@@ -67,7 +75,32 @@ def load_tables(
         _filtered(lowering, number, line.where) if line and line.where else tables[number]
         for number, line in enumerate(lines)
     ]
-    return Tables(tuple(kept), tuple(table.size for table in tables))
+    relations = {}
+    for name, (_, path) in spec.files.items():
+        if path.text not in replacements and not (folder / path.text).exists():
+            fix = f"the path is relative to the spec; --data {path.text}=FILE replaces it"
+            raise SpecError(f"there is no file {folder / path.text}", path.span, fix)
+        source = replacements.get(path.text, folder / path.text)
+        scopes = lowering.scope, Scope(spec, kept, constants)
+        relations[name] = _relation(
+            spec.stochastics[name], source, ReadOptions(encoding=options.encoding, decimal=options.decimal), *scopes
+        )
+    return Tables(tuple(kept), tuple(table.size for table in tables), relations=relations)
+
+
+def _relation(line: Stochastic, source: Any, options: ReadOptions, whole: Scope, kept: Scope) -> Relation:
+    """A neighbour is still a level, and stays on the map, if `where` has removed its rows."""
+    (key,) = line.along
+    raise_together(error for name in kept.reach(key) if isinstance(name, tree.Name) for error in kept.check_known(name))
+    if kept.is_row(key.text):
+        raise SpecError(f"{line.distribution.title} needs a grouping", key.span, "define one, as in place = row")
+    levels = Lowering(kept, {}).levels.dim((key,)).labels
+    if line.distribution.name == "Normal":
+        require_levels(relation := read_matrix(source, levels, options), key.text, levels)
+        return relation
+    lowering = Lowering(whole, {})
+    found = [own for name in lowering.levels.members(key) for f in whole.frames if (own := lowering.labels(name, f))]
+    return read_neighbours(source, key.text, levels, sorted_labels([*levels, *names_among(found)]), options)
 
 
 def _filtered(lowering: Lowering, number: int, condition: tree.Node) -> Table:

@@ -43,7 +43,7 @@ def split(spec: Spec, whole: Tables, constants: Mapping[str, float], by: str) ->
             fix = "add them, or leave the segment out with `where`"
             parts[label] = DataError("this table has no rows for the segment", empty[0].name, fix)
         else:
-            parts[label] = Tables(kept, whole.rows_read)
+            parts[label] = Tables(kept, whole.rows_read, relations=whole.relations)
     return parts
 
 

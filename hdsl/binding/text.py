@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import compared
+from hdsl.binding import axes, compared
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.scope import Frame
 from hdsl.errors import DataError, SpecError, closest, some_of
@@ -112,6 +112,8 @@ def labels(lowering: BaseLowering, node: tree.Node, frame: Frame) -> Labels | No
         if node.text in scope.unknowns:
             raise SpecError(f"'{node.text}' is an unknown, so it has no labels", node.span, "use a column here")
         if column := frame.column(node.text):
+            if node.text in scope.spec.axes:
+                return axes.labels(lowering, node.text, frame, column)
             return table.labels(column, checked=lowering.judges_labels)
         return labels_of_numbers(table.row_numbers.astype(float)) if scope.is_row(node.text) else None
     if isinstance(node, tree.String):

@@ -5,29 +5,26 @@ from functools import partial
 
 import numpy as np
 
-from hdsl.binding import correlated, observed, runs
+from hdsl.binding import correlated, observed, runs, structured
 from hdsl.binding.base import Frozen
 from hdsl.binding.laws import argument, build_law
-from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Scope
 from hdsl.binding.text import find_label, literal_label
-from hdsl.distributions import Constraint, Law
+from hdsl.distributions import Law
 from hdsl.distributions.categorical import CATEGORICAL, codes_of
-from hdsl.distributions.continuous import FLAT
-from hdsl.distributions.family import POSITIVE, REAL
+from hdsl.distributions.continuous import FLAT, NORMAL
+from hdsl.distributions.family import CORRELATION, POSITIVE, REAL
 from hdsl.errors import SpecError
-from hdsl.expr import Data, Dim, Expr, Index, Range, call, evaluate, take, total
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, call, evaluate, take, total
 from hdsl.ir import Factor, Unknown, prefixed, shown, suffixed
-from hdsl.ir.domains import Ordered
+from hdsl.ir.domains import Domain, Ordered
 from hdsl.semantics import Stochastic, Target
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.spec import RECORDING
 from hdsl.syntax import tree
 
-CORRELATION = Constraint("strictly between -1 and 1", Range(-1, 1), open=True)
 
-
-class Unknowns(Lowering):
+class Unknowns(structured.Declaring):
     judges_labels = True
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
@@ -49,7 +46,7 @@ class Unknowns(Lowering):
             builders = {"Density": self._density, "MvNormal": self._correlated, "LKJ": self._lkj}
             builders |= {"Dirichlet": self._dirichlet}
             with self.working_on(name), self.reading(recorded=False), self.levels.pinning({}):
-                builders.get(line.distribution.name, self._single)(line)
+                builders.get(line.distribution.name, self._structured if line.along else self._single)(line)
             if line.distribution.name == "Density":
                 self._add_density(line)
         return self._values[name.text]
@@ -59,7 +56,7 @@ class Unknowns(Lowering):
             self._completed[name] = self._with_unknown_cells(self.scope.observed[name])
         return self._completed.get(name)
 
-    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
+    def declare(self, line: Stochastic, name: str, dim: Dim | None, law: Law, joint: Domain | None = None) -> Expr:
         unknown = Unknown.of(name, dim, law, joint)
         if line.new and law.family.draw is None:
             raise SpecError("nothing can be drawn from Flat", line.right.span, "give it a proper distribution")
@@ -136,6 +133,9 @@ class Unknowns(Lowering):
         shares = runs.dirichlet(self, line, dim, partial(self.declare, line))
         self._values[line.target.name] = shares, dim
         self.names.setdefault(shares, line.target.name)
+
+    def _structured(self, line: Stochastic) -> None:
+        self._settle(line.target, *structured.declare(self, line), Law(NORMAL, (ZERO, ONE)), line)
 
     def _cut_points(self, line: Stochastic, cuts: Dim) -> None:
         target, groups = line.target, self.dim_of(line.target.keys)

@@ -9,6 +9,7 @@ from typing import Any
 import hdsl
 from hdsl.api.model import Inputs, Sampling
 from hdsl.api.outputs import protect_sources
+from hdsl.binding.sources import paths_of
 from hdsl.errors import UsageError, printable
 from hdsl.files import AnyPath, check_outputs
 from hdsl.reporting.formats import as_csv, as_json, interval_titles
@@ -132,7 +133,7 @@ def constants(arguments: Arguments) -> dict[str, float]:
 
 def inputs(arguments: Arguments, model: hdsl.Model) -> dict[str, Any]:
     """The API's keywords for the data options, `table` among them."""
-    files = {line.path for line in model.spec.data_lines}
+    files = paths_of(model.spec)
     named = [item for item in arguments.data or () if item.partition("=")[0] in files and "=" in item]
     plain = [item for item in arguments.data or () if item not in named]
     if len(plain) > 1:
@@ -157,7 +158,7 @@ def protect_inputs(arguments: Arguments, outputs: Sequence[AnyPath], model: hdsl
     if not outputs:
         return
     given = [name for item in arguments.data or () for name in (item, item.partition("=")[2].strip()) if name]
-    named = [model.folder / line.path for line in model.spec.data_lines] if model else []
+    named = [model.folder / path for path in paths_of(model.spec)] if model else []
     check_outputs(outputs, [arguments.target, *named, *(0 if name == "-" else name for name in given)])
 
 
@@ -189,6 +190,11 @@ def show(
         print(FOR_PAPERS[arguments.format](grid, interval_titles(arguments.interval)))
         return
     print(text() if arguments.format == "table" else as_csv(grid) if arguments.format == "csv" else as_json(document()))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        print(lines([f"note: {note}"]), file=sys.stderr)
 
 
 def status_given(doubts: Sequence[str]) -> int:

@@ -1,7 +1,6 @@
 """average and effect: what a model says on the response's own scale."""
 
 import argparse
-import sys
 from typing import Any
 
 import numpy as np
@@ -64,8 +63,7 @@ def _answer(arguments: Arguments, title: str, **change: Any) -> int:
             "notes": found.notes,
         },
     )
-    for note in found.notes:
-        print(common.lines([f"note: {note}"]), file=sys.stderr)
+    common.print_notes(found.notes)
     return common.status_of(fit)
 
 

@@ -43,6 +43,7 @@ def ask(arguments: Arguments) -> int:
             "answers": {name: row for grid in answers for name, row in by_name(grid).items()},
         },
     )
+    common.print_notes(note for answer in answers for note in answer.notes)
     return common.status_of(fit, doubts)
 
 
@@ -100,7 +101,7 @@ def pooling(arguments: Arguments) -> int:
 
 
 def predict(arguments: Arguments) -> int:
-    """Predict new rows, the steps ahead of a lagged model, or else the missing responses."""
+    """Predict new rows, the steps ahead of a series, or else the missing responses."""
     from hdsl.analysis.predict import Request, predict
 
     rows = arguments.new or _rows_at(arguments.at)
@@ -118,11 +119,12 @@ def predict(arguments: Arguments) -> int:
         listed = records(found.rows if arguments.as_draws else grid)
         if arguments.as_draws:
             listed = [row | {"draws": column} for row, column in zip(listed, values.T, strict=True)]
-        return {"converged": fit.converged, "interval": arguments.interval, "predictions": listed}
+        return {"converged": fit.converged, "interval": arguments.interval, "predictions": listed, "notes": found.notes}
 
     common.show(
         arguments, text=lambda: as_text(grid, interval_titles(arguments.interval)), grid=grid, document=document
     )
+    common.print_notes(found.notes)
     return common.status_of(fit)
 
 

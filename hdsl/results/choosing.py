@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -43,11 +43,17 @@ def times_a_scale(binding: Binding) -> set[str]:
     return {name for a, b in sides if len(a.vars) == 1 and b.vars and b.vars <= scales for name in a.vars}
 
 
+def structured(binding: Binding, names: Iterable[str] | None = None) -> set[str]:
+    """The unknowns that these effects with structure are made of; by default, all of them."""
+    wanted = binding.structures.keys() if names is None else set(names)
+    return {part for name in wanted for part in binding.structures[name][1].parts}
+
+
 def group_effects(binding: Binding) -> list[Unknown]:
-    """The unknowns whose levels share a prior that is learnt, also where it is written out as `tau * z[g]`."""
+    """The unknowns whose levels are independent under a prior that is learnt, also if it is written `tau * z[g]`."""
     model = binding.model
     own = (q for q in model.quantities if q.role == "unknown" and q.name not in binding.imputed)
-    levelled = {name for q in own if _is_grouping(binding, q.dim) for name in q.expr.vars}
+    levelled = {name for q in own if _is_grouping(binding, q.dim) for name in q.expr.vars} - structured(binding)
     scaled = times_a_scale(binding)
     return [
         u
@@ -58,7 +64,7 @@ def group_effects(binding: Binding) -> list[Unknown]:
 
 def kinds_of(binding: Binding) -> dict[Quantity, Kind]:
     """The reported quantities, in the order of a summary."""
-    pooled = {effect.name for effect in group_effects(binding)}
+    pooled = {effect.name for effect in group_effects(binding)} | structured(binding)
 
     def kind(quantity: Quantity) -> Kind:
         if quantity.dim is None or not _is_grouping(binding, quantity.dim):

@@ -29,6 +29,7 @@ from hdsl.semantics.saved import FORMAT, SavedSource, fitted_under
 from hdsl.simulation import Draws
 from hdsl.syntax import parse_spec
 from hdsl.tables import Table
+from hdsl.tables.relations import Relation
 
 SIGNATURE = b"\x89HDF"
 
@@ -76,6 +77,9 @@ def save(posterior: Posterior, path: str | os.PathLike[str]) -> None:
             {"arrays": {key: kept(array) for key, array in parts.items()}, "description": text}
             for parts, text in stored
         ],
+        "relations": {
+            effect: [own.name, own.labels, kept(own.stored())] for effect, own in binding.tables.relations.items()
+        },
         "rows_read": binding.tables.rows_read,
         # Only the positions that a filter or a shuffle leaves. Any other index may name people, and no spec reads it.
         "indexes": [kept(np.asarray(index)) if _is_positions(index) else None for index in binding.tables.indexes],
@@ -148,7 +152,13 @@ def _restored(tree: Any, record: dict[str, Any]) -> Posterior:
     source = SavedSource(**{"fitted_under": record["format"]} | record["spec"])
     spec = check_spec(source, parse_spec(source.text, source.name)[1])
     indexes = [None if at is None else pd.Index(array(at)) for at in record.get("indexes", ())]
-    binding = bind(spec, Tables(tables, tuple(record["rows_read"]), tuple(indexes)), record["constants"], frozen)
+    relations = {
+        effect: Relation.of(name, labels, array(at))
+        for effect, (name, labels, at) in record.get("relations", {}).items()
+    }
+    binding = bind(
+        spec, Tables(tables, tuple(record["rows_read"]), tuple(indexes), relations), record["constants"], frozen
+    )
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
     values = {name: np.asarray(array(where), float).reshape(*shape, -1) for name, where in record["unknowns"].items()}
     redraws = recipes.restore(record["redrawn"], array, values, shape) if "redrawn" in record else {}

@@ -6,6 +6,7 @@ from hdsl.distributions import FAMILIES, Convention
 from hdsl.distributions.family import POSITIVE, REAL
 from hdsl.errors import SpecError, closest
 from hdsl.semantics.spec import RECORDING, Distribution
+from hdsl.semantics.structures import SIGNATURES, match_structure
 from hdsl.syntax import tree, unparse
 
 _OPTIONS = ("lower", "upper", *RECORDING, "zero_inflated", "hurdle", "ref", "sum", "order", "over")
@@ -52,6 +53,8 @@ def match_distribution(node: tree.Node) -> Distribution:
     if not isinstance(node, tree.Call):
         fix = "write y ~ Normal(a + b * x, sigma), or use = to define a value"
         raise SpecError("the right side of ~ must be a distribution", node.span, fix)
+    if structured := match_structure(node):
+        return structured
     name = node.function.text
     family = FAMILIES.get(name)
     if family is None and name not in _COMPOSITES:
@@ -81,7 +84,7 @@ def match_distribution(node: tree.Node) -> Distribution:
 
 def _suggestion(node: tree.Call) -> str:
     """Other languages give a name other arguments, so advice always says what the arguments mean."""
-    name, known = node.function.text, [*FAMILIES, *_COMPOSITES]
+    name, known = node.function.text, [*FAMILIES, *_COMPOSITES, *SIGNATURES]
     form = _BUGS.get(name) or _STAN.get(name)
     if form and len(set(re.findall(r"\{\d", form))) == len(node.args):
         args = (f"({unparse(a)})" if isinstance(a, tree.Operation) and "/" in form else unparse(a) for a in node.args)
@@ -92,6 +95,8 @@ def _suggestion(node: tree.Call) -> str:
     if name in ("N", "Gaussian"):
         return "write Normal(mean, sd), or Normal(mean, variance=...) if the second argument is a variance"
     if guess := closest(name.replace("_", ""), known):
+        if guess in SIGNATURES:
+            return f"did you mean {SIGNATURES[guess].usage}?"
         params = FAMILIES[guess].params if guess in FAMILIES else _COMPOSITES[guess][0]
         return f"did you mean {guess}({', '.join(params)})?"
     return f"the distributions are {', '.join(known)}"

@@ -11,6 +11,7 @@ from hdsl.semantics.expressions import check_expression, reads_as_recorded
 from hdsl.semantics.formulas import calls
 from hdsl.semantics.formulas import inner as coded
 from hdsl.semantics.spec import Definition, Spec, Stochastic, Target
+from hdsl.semantics.structures import check_left_side
 from hdsl.syntax import tree, unparse
 
 MAX_NAMES = 1000
@@ -76,6 +77,9 @@ def _stochastics(line: tree.StochasticLine) -> list[Stochastic]:
             if not isinstance(items, tree.ListOf) or len(items.items) != len(targets):
                 cause = f"MvNormal's {key} must be a list of {len(targets)}"
                 raise SpecError(cause, items.span, "give one for each name on the left, in square brackets")
+    elif distribution.structure:
+        for target in targets:
+            check_left_side(Stochastic((target,), distribution, line.new))
     elif distribution.name in ("Density", "LKJ") and (line.new or any(target.keys for target in targets)):
         cause = f"{distribution.name} is only for unknowns with no grouping"
         raise SpecError(cause, line.span, "use a named distribution here")

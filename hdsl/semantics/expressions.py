@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hdsl.distributions import FAMILIES
 from hdsl.errors import SpecError, closest
 from hdsl.semantics.formulas import ONLY_IN_TERMS
+from hdsl.semantics.structures import SIGNATURES
 from hdsl.syntax import tree
 
 ELEMENTWISE = dict.fromkeys(
@@ -59,7 +60,7 @@ def check_expression(root: tree.Node, *, question: bool = False) -> Iterator[Spe
 
 def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
     name, place = node.function.text, node.function.span
-    if name in FAMILIES:
+    if name in FAMILIES or name in SIGNATURES:
         yield SpecError(f"{name} is a distribution, not a function", place, f"give it a line: x ~ {name}(...)")
     elif name == "levels":
         yield SpecError("levels(...) needs a line of its own", place, "write team = levels(home, away)")

@@ -25,6 +25,17 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Structure:
+    """The arguments of a prior with structure that are not numbers."""
+
+    over: tuple[tree.Name, ...]
+    file: tuple[str, tree.String] | None  # the argument's name, and the path
+    choices: Mapping[str, str]
+    surface: bool  # whether it may run along several groupings
+    steps: bool  # whether it moves in steps of time
+
+
+@dataclass(frozen=True)
 class Distribution:
     """A right side of `~`, with its arguments matched to their names."""
 
@@ -34,6 +45,11 @@ class Distribution:
     args: Mapping[str, tree.Node]  # in the convention's order
     options: Mapping[str, tree.Node]  # lower, upper, zero_inflated, hurdle, ref, sum, and those of RECORDING
     call: tree.Call
+    structure: Structure | None = None
+
+    @property
+    def title(self) -> str:
+        return "Normal with corr=" if self.structure and self.name == "Normal" else self.name
 
     @property
     def is_ordinal(self) -> bool:
@@ -59,6 +75,17 @@ class Stochastic:
     @property
     def right(self) -> tree.Node:
         return self.distribution.call
+
+    @property
+    def along(self) -> tuple[tree.Name, ...]:
+        """The groupings that a structure runs along; none for any other line."""
+        structure = self.distribution.structure
+        return tuple(key for key in self.target.keys if structure and key in (structure.over or self.target.keys))
+
+    @property
+    def across(self) -> tuple[tree.Name, ...]:
+        """The other groupings, whose levels are independent."""
+        return tuple(key for key in self.target.keys if key not in self.along)
 
     @property
     def inputs(self) -> tree.Node:
@@ -114,6 +141,26 @@ class Spec:
         """Every name in the spec, any of which may be a column."""
         parts = (*self.lines, *(self.definitions[name].right for name in self.formulas))
         return frozenset(name.text for part in parts for name in names_in(part))
+
+    @cached_property
+    def files(self) -> Mapping[str, tuple[str, tree.String]]:
+        """By the name of each effect whose levels a file relates: the argument that names the file, and its path."""
+        structures = {name: line.distribution.structure for name, line in self.stochastics.items()}
+        return {name: structure.file for name, structure in structures.items() if structure and structure.file}
+
+    @cached_property
+    def axes(self) -> Mapping[str, str]:
+        """The names whose labels are places on a line, each with a prior that runs along it."""
+        found: dict[str, str] = {}
+        lines = (line for name, line in self.stochastics.items() if name not in self.files)
+        pending = [(key, line.distribution.name) for line in lines for key in line.along]
+        while pending:
+            key, prior = pending.pop()
+            if key.text not in found and (definition := self.definitions.get(key.text)):
+                is_alias = definition.members or isinstance(definition.right, tree.Name)
+                pending += [(name, prior) for name in names_in(definition.right) if is_alias]
+            found[key.text] = prior
+        return found
 
     @cached_property
     def formulas(self) -> Mapping[str, Formula]:

@@ -39,11 +39,14 @@ class Wanted(frozenset[str]):
     """Names, and patterns for more columns to load. The patterns play no part in finding the header."""
 
     patterns: Collection[str] = ()
+    up_to = 0  # a source with at most this many columns has them all loaded, named or not
 
 
 def wanted_positions(header: Sequence[str], wanted: Collection[str]) -> list[int]:
     """Where the header has one of the wanted names, which are already folded."""
-    patterns = wanted.patterns if isinstance(wanted, Wanted) else ()
+    patterns, up_to = (wanted.patterns, wanted.up_to) if isinstance(wanted, Wanted) else ((), 0)
+    if len(header) <= up_to:
+        return list(range(len(header)))
     return [
         position
         for position, name in enumerate(header)

@@ -61,6 +61,21 @@ def read_table(
     return table.keep(np.delete(np.arange(part.size), list(totals.rows)))
 
 
+def load_whole(source: TableSource, options: ReadOptions, labels: Collection[str], up_to: int) -> tuple[str, Loaded]:
+    """A source's name and all of its columns, if it has `up_to` that many. Its first row may hold some `labels`."""
+    name = _name_of(source)
+
+    def load(*names: str) -> Loaded:
+        wanted = Wanted(map(folded, names))
+        wanted.up_to = up_to
+        return _load(source, name, wanted, options)
+
+    # With labels to look for, a later row may pass for the header. So they serve only to tell if spaces separate.
+    if len((loaded := load()).header) == 1:
+        return name, load(*labels, *loaded.header[0].split())
+    return name, loaded
+
+
 def _part(loaded: Loaded, name: str, wanted: Collection[str], options: ReadOptions, uses: Uses) -> Part:
     part = Part(name, loaded.size, {}, options, loaded.lines, wordy_rows=loaded.wordy_rows)
     for position in wanted_positions(loaded.header, wanted):

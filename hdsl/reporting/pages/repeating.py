@@ -25,6 +25,11 @@ def _data_words(posterior: Posterior) -> Iterator[str]:
     for table, line in zip(tables, spec.data_lines or (None,), strict=True):
         if not line or Path(table.name) != Path(spec.source.name).parent / line.path:
             yield from ("--data", f"{line.path}={table.name}" if line and len(tables) > 1 else table.name)
+    for path, name in {
+        spec.files[at][1].text: own.name for at, own in posterior.binding.tables.relations.items()
+    }.items():
+        if Path(name) != Path(spec.source.name).parent / path:
+            yield from ("--data", f"{path}={name}")
     for name in ("encoding", "decimal", "sheet", "totals"):
         if (value := getattr(tables[0].options, name)) != getattr(ReadOptions(), name):
             yield from (f"--{name}", str(value))
