@@ -34,7 +34,7 @@ class Native(Backend):
 
             return _in_groups(partial(Gibbs, linear, Gram(linear)), program, settings)
         found = survey(program)
-        fast = None if settings.caution or searched else Independence.earned(found, settings, _general)
+        fast = None if settings.caution else Independence.earned(found, settings, _general)
         return fast or _general(found, settings)
 
 

@@ -18,7 +18,7 @@ from hdsl.codegen import Draws, Sampler, Settings
 from hdsl.density import Survey
 from hdsl.density.hazards import stands_for
 from hdsl.density.mixture import Mixture, root_of
-from hdsl.density.tuning import FEW, GOOD, HEAVY_TAIL, LONGEST_STAY, POOR
+from hdsl.density.tuning import COSTLY, FEW, GOOD, HEAVY_TAIL, LONGEST_STAY, POOR
 from hdsl.diagnostics import pareto_shape
 from hdsl.distributions import Law
 from hdsl.ir import Program
@@ -79,6 +79,9 @@ class Independence(Sampler):
         spreads = [np.diag(mode.scale**2) if mode.covariance is None else mode.covariance for mode in found.modes]
         centres = np.array([mode.centre for mode in found.modes])
         self.mixture = Mixture(masses / masses.sum(), centres, np.array(list(map(root_of, spreads))))
+        if found.particles is not None:
+            root = root_of(np.atleast_2d(np.cov(found.particles.T)))
+            self.mixture = Mixture(np.ones(1), found.particles.mean(axis=0)[None], root[None])
         self.seen: list[tuple[Floats, Floats]] = []
         self.repairs = 2
         self.general: Sampler | None = None
@@ -88,7 +91,11 @@ class Independence(Sampler):
     def earned(
         cls, found: Survey, settings: Settings, fallback: Callable[[Survey, Settings], Sampler]
     ) -> Independence | None:
-        rugged = any(stands_for(name, found.hazards.rugged) for name in found.density.slices)
+        """Where a search was needed, its own moves are safer, unless they are costly and it found one smooth hill."""
+        doubtful, searched = found.hazards.rugged, bool(found.search)
+        if found.particles is not None and len(found.modes) == 1 and found.density.cost > COSTLY:
+            doubtful, searched = found.hazards.stepwise | found.hazards.walled, False
+        rugged = searched or any(stands_for(name, doubtful) for name in found.density.slices)
         if found.density.size > FEW or rugged or _has_funnel(found.density.program):
             return None
         sampler = cls(found, settings, fallback)
@@ -99,15 +106,18 @@ class Independence(Sampler):
         self.kept = np.empty((chains, 0, size))
         self.current, self.current_weight = np.zeros((chains, size)), np.full(chains, -np.inf)
 
-    def _propose(self, count: int) -> tuple[Floats, Floats]:
-        points = self.mixture.draw(count, self.rng)
-        return points, self.found.density.log_density(points) - self.mixture.log_density(points)
+    def _propose(self, count: int, *, rough: bool = False) -> tuple[Floats, Floats]:
+        points, density = self.mixture.draw(count, self.rng), self.found.density
+        return points, (density.rough_log_density if rough else density.log_density)(points) - self.mixture.log_density(
+            points
+        )
 
     def _adapt(self) -> float:
         """Returns the effective share of the last weights."""
         count, quality = 200 + 150 * self.found.density.size, 0.0
+        rough = self.found.density.cost > COSTLY and self.found.density.is_rough_enough(self.mixture.centres)
         for _ in range(ROUNDS):
-            points, log_weights = self._propose(count)
+            points, log_weights = self._propose(count, rough=rough)
             before, quality = quality, _efficiency(log_weights)
             if not quality:
                 break

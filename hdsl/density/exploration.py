@@ -6,16 +6,18 @@ during the search, and a variational fit of the whole model then weighs each mod
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hdsl.arrays import Ints
 from hdsl.density.approximation import approximate
 from hdsl.density.hazards import Hazards, stands_for
-from hdsl.density.modes import Mode, Search, Survey, are_separate, separate, survey
+from hdsl.density.modes import Mode, Search, Survey, are_separate, separate, summits_from, survey
+from hdsl.density.newton import climb
 from hdsl.density.scans import is_suspect, leading, starting_distribution
-from hdsl.density.tempering import search
-from hdsl.density.tuning import CANDIDATES, CONFLICT, FEWEST_PARTICLES, MOST_PARTICLES, RESTARTS, SEARCHED, WORK
+from hdsl.density.tempering import Target, search
+from hdsl.density.tuning import CANDIDATES, CONFLICT, COSTLY, FEWEST_PARTICLES, MOST_PARTICLES, RESTARTS, SEARCHED, WORK
 from hdsl.density.unconstrained import Density
 from hdsl.distributions.continuous import FLAT
 from hdsl.ir import Program
@@ -51,7 +53,11 @@ def _search(density: Density, names: list[str], modes: Sequence[Mode], hazards: 
         for place, height, mode in zip(known, target(known), modes, strict=True)
         if mode.covariance is not None and len(positions) == density.size
     ]
-    moves, heights = search(target, wide, known, density.strides[positions], count, climbers, summits)
+    if len(positions) == density.size and density.cost > COSTLY and density.is_rough_enough(known):
+        ways = Target(target, density.rough_log_density, partial(summits_from, density))
+    else:
+        ways = Target(target, target, partial(climb, target, strides=density.strides[positions]))
+    moves, heights = search(ways, wide, known, count, climbers, summits)
     return Search(tuple(names), moves, heights)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.density.approximation import approximate, feasible_points
 from hdsl.density.hazards import Hazards
-from hdsl.density.newton import ASTRAY, climb, straighten
-from hdsl.density.tempering import Moves
-from hdsl.density.tuning import DENSE, FEW, NEGLIGIBLE, PINNED, PLATEAU, STARTS, VALLEY
+from hdsl.density.newton import ASTRAY, approach, climb, straighten
+from hdsl.density.tempering import Moves, Summits
+from hdsl.density.tuning import COSTLY, DENSE, FEW, NEGLIGIBLE, PINNED, PLATEAU, STARTS, VALLEY
 from hdsl.density.unconstrained import Density
 from hdsl.expr import evaluate
 from hdsl.ir import Program
@@ -56,7 +56,7 @@ def survey(program: Program) -> Survey:
     if "survey" not in program.memo:
         density, rng = Density(program), np.random.default_rng(0)
         few = density.size <= FEW and not any(unknown.var.discrete for unknown in program.unknowns)
-        summits = climb(density.log_density, _starts(density, rng), density.strides) if few else []
+        summits = summits_from(density, _starts(density, rng)) if few else []
         modes = [
             Mode(place, np.sqrt(np.diag(spread)), height + np.linalg.slogdet(spread)[1] / 2, spread)
             for place, spread, height in summits
@@ -67,6 +67,16 @@ def survey(program: Program) -> Survey:
         program.memo["survey"] = Survey(density, separate(density, modes))
     found: Survey = program.memo["survey"]
     return found
+
+
+def summits_from(density: Density, starts: Floats) -> Summits:
+    """On a long table, quicker steps in single precision come first, if they prove accurate enough."""
+    if density.cost > COSTLY:
+        with np.errstate(all="ignore"):
+            near = approach(density.with_rough_gradient, starts, density.strides)
+            if density.is_rough_enough(near[:1]) and (found := climb(density.log_density, near, density.strides)):
+                return found
+    return climb(density.log_density, starts, density.strides)
 
 
 def is_whitened(program: Program) -> bool:

@@ -16,8 +16,49 @@ CURVE = 1e-3  # each difference step is sized to bend the log density by about t
 LENGTHS = np.array([8, 3, 1.6, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-5])
 SUMMIT = 1e-2  # a predicted gain below this is the top
 SAME_HILL = 1.0  # squared distance, in sds, within which two climbers are one
+APPROACHES = 100  # steps of BFGS
+FAR_BELOW = 100.0  # the highest point, in log density; no width makes up for that
 RIDGE_PASSES = 40
 ASTRAY = 10.0  # sds from the top
+
+
+def approach(with_gradient: Callable[[Floats], tuple[Floats, Floats]], starts: Floats, strides: Floats) -> Floats:
+    """The distinct points near summits that BFGS reaches from the starts, the highest first.
+
+    A step costs one gradient, where one of Newton's costs as many densities as the square of the size.
+    """
+    points, eye = starts.copy(), np.eye(starts.shape[1])
+    heights, slopes = with_gradient(points)
+    inverses = eye / np.linalg.norm(slopes, axis=1).clip(1)[:, None, None]
+    lengths, going = np.ones(len(points)), np.isfinite(heights) & np.isfinite(slopes).all(axis=1)
+    for _ in range(APPROACHES):
+        moves = (inverses @ slopes[..., None])[..., 0]
+        if not (own := np.flatnonzero(going)).size:
+            break
+        steps = moves[own] * (lengths[own] / (np.abs(moves[own]) / strides).max(axis=1).clip(1))[:, None]
+        new_heights, new_slopes = with_gradient(points[own] + steps)
+        bends, usable = slopes[own] - new_slopes, np.isfinite(new_heights) & np.isfinite(new_slopes).all(axis=1)
+        curves, gains = np.vecdot(steps, bends), new_heights - heights[own]
+        better = usable & (gains > 0)
+        for at in np.flatnonzero(better):
+            if curves[at] > 0:
+                turn = eye - np.outer(steps[at], bends[at]) / curves[at]
+                inverses[own[at]] = turn @ inverses[own[at]] @ turn.T + np.outer(steps[at], steps[at]) / curves[at]
+            else:
+                inverses[own[at]] *= 3
+        moved = own[better]
+        points[moved] += steps[better]
+        heights[moved], slopes[moved] = new_heights[better], new_slopes[better]
+        lengths[own] = np.where(better, np.minimum(1, 3 * lengths[own]), lengths[own] / 4)
+        on_top = better & (curves > 0) & (np.vecdot(moves[own], new_slopes + bends) < SUMMIT)
+        going[own] = (lengths[own] > 1e-4) & ~on_top
+    kept: list[int] = []
+    for at in np.argsort(-heights):
+        gaps = points[at] - points[kept]
+        is_new = (np.vecdot(gaps, np.vecdot(np.linalg.pinv(inverses[kept]), gaps[:, None])) > SAME_HILL).all()
+        if not kept or (is_new and heights[at] > heights[kept[0]] - FAR_BELOW):
+            kept.append(at)
+    return points[kept]
 
 
 def climb(

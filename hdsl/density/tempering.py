@@ -13,7 +13,6 @@ import numpy as np
 from hdsl.arrays import Floats
 from hdsl.density.lines import Histograms, around
 from hdsl.density.mixture import Mixture, root_of
-from hdsl.density.newton import climb
 from hdsl.density.tuning import KEPT, UNCOVERED
 
 type LogDensity = Callable[[Floats], Floats]
@@ -79,17 +78,24 @@ def metropolis(
     return np.where(accepted.reshape(len(points), -1), proposed, points), np.where(accepted, new, heights)
 
 
+@dataclass(frozen=True)
+class Target:
+    exact: LogDensity
+    rough: LogDensity  # good enough to lead the particles, which the exact one then settles
+    climb: Callable[[Floats], Summits]
+
+
 def search(
-    target: LogDensity, wide: Histograms, known: Floats, strides: Floats, count: int, climbers: int, summits: Summits
+    target: Target, wide: Histograms, known: Floats, count: int, climbers: int, summits: Summits
 ) -> tuple[Moves, Floats]:
     """Moves whose archive is `count` draws from the target, and those draws' heights. `known` points are possible."""
     rng = np.random.default_rng(0)
-    stages = _temper(target, wide, np.concatenate([known, wide.draw(count - len(known), rng)]), rng)
+    stages = _temper(target.rough, wide, np.concatenate([known, wide.draw(count - len(known), rng)]), rng)
     # The hot stages still hold the modes that the cold ones lose.
     chosen = (len(stages) * rng.random(climbers) ** 3).astype(int)
     starts = np.array(stages)[chosen, rng.integers(count, size=climbers)]
-    summits = summits + climb(target, np.concatenate([known, starts]), strides)
-    return _settle(target, Moves(wide, stages[-1]), summits, rng)
+    summits = summits + target.climb(np.concatenate([known, starts]))
+    return _settle(target.exact, Moves(wide, stages[-1]), summits, rng)
 
 
 def _temper(target: LogDensity, wide: Histograms, points: Floats, rng: np.random.Generator) -> list[Floats]:

@@ -21,6 +21,9 @@ UNCOVERED = 3.0  # log weight above the median, at which a particle would reject
 CANDIDATES = 6  # modes of the few unknowns, from each of which the whole of a larger model is fitted
 RESTARTS = 2  # mirrored pairs of dispersed starts, for modes in which the effects differ too
 
+COSTLY = 20_000  # array elements in one density, from which a search counts its evaluations and not its NumPy calls
+ROUGH_HEIGHT = 0.05  # the error in log density, from single precision, that the first part of such a search may have
+
 # Searching: what counts as a mode
 NEGLIGIBLE = 9.0  # log mass below the best mode's: one part in 8,000
 VALLEY = 2.0  # in log density; chains cross a shallower dip by themselves

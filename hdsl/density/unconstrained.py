@@ -11,6 +11,7 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.density.local import local_log_density
+from hdsl.density.tuning import ROUGH_HEIGHT
 from hdsl.expr import ZERO, Apply, Expr, Tape, Var, call, substitute, sum_of, total, walk
 from hdsl.expr.derivatives import gradient
 from hdsl.expr.stabilise import stabilise
@@ -102,6 +103,14 @@ class Density:
         return Tape(self.slopes, single=True, in_place=True)
 
     @cached_property
+    def _rough_value(self) -> Tape:
+        return Tape([self._guarded], single=True, in_place=True)
+
+    @cached_property
+    def _rough_both(self) -> Tape:
+        return Tape([self._guarded, *self.slopes], single=True, in_place=True)
+
+    @cached_property
     def _constrain(self) -> Tape:
         return Tape(self.values.values())
 
@@ -125,6 +134,18 @@ class Density:
     def log_density(self, points: Floats, held: Mapping[str, Floats] | None = None) -> Floats:
         """-inf wherever it is undefined."""
         return _in_batches(self._value, self.inputs(points, held), (len(points), 1))[:, 0]
+
+    def rough_log_density(self, points: Floats) -> Floats:
+        """In single precision, wherever that gives a number."""
+        with np.errstate(over="ignore"):
+            found = _in_batches(self._rough_value, self.inputs(points.astype(np.float32)), (len(points), 1))[:, 0]
+        if (lost := np.isinf(found)).any():
+            found[lost] = self.log_density(points[lost])
+        return found
+
+    def is_rough_enough(self, points: Floats) -> bool:
+        """Whether single precision would mislead no search near these points."""
+        return bool((np.abs(self.rough_log_density(points) - self.log_density(points)) < ROUGH_HEIGHT).all())
 
     def section(self, names: Sequence[str], rest: Floats) -> Callable[[Floats], Floats]:
         """The conditional log density of these unknowns, up to a constant, with the others as in the point `rest`."""
@@ -158,7 +179,13 @@ class Density:
         return self._joined(self._rough_gradient(self.inputs(points.astype(np.float32), held)), points)
 
     def with_gradient(self, points: Floats, held: Mapping[str, Floats] | None = None) -> tuple[Floats, Floats]:
-        value, *slopes = self._both(self.inputs(points, held))
+        return self._paired(self._both(self.inputs(points, held)), points)
+
+    def with_rough_gradient(self, points: Floats) -> tuple[Floats, Floats]:
+        return self._paired(self._rough_both(self.inputs(points.astype(np.float32))), points)
+
+    def _paired(self, parts: list[Floats], points: Floats) -> tuple[Floats, Floats]:
+        value, *slopes = parts
         value = np.broadcast_to(value, (len(points), 1))[:, 0]
         return np.where(np.isfinite(value), value, -np.inf), self._joined(slopes, points)
 

@@ -5,6 +5,7 @@ A level is held as a number, its code. The arguments of a law are the logits, an
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,8 @@ def _log_density(x: Expr, *args: Expr) -> Expr:
 def _draws(rng: np.random.Generator, size: tuple[int, ...], *args: Array) -> Any:
     logits, codes = args[: len(args) // 2], np.array([np.ravel(code)[0] for code in args[len(args) // 2 :]])
     top = reduce(np.maximum, logits)
-    sums = [np.exp(logits[0] - top)]
-    for logit in logits[1:]:
-        sums.append(sums[-1] + np.exp(logit - top))
+    # Single precision is several times quicker, and keeps each chance to seven digits.
+    sums = list(accumulate(np.exp(logit - top, dtype=np.float32) for logit in logits))
     point, position = rng.random(size) * sums[-1], np.zeros(size, np.uint8 if len(codes) < 256 else np.intp)
     for below in sums[:-1]:
         position += point >= below

@@ -111,10 +111,45 @@ def _sum_less_softplus(a: Array, x: Array) -> Any:
     )
 
 
+def _alternatives(node: Expr) -> list[Expr]:
+    """The terms of which a vector is the log of the summed exponentials. One that is met again stays whole."""
+    terms, pending, opened = [], [node], set()
+    while pending:
+        if getattr(part := pending.pop(), "function", "") == "log_add_exp" and part.dim and part not in opened:
+            opened.add(part)
+            pending += part.children
+        else:
+            terms.append(part)
+    return terms
+
+
+def _sum_log_sum_exp(top: Array, *others: Array) -> Any:
+    """The sum of log(exp(a) + exp(b) + ...), as in a mixture. The largest term needs no exponential."""
+    lesser = []
+    for term in others:
+        lesser.append(np.minimum(top, term))
+        top = np.maximum(top, term)
+    factors: Any = 1
+    for term in lesser:
+        gaps = term - top
+        factors = np.add(np.exp(gaps, out=gaps), factors, out=gaps)
+    run = int(FACTORS / math.log2(1 + len(others)))
+    products, tops = np.multiply.reduceat(factors, np.arange(0, top.shape[-1], run), axis=-1), top.sum(axis=-1)
+    return np.where(np.isinf(tops), tops, tops + np.log(products).sum(axis=-1))[..., None]
+
+
+def _rough_log_add_exp(a: Array, b: Array) -> Any:
+    """NumPy's own is no quicker in single precision."""
+    top = np.maximum(a, b)
+    return top + np.log(1 + np.exp(np.minimum(a, b) - top))
+
+
 def _operation(node: Expr, dtype: type) -> tuple[Callable[..., Any], tuple[Expr, ...]]:
     """The function that computes a node, and the nodes that it reads."""
     if isinstance(node, Apply):
         function = FUNCTIONS[node.function]
+        if dtype is np.float32 and node.function == "log_add_exp":
+            return _rough_log_add_exp, node.children
         widens = dtype is np.float32 and not isinstance(function, np.ufunc)
         return partial(_narrowed, function) if widens else function, node.children
     if isinstance(node, Take):
@@ -135,6 +170,8 @@ def _operation(node: Expr, dtype: type) -> tuple[Callable[..., Any], tuple[Expr,
         first, last = source.children
         if isinstance(last, Apply) and last.function == "softplus" and last.dim:
             return _sum_less_softplus, (first, last.children[0])
+    if node.source.dim.size > FACTORS and len(terms := _alternatives(source)) > 1:
+        return _sum_log_sum_exp, tuple(terms)
     if not node.vars:
         return partial(np.sum, axis=-1, keepdims=True), node.children
     ones: Array = np.ones((node.source.dim.size, 1), dtype)
