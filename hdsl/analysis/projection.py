@@ -1,17 +1,18 @@
 """Run a model forward: first its unknowns, then the responses that other lines read, each cell after its inputs."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from functools import partial
 
 import numpy as np
 
 from hdsl.analysis.responses import Replicator
+from hdsl.analysis.turns import Track, fill_in_turn, recursion_track
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding, Forward
 from hdsl.errors import SpecError
-from hdsl.expr import evaluate
+from hdsl.expr import Expr, walk
+from hdsl.expr.recursion import Recursion
 from hdsl.ir import Response, Unknown, shown
 from hdsl.results import ModelDraws
 from hdsl.simulation import Block, Draws, Reader, Redraw, draw_from, draw_in_turn, run_deferring, slices
@@ -67,23 +68,25 @@ class Projection(Draws):
             self.values[cells.var.name] = np.full((1, count, len(cells.positions) + 1), np.nan)
             self.values[cells.var.name][..., -1] = 0
         self.reader = Reader(self)
+        self._postponed: list[Unknown] = []  # those that read a cell, as a state may read the lag of a response
 
     def without_predecessor(self, name: str) -> Bools:
         """The elements of a response for which a `lag` has no earlier row."""
         dim = self.responses[name].dim
         found = np.zeros(dim.size, bool)
         for lag in self.forward.scope.lags(name):
-            earlier = self.forward.lower(lag, dim)
-            if not earlier.vars:
-                found |= np.isnan(evaluate(earlier))
-            for leaf in Block([earlier], dim).leaves.values():
-                found |= leaf.positions is not None and leaf.positions < 0
+            found |= self.forward.states.lacking(lag, dim)
         return found
 
     def draw_unknown(self, unknown: Unknown, known: Floats | None = None) -> None:
         """Keep the `known` values, shaped (draw, size), and draw the elements that are NaN there from the law."""
         values = np.full((self.shape[1], unknown.size), np.nan) if known is None else known
         fresh = np.flatnonzero(np.isnan(values[0]))
+        later = {cells.var.name for cells in self.forward.cells.values()} | {own.name for own in self._postponed}
+        if fresh.size and unknown.vars & later and not unknown.joint:
+            self.values[unknown.name] = values[None]
+            self._postponed.append(unknown)
+            return
         if unknown.is_serial:
             self.values[unknown.name] = values[None]
             draw_in_turn(unknown, Reader(self), self.rng)
@@ -114,46 +117,35 @@ class Projection(Draws):
             self.values[cells.var.name][0][:, np.searchsorted(cells.positions, positions)] = values
 
     def draw_cells(self) -> None:
-        order = TopologicalSorter(self._inputs_of_cells())
-        try:
-            order.prepare()
-        except CycleError:
-            raise SpecError(
-                "the observed lines read one another, so none can be drawn first", fix="use lag()"
-            ) from None
-        while ready := order.get_ready():
-            waves = defaultdict(list)
-            for name, position in ready:
-                waves[name].append(position)
-            for name, wave in waves.items():
-                positions = np.sort(wave)
-                for run in slices(len(wave), self.shape[1]):
-                    self.settle(name, positions[run], self._fresh(self.responses[name], positions[run]))
-            order.done(*ready)
+        """Those that are not settled, together with the unknowns and the recursions that wait for them."""
+        tracks = dict[Expr, Track]()
+        for name, cells in self.forward.cells.items():
+            response, waits = self.responses[name], np.isnan(self.values[cells.var.name][0, 0, :-1])
+            elements, fill = np.append(cells.positions, -1), partial(self._fill_cells, response)
+            tracks[cells.var] = Track(elements, cells.positions[waits], response.law.exprs, response.dim, fill)
+        for unknown in self._postponed:
+            waiting, fill = np.flatnonzero(np.isnan(self.values[unknown.name][0, 0])), partial(self._fill, unknown)
+            tracks[unknown.var] = Track(np.arange(unknown.size), waiting, unknown.law.exprs, unknown.dim, fill)
+        names = {name for var, track in tracks.items() if track.waiting.size for name in var.vars}
+        for name in names:  # any number will do until its turn comes, and NaN would slow a recursion down
+            np.nan_to_num(self.values[name], copy=False, nan=1.0)
+        for node in walk((expr for track in tracks.values() for expr in track.exprs), lambda node: node.vars & names):
+            if isinstance(node, Recursion) and node.vars & names:
+                tracks[node] = recursion_track(node, tracks, self.reader)
+        fill_in_turn(tracks, self.shape[1])
 
-    def _inputs_of_cells(self) -> dict[tuple[str, int], list[tuple[str, int]]]:
-        everything = self.forward.cells
-        waiting = {name: np.isnan(self.values[cells.var.name][0, 0]) for name, cells in everything.items()}
-        graph: dict[tuple[str, int], list[tuple[str, int]]] = {}
-        for name, cells in everything.items():
-            positions, response = cells.positions[waiting[name][:-1]], self.responses[name]
-            graph |= {(name, position): [] for position in positions.tolist()}
-            block = Block(response.law.exprs, response.dim, positions)
-            for other, read in everything.items():
-                for slots in block.reading(read.var.name).values():
-                    waits = waiting[other][slots]
-                    for late, early in zip(
-                        positions[waits].tolist(), read.positions[slots[waits]].tolist(), strict=True
-                    ):
-                        graph[name, late].append((other, early))
-        return graph
+    def _fill_cells(self, response: Response, positions: Ints) -> None:
+        self.settle(response.name, positions, self._fresh(response, positions))
+
+    def _fill(self, unknown: Unknown, levels: Ints) -> None:
+        self.values[unknown.name][0][:, levels] = self._drawn(unknown, levels)
 
     def undefined(self, block: Block) -> Bools:
         """Where a block reads a cell that could not be drawn, which a comparison would hide."""
         found = np.zeros((self.shape[1], block.size), bool)
         for cells in self.forward.cells.values():
             for key in block.reading(cells.var.name):
-                found |= np.isnan(self.reader.leaf(block.leaves[key]))
+                found |= np.isnan(self.reader.leaf(block.leaves[key])) & block.needs[key]
         return found
 
     def _fresh(self, response: Response, positions: Ints) -> Floats:

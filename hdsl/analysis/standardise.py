@@ -161,6 +161,14 @@ class Standardiser:
         if self.dim.size > LONG:
             gc.collect()  # a spent scenario refers to itself, and holds columns as long as the table
         response = self._bound(scenario, self._needed)
+        for serial in (u for u in self.base.declared if u.is_serial and not u.joint):
+            if serial.name in scenario.moved or serial.name in self.integrated:
+                cause = (
+                    f"{shown(serial.name)} depends on its own past, so it cannot be moved or drawn afresh row by row"
+                )
+                raise UsageError(
+                    cause, fix="ask about the coefficient itself, or compare runs of `hdsl predict --ahead`"
+                )
         unknowns = [scenario.moved.get(u.name, u) for u in self.base.declared if u.name in self.integrated]
         if values := categories_of(self.fitted):
             means = [chance_of(response, value) for value in values]

@@ -1,13 +1,12 @@
-"""Calls that look beyond one element: aggregates, `scale` and `lag`."""
+"""Calls that look beyond one element: aggregates and `scale`."""
 
 import numpy as np
 
-from hdsl.arrays import Floats, Ints
-from hdsl.binding import dates, text
+from hdsl.arrays import Floats
+from hdsl.binding import text
 from hdsl.binding.base import BaseLowering, Frozen
 from hdsl.binding.levels import gather
-from hdsl.binding.scope import Frame
-from hdsl.errors import DataError, SpecError
+from hdsl.errors import SpecError
 from hdsl.expr import ONE, Data, Dim, Expr, Index, Reduce, call, evaluate, restrict, sum_by, take
 from hdsl.expr.build import dot
 from hdsl.semantics.expressions import keys_of
@@ -118,47 +117,3 @@ def scaled(node: tree.Call) -> tree.Node:
     """`scale(x)` spelled out."""
     mean, sd = (tree.Call(node.span, tree.Name(node.span, how), node.args) for how in ("mean", "sd"))
     return tree.Operation(node.span, "div", (tree.Operation(node.span, "sub", (node.args[0], mean)), sd))
-
-
-def step_name(lag: tree.Call) -> str:
-    """Under what name the step of a `lag` is frozen."""
-    return f"step of {unparse(lag)}"
-
-
-def lagged(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Floats | None:
-    """The value one step of time earlier in each row of a table; NaN where there is none."""
-    if not lowering.scope.belongs_to(frame, node.children):
-        return None
-    values = text.known_values(lowering, node.args[0], frame)
-    text.require_defined(lowering, node.args[0], values, frame.rows)
-    return gather(values, predecessors(lowering, node, frame))
-
-
-def predecessors(lowering: BaseLowering, node: tree.Call, frame: Frame) -> Ints:
-    """For each row of a table, the row that a `lag` reads; -1 where there is none."""
-    time, keys, scope = node.args[1], keys_of(node), lowering.scope
-    times = dates.times(lowering, node, frame)
-    groups = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
-    if (unplaced := np.isnan(times) | (groups < 0)).any():
-        row = int(unplaced.argmax())
-        name = time.span.text if np.isnan(times[row]) else keys[0].text
-        fix = f"fill it in, or add 'where not missing({name})' to the data line"
-        raise DataError(f"{name} is missing, and {unparse(node)} needs it", frame.table.place(row), fix)
-    order = np.lexsort((times, groups))
-    gaps = np.where(np.diff(groups[order]) == 0, np.diff(times[order]), np.inf)
-    if (gaps == 0).any():
-        first, second = (int(row) for row in order[gaps.argmin() :][:2])
-        shown = (
-            frame.table.cell(column, first)
-            if (column := dates.column_of(lowering, time, frame))
-            else f"{times[first]:g}"
-        )
-        cause = f"{time.span.text} is {shown} both here and at {frame.table.place(first)}"
-        raise DataError(cause, frame.table.place(second), "remove the repeat, or add by=group for several series")
-    in_file_order = isinstance(time, tree.Name) and scope.is_row(time.text)
-    step = lowering.frozen.setdefault(step_name(node), Frozen(np.asarray(gaps.min(initial=np.inf)))).values
-    # The tolerance is for decimal times, whose gaps differ in their last digits.
-    follows = np.isfinite(gaps) & (in_file_order | np.isclose(gaps, step, rtol=1e-6, atol=0))
-    earlier = np.full(len(times), -1)
-    earlier[order[1:][follows]] = order[:-1][follows]
-    return earlier

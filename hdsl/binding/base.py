@@ -1,7 +1,7 @@
 """What lowering keeps as it goes, and all that its parts for labels, subscripts and aggregates ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +13,7 @@ from hdsl.arrays import Floats, Ints
 from hdsl.binding.levels import Keys, Levels
 from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import SpecError
-from hdsl.expr import Dim, Expr, evaluate
+from hdsl.expr import Dim, Expr, Var, evaluate
 from hdsl.ir import Unknown
 from hdsl.syntax import tree
 from hdsl.tables import Labels
@@ -44,6 +44,7 @@ class Replacement(NamedTuple):
 
 class BaseLowering(ABC):
     judges_labels = False  # a filter sees every row, since it may be what removes the doubtful ones
+    draws_lags = False  # otherwise a lag reads a response as it was recorded
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         self.scope, self.frozen = scope, dict(frozen)
@@ -65,6 +66,10 @@ class BaseLowering(ABC):
     @abstractmethod
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
         """The expression's value for each element of `context`."""
+
+    @abstractmethod
+    def dim_of(self, keys: Keys) -> Dim | None:
+        """What a left side with these brackets runs over."""
 
     @abstractmethod
     def _labels(self, node: tree.Node, frame: Frame) -> Labels | None: ...
@@ -100,6 +105,22 @@ class BaseLowering(ABC):
             self.open.pop()
 
     @contextmanager
+    def apart(self, *names: str) -> Iterator[None]:
+        """With only these open. A loop of lags comes back to the names that led to it, and yet is no cycle."""
+        before, self.open = self.open, list(names)
+        try:
+            yield
+        finally:
+            self.open = before
+
+    def forget(self, *stand_ins: Var) -> None:
+        """Drop all that was made from variables which only stood in for a value."""
+        names = {var.name for var in stand_ins}
+        self._done = {key: value for key, value in self._done.items() if value.vars.isdisjoint(names)}
+        for value in [value for value in self.names if value.vars & names]:
+            del self.names[value]
+
+    @contextmanager
     def reading(self, *, recorded: bool) -> Iterator[None]:
         before, self._recorded = self._recorded, recorded
         try:
@@ -112,7 +133,7 @@ class BaseLowering(ABC):
         with self.reading(recorded=True):
             return self.lower(node, context)
 
-    def rows_holding(self, keys: Keys) -> Dim:
+    def rows_holding(self, keys: Iterable[tree.Node]) -> Dim:
         """The rows of the first table that has all of these columns, or else that is joined to them."""
         columns = [column for key in keys for column in self.scope.columns_in(key)]
         frames = sorted(self.scope.frames, key=lambda frame: bool(frame.by))

@@ -121,7 +121,7 @@ def compared(lowering: BaseLowering, node: tree.Operation, context: Dim | None) 
         if not order:
             cause = f"the levels of {subject.span.text} have no order"
             raise SpecError(cause, node.span, 'compare them with ==, != or in, as in z in ["a", "b"]')
-        named = [_position(label, item, order, levels, subject) for label, item in zip(labels, items, strict=True)]
+        named = [position(label, item, order, levels, subject) for label, item in zip(labels, items, strict=True)]
         test = COMPARISONS["eq" if is_equality else node.operator]
         chosen = [
             code
@@ -142,7 +142,7 @@ def compared(lowering: BaseLowering, node: tree.Operation, context: Dim | None) 
     return Data("level_test", np.where(missing, np.nan, evaluate(found)), context if missing.ndim else found.dim)
 
 
-def _position(label: str, node: tree.Node, order: tuple[str, ...], levels: Dim, subject: tree.Node) -> int:
+def position(label: str, node: tree.Node, order: tuple[str, ...], levels: Dim, subject: tree.Node) -> int:
     if is_numbered(levels) and (number := tree.literal_number(node)) and number.value in level_codes(levels):
         return level_codes(levels).index(number.value)
     return text.find_label(label, order, subject.span.text, node)

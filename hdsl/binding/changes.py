@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
-from hdsl.binding import aggregates, text
+from hdsl.binding import lags, text
 from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
-from hdsl.binding.levels import Keys, Levels, gather
+from hdsl.binding.levels import Keys, Levels
 from hdsl.binding.new_rows import read_rows, with_rows
 from hdsl.binding.places import cell_of
 from hdsl.binding.predictors import Value, is_step, names_read
@@ -64,6 +64,7 @@ class Scenario(Forward):
     """
 
     judges_labels = False  # `base` has done so
+    draws_lags = False
 
     def __init__(self, base: Forward, changes: Changes, whole: Scenario | None = None) -> None:
         """`whole` is the scenario of which this one has only some of the changes."""
@@ -154,16 +155,11 @@ class Scenario(Forward):
         if is_aggregate(node):
             own = self.grain(node)
             return self.spread(self.base.lower(node, own), own, context, node)
-        if node.function.text == "lag":
-            return self._carried(partial(self._lagged, node), context, node)
         return super()._call(node, context)
 
-    def _lagged(self, node: tree.Call, frame: Frame) -> Floats | None:
+    def _steps(self, lag: tree.Call, dim: Dim) -> lags.Steps:
         """Each row keeps its predecessor, even if the times or the series are what is changed."""
-        if not self.scope.belongs_to(frame, node.children):
-            return None
-        unchanged = self.base.scope.frames[self.scope.frames.index(frame)]
-        return gather(text.known_values(self, node.args[0], frame), aggregates.predecessors(self.base, node, unchanged))
+        return self.base.states.steps(lag, dim)
 
     def completed(self, name: str) -> Expr | None:
         """Only the cells that the fit imputed are filled in."""

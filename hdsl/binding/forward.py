@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.arrays import Array, Bools, Floats, Ints
-from hdsl.binding import aggregates, observed
+from hdsl.binding import lags, observed
 from hdsl.binding.base import Frozen, Limits, Replacement
 from hdsl.binding.censoring import Condition, as_observed, conditions_of, limits_of
 from hdsl.binding.intervals import as_inspected, upper_node, with_intervals
@@ -22,8 +22,8 @@ from hdsl.ir import Censored, Response, prefixed, suffixed
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import is_aggregate
 from hdsl.structures import Effect, Site
-from hdsl.syntax import tree
-from hdsl.tables import clean_label
+from hdsl.syntax import tree, unparse
+from hdsl.tables import clean_label, positions_among
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,8 @@ class Forward(Unknowns):
 
     With no `fitted` model, all of its cells are. With one, an aggregate of unknowns is over that model's levels.
     """
+
+    draws_lags = True
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen], fitted: Unknowns | None = None) -> None:
         super().__init__(scope, frozen)
@@ -180,13 +182,25 @@ class Forward(Unknowns):
             own, fitted_dim = self.grain(node), self.fitted.grain(node)
             if (value := self.fitted.as_recorded(node, fitted_dim)).vars:
                 return self.spread(self._carry(value, fitted_dim, own), own, context, node)
-        if node.function.text == "lag" and not self._recorded:
-            names = (part.text for part in self.scope.reach(node.args[0]) if isinstance(part, tree.Name))
-            frame = self.scope.frame_of(self.grain(node))
-            if frame and not self.scope.observed.keys().isdisjoint(names):
-                earlier = Index("earlier", aggregates.predecessors(self, node, frame), frame.rows, frame.rows)
-                return self.spread(take(self.lower(node.args[0], frame.rows), earlier), frame.rows, context, node)
         return super()._call(node, context)
+
+    def _is_state(self, lag: tree.Call) -> bool:
+        names = (part.text for part in self.scope.reach(lag.args[0]) if isinstance(part, tree.Name))
+        is_drawn = self.draws_lags and not self._recorded and not self.scope.observed.keys().isdisjoint(names)
+        return super()._is_state(lag) or (is_drawn and bool(self.scope.frame_of(self.grain(lag))))
+
+    def _steps(self, lag: tree.Call, dim: Dim) -> lags.Steps:
+        steps = super()._steps(lag, dim)
+        if self.fitted and "first" in lag.named and (fitted := self.fitted.grain(lag)) and fitted.size < dim.size:
+            is_new = (
+                np.arange(dim.size) >= fitted.size if dim.is_rows else positions_among(dim.labels, fitted.labels) < 0
+            )
+            if (early := is_new & steps.series.up_to(~is_new) & (steps.series.depths == 0)).any():
+                cause = f"this comes before the start of its series, where {unparse(lag)} takes over"
+                raise lags.fail(
+                    self, lag, dim, int(early.argmax()), cause, "predict only from the first fitted time on"
+                )
+        return steps
 
     def _summing_to_zero(self, line: Stochastic, dim: Dim, law: Law) -> Expr:
         if self.fitted is None:

@@ -37,6 +37,7 @@ from hdsl.expr import (
 from hdsl.expr.build import map_known
 from hdsl.expr.linear import factorise
 from hdsl.expr.ranges import is_whole
+from hdsl.expr.recursion import Recursion
 from hdsl.ir import shown
 from hdsl.semantics import Distribution
 from hdsl.syntax import tree, unparse
@@ -224,6 +225,9 @@ def _gaps(root: Expr, needed: Bools) -> Iterator[tuple[Dim | None, Bools]]:
             if not isinstance(node.source, Var):
                 reached[node.index.values[mask & ~bad]] = True
             pass_on(node.source, reached)
+        elif isinstance(node, Recursion):
+            for child, read in zip(node.children, node.needs(need[node]), strict=True):
+                pass_on(child, read)
         elif isinstance(node, Reduce | Product | Operation):
             for child in node.children:
                 pass_on(child, np.ones(child.dim.size if child.dim else (), bool))

@@ -6,17 +6,18 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from hdsl.arrays import Floats
-from hdsl.binding import aggregates, categories, dates, ordering, products, subscripts, text
+from hdsl.binding import aggregates, categories, dates, lags, ordering, products, subscripts, text
 from hdsl.binding.base import BaseLowering
 from hdsl.binding.designs import Design
 from hdsl.binding.levels import Keys, Reader, VariesError
 from hdsl.binding.scope import Frame
+from hdsl.binding.states import States
 from hdsl.distributions.categorical import is_numbered
 from hdsl.errors import SpecError
-from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, take
+from hdsl.expr import ZERO, Const, Data, Dim, Expr, Index, call, evaluate, fold, take
 from hdsl.expr.functions import TESTS
 from hdsl.semantics import Definition
-from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, keys_of
+from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, is_lag, keys_of
 from hdsl.semantics.links import NAMED_LINKS
 from hdsl.syntax import tree
 from hdsl.tables import Labels
@@ -60,6 +61,13 @@ class Lowering(BaseLowering):
             return text.labels(self, node, frame)
 
     @cached_property
+    def states(self) -> States:
+        return States(self, self._steps)
+
+    def _steps(self, lag: tree.Call, dim: Dim) -> lags.Steps:
+        return lags.steps_of(self, lag, dim)
+
+    @cached_property
     def designs(self) -> dict[str, Design]:
         return {}
 
@@ -90,7 +98,6 @@ class Lowering(BaseLowering):
         return self.levels.dim(frame.by) if frame.by else frame.rows
 
     def dim_of(self, keys: Keys) -> Dim | None:
-        """What a left side with these brackets runs over."""
         if not any(self.scope.is_row(key.text) for key in keys):
             return self.levels.dim(keys) if keys else None
         if len(keys) > 1:
@@ -119,6 +126,8 @@ class Lowering(BaseLowering):
             return design.dim if design else self.dim_of(keys_of(node))
         if isinstance(node, tree.Operation) and node.operator == "matmul":
             return self._multiplied(node).grain
+        if is_lag(node) and (own := self.states.grain(node)):
+            return own
         grain = None
         for child in node.children:
             grain = self._finer(node, grain, self.grain(child))
@@ -295,7 +304,7 @@ class Lowering(BaseLowering):
         if function == "scale":
             return self.lower(aggregates.scaled(node), context)
         if function == "lag":
-            return self._carried(partial(aggregates.lagged, self, node), context, node)
+            return self._lag(node, context)
         if function in DATE_PARTS:
             if isinstance(node.args[0], tree.String):
                 return Const(dates.part_of_literal(node.args[0], function))
@@ -315,6 +324,16 @@ class Lowering(BaseLowering):
             raise SpecError("P(...) must be the whole question", node.span, "ask for each probability separately")
         args = [self.lower(arg, context) for arg in node.args]
         return _SPELLED_OUT[function](*args) if function in _SPELLED_OUT else self._apply(function, args, node)
+
+    def _lag(self, node: tree.Call, context: Dim | None) -> Expr:
+        if not self._is_state(node) or (own := self.grain(node)) is None:
+            return self._carried(partial(lags.of_columns, self, self.states.steps, node), context, node)
+        if own is not context:
+            return self.spread(self.lower(node, own), own, context, node)
+        return fold(self.states.lower(node, own), _hint(node))
+
+    def _is_state(self, lag: tree.Call) -> bool:
+        return self.states.holds(lag)
 
     def _missing(self, node: tree.Node, frame: Frame) -> Floats | None:
         if isinstance(node, tree.Name) and self.scope.is_column(node.text):

@@ -9,16 +9,16 @@ import numpy as np
 
 from hdsl.arrays import Array
 from hdsl.binding import dates, places, text
-from hdsl.binding.aggregates import step_name
 from hdsl.binding.bound import Binding
 from hdsl.binding.forward import Forward
+from hdsl.binding.lags import series_keys, step_name
 from hdsl.binding.levels import listed
 from hdsl.binding.lowering import Lowering
 from hdsl.binding.scope import Frame
 from hdsl.binding.sources import uses_of
 from hdsl.errors import DataError, UsageError, closest, did_you_mean, some_of
 from hdsl.expr import Dim, Expr
-from hdsl.semantics.expressions import check_expression, keys_of
+from hdsl.semantics.expressions import check_expression
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
 from hdsl.tables import Table, TableSource, names_among, positions_among, read_table, recode
@@ -46,7 +46,7 @@ def bind_rows(
         fixed = {} if source is None else source
         if not isinstance(fixed, Mapping) or any(np.ndim(cell) for cell in fixed.values()):
             raise UsageError("steps ahead take one value for each predictor", fix="use --at, or put the times in --new")
-        lags, series = [lag for name in names for lag in scope.lags(name)], places.series_of(binding, names)
+        lags, series = scope.lags_behind(names), places.series_of(binding, names)
         if not (lags or series):
             cause = "only a model with lag(), a RandomWalk or an AR1 can predict ahead"
             raise UsageError(cause, fix="give the rows with --new or --at")
@@ -113,10 +113,12 @@ def read_rows(
 
 def _rows_ahead(lowering: Lowering, frame: Frame, lags: Sequence[tree.Call], steps: int) -> dict[str, Any]:
     """The next times of each series, series by series."""
-    lag, time, keys = lags[0], lags[0].args[1], keys_of(lags[0])
+    apart = {lag: series_keys(lowering, lag, lowering.states.grain(lag)) for lag in lags}
+    lag = max(lags, key=lambda lag: len(apart[lag]))
+    time, keys = lag.args[1], tuple(key for key in apart[lag] if lowering.scope.columns_in(key))
     by_row = isinstance(time, tree.Name) and lowering.scope.is_row(time.text)
     column = frame.column(time.text) if isinstance(time, tree.Name) else None
-    if not (column or by_row) or any((other.args[1], keys_of(other)) != (time, keys) for other in lags):
+    if not (column or by_row) or any(other.args[1] != time or {*apart[other]} - {*apart[lag]} for other in lags):
         raise UsageError("to predict ahead, every lag needs the same column of times", fix="give the rows with --new")
     times = dates.times(lowering, lag, frame)
     series = lowering.levels.of(keys, frame.rows).values if keys else np.zeros(len(times))
@@ -172,8 +174,10 @@ def _refuse_unseen(forward: Forward, names: Sequence[str], frame: Frame, *, new_
     assert fitted
     lines = [scope.observed[name] for name in names]
     lines += [line for name in sorted(scope.ancestors(lines)) if (line := scope.spec.stochastics.get(name))]
-    # A structure itself says what to draw at an unseen place.
-    groupings = [line.across for line in lines if line.across and not scope.is_row(line.across[0].text)]
+    # A structure itself says what to draw at an unseen place, and a state does at a later time.
+    times = [lag.args[1] for lag in scope.lags_behind(names) if fitted.states.holds(lag)]
+    across = (tuple(key for key in line.across if key not in times) for line in lines)
+    groupings = [keys for keys in across if keys and not scope.is_row(keys[0].text)]
     singles = dict.fromkeys(key for keys in groupings for key in keys)
     placed = [key for line in lines for key in line.along]
     grouped = {member for key in (*singles, *placed) for member in forward.levels.members(key)}

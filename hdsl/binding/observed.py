@@ -196,7 +196,7 @@ def bind_observed(lowering: Lowering, line: Stochastic) -> tuple[Response, Count
         present |= ~np.isnan(ends)
     given = np.zeros(dim.size, bool)
     for lag in lowering.scope.lags(name):
-        given |= present & np.isnan(evaluate(lowering.lower(lag, dim)))
+        given |= present & lowering.states.lacking(lag, dim)
     needed = present & ~given
     weights = weights_of(lowering, line, dim, needed)
     weightless = needed & (weights is not None and weights == 0)

@@ -13,7 +13,7 @@ from hdsl.binding.scope import Frame, Scope
 from hdsl.errors import DataError, UsageError, did_you_mean, some_of
 from hdsl.expr.functions import COMPARISONS
 from hdsl.semantics import Stochastic
-from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, keys_of
+from hdsl.semantics.expressions import DATE_PARTS, is_aggregate, is_lag, keys_of
 from hdsl.semantics.formulas import calls
 from hdsl.syntax import tree
 from hdsl.tables import Labels, clean_label, dates, labels_of_numbers, names_among
@@ -31,8 +31,8 @@ def parts_of(scope: Scope, *roots: tree.Node) -> Iterator[tree.Node]:
         below: Sequence[tree.Node] = node.children
         if isinstance(node, tree.Call) and is_aggregate(node):
             below = keys_of(node)
-        elif calls(node, "lag"):
-            below = below[:1]
+        elif is_lag(node):
+            below = [node.args[0], *filter(None, [node.named.get("first")])]
         elif isinstance(node, tree.Name) and node.text not in seen:
             seen.add(node.text)
             if line := scope.unknowns.get(node.text):

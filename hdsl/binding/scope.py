@@ -7,7 +7,7 @@ from functools import cached_property
 from hdsl.errors import SpecError, closest, did_you_mean, raise_together, some_of
 from hdsl.expr import Dim
 from hdsl.semantics import Spec, Stochastic
-from hdsl.semantics.expressions import is_aggregate, keys_of, reads_as_recorded
+from hdsl.semantics.expressions import is_aggregate, is_lag, keys_of, reads_as_recorded
 from hdsl.semantics.formulas import calls
 from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree
@@ -148,9 +148,13 @@ class Scope:
             yield from self.open_groupings(part)
 
     def lags(self, name: str) -> list[tree.Call]:
-        """Those of an observed line."""
-        parts = self.reach(self.observed[name].right)
-        return [part for part in parts if isinstance(part, tree.Call) and part.function.text == "lag"]
+        """Those of a `~` line."""
+        return list(filter(is_lag, self.reach(self.spec.stochastics[name].right)))
+
+    def lags_behind(self, names: Sequence[str]) -> list[tree.Call]:
+        """Those of these observed lines, and of the unknowns that they depend on."""
+        unknowns = sorted(self.ancestors([self.observed[name] for name in names]) & self.unknowns.keys())
+        return [lag for name in (*names, *unknowns) for lag in self.lags(name)]
 
     def ancestors(self, lines: Sequence[Stochastic]) -> set[str]:
         """Every name that these lines depend on."""

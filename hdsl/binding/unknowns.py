@@ -5,23 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from hdsl.binding import correlated, observed, runs, structured
+from hdsl.binding import categories, correlated, observed, runs, structured
 from hdsl.binding.base import Frozen
 from hdsl.binding.laws import argument, build_law
 from hdsl.binding.scope import Scope
 from hdsl.binding.text import find_label, literal_label
 from hdsl.distributions import Law
-from hdsl.distributions.categorical import CATEGORICAL, codes_of
+from hdsl.distributions.categorical import CATEGORICAL, codes_of, level_codes
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.family import CORRELATION, POSITIVE, REAL
 from hdsl.errors import SpecError
-from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, call, evaluate, take, total
+from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Var, call, evaluate, substitute, take, total
 from hdsl.ir import Factor, Unknown, prefixed, shown, suffixed
 from hdsl.ir.domains import Domain, Ordered
 from hdsl.semantics import Stochastic, Target
 from hdsl.semantics.links import IDENTITY
 from hdsl.semantics.spec import RECORDING
 from hdsl.syntax import tree
+
+
+def _sampled_name(target: Target) -> str:
+    return prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
 
 
 class Unknowns(structured.Declaring):
@@ -101,8 +105,7 @@ class Unknowns(structured.Declaring):
             self.names.setdefault(value, target.name)
 
     def _plain(self, line: Stochastic, target: Target, dim: Dim | None, law: Law, joint: Ordered | None = None) -> Expr:
-        name = prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
-        left = self.declare(line, name, dim, law, joint)
+        left = self.declare(line, _sampled_name(target), dim, law, joint)
         self._settle(target, left, dim, law, line)
         return left
 
@@ -115,9 +118,13 @@ class Unknowns(structured.Declaring):
             self._cut_points(line, cuts)
             return
         dim = self.dim_of(target.keys)
-        law = build_law(self, line.distribution, dim)
+        law = (
+            self._serial_law(line, dim)
+            if self.states.is_serial(target.name)
+            else build_law(self, line.distribution, dim)
+        )
         if "order" in options:
-            name = prefixed(target.link.prefix, target.name) if target.link.prefix else target.name
+            name = _sampled_name(target)
             self._settle(target, runs.in_order(self, line, name, dim, law, partial(self.declare, line)), dim, law, line)
         elif not options.keys() & {"ref", "sum"}:
             self._plain(line, target, dim, law)
@@ -127,6 +134,30 @@ class Unknowns(structured.Declaring):
         else:
             constrain = self._with_reference if "ref" in options else self._summing_to_zero
             self._settle(target, constrain(line, dim, law), dim, law, line)
+
+    def _serial_law(self, line: Stochastic, dim: Dim | None) -> Law:
+        """It reads the unknown's own elements, for which a variable stands until the law has given their range."""
+        target, distribution = line.target, line.distribution
+        assert distribution.family
+        name, (low, high) = _sampled_name(target), distribution.family.support.range
+        if levels := categories.levels_of(self, tree.Name(target.span, target.name)):
+            low, high = min(level_codes(levels)), max(level_codes(levels))
+        for key in distribution.options.keys() & {"lower", "upper"}:
+            if bound := tree.literal_number(distribution.options[key]):
+                low, high = (max(low, bound.value), high) if key == "lower" else (low, min(high, bound.value))
+        stand_in = Var(name, dim, low, high, distribution.family.discrete)
+        self._values[target.name] = target.link.inverse(stand_in), dim
+        try:
+            with self.apart(target.name):
+                law = build_law(self, distribution, dim)
+        finally:
+            del self._values[target.name]
+            self.forget(stand_in)
+        if any(end and name in end.vars for end in law.ends()):
+            cause = f"the least or greatest value of {target.name} depends on its own lag, which hdsl cannot follow"
+            raise SpecError(cause, line.right.span, "use a distribution whose bounds are fixed, such as Poisson")
+        var = Unknown.of(name, dim, law).var
+        return law.map(lambda expr: substitute(expr, {name: var}))
 
     def _dirichlet(self, line: Stochastic) -> None:
         dim = self.dim_of(line.target.keys)

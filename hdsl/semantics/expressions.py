@@ -1,6 +1,7 @@
 """The functions that a spec may call, and a check that each call is well formed."""
 
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from hdsl.distributions import FAMILIES
 from hdsl.errors import SpecError, closest
@@ -18,6 +19,7 @@ AGGREGATES = frozenset({"mean", "sd", "sum", "min", "max", "count", "partial_sd"
 _USAGE = ELEMENTWISE | {"missing": "(x)", "scale": "(x)", "lag": "(y, t)", "count": "()"}
 _USAGE |= dict.fromkeys(sorted(AGGREGATES - {"count"}), "(x)")
 _USAGE |= dict.fromkeys(DATE_PARTS, "(date)") | {"quantile": "(x, p)", "ordered": '(x, ["low", "high"])'}
+_LAG_OPTIONS = {"by": "by=group", "first": "first=value"}
 _QUESTIONS = {"P": "(condition)", "rank": "(p)"}
 _ELSEWHERE = {"ilogit": "inv_logit", "plogis": "inv_logit", "expit": "inv_logit", "sigmoid": "inv_logit"}
 _ELSEWHERE |= {
@@ -38,6 +40,10 @@ def _is_pairwise(node: tree.Call) -> bool:
 
 def is_aggregate(node: tree.Node) -> bool:
     return isinstance(node, tree.Call) and node.function.text in AGGREGATES and not _is_pairwise(node)
+
+
+def is_lag(node: tree.Node) -> TypeGuard[tree.Call]:
+    return isinstance(node, tree.Call) and node.function.text == "lag"
 
 
 def reads_as_recorded(node: tree.Node) -> bool:
@@ -72,10 +78,12 @@ def _check_call(node: tree.Call, usage: dict[str, str]) -> Iterator[SpecError]:
     elif name not in usage:
         yield SpecError(f"unknown function '{name}'", place, _instead_of(name, usage))
     elif name not in ("min", "max") or len(node.args) != 2 or node.keywords:
-        takes_by = name in AGGREGATES or name == "lag"
+        options = _LAG_OPTIONS if name == "lag" else {"by": "by=group"} if name in AGGREGATES else {}
         count = len(usage[name].partition("[")[0].split(",")) if usage[name] != "()" else 0
-        if len(node.args) != count or node.named.keys() - ({"by"} if takes_by else set()):
-            fix = f"write {name}{usage[name]}" + (", with by=group if needed" if takes_by else "")
+        if len(node.args) != count or node.named.keys() - options.keys():
+            fix = f"write {name}{usage[name]}" + (
+                f", with {' and '.join(options.values())} if needed" if options else ""
+            )
             yield SpecError(f"{name} does not take these arguments", node.span, fix)
         elif (by := node.named.get("by")) and not all(isinstance(key, tree.Name) for key in by_keys(node)):
             yield SpecError("by= takes a column, or a list of columns", by.span, "write by=group")

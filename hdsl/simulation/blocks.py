@@ -1,13 +1,14 @@
 """Narrow expressions to a few elements at a time, so that memory does not grow with the rows or the levels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from hdsl.arrays import Ints
-from hdsl.expr import Apply, Dim, Expr, Index, Take, Tape, Var, compose, restrict, walk
+from hdsl.arrays import Bools, Ints
+from hdsl.expr import Apply, Dim, Expr, Index, Take, Tape, Var, compose, evaluate, restrict, walk
 from hdsl.expr.build import rebuild
 from hdsl.expr.functions import WHOLE_VECTOR
 
@@ -74,6 +75,21 @@ class Block:
             for key, leaf in self.leaves.items()
             if isinstance(leaf.node, Var) and leaf.node.name == name and leaf.positions is not None
         }
+
+    @cached_property
+    def needs(self) -> dict[str, Bools]:
+        """For each leaf, the elements at which it counts, given the choices that the data settle."""
+        found = dict.fromkeys(self.exprs, np.ones(self.size, bool))
+        for node in reversed(walk(self.exprs, lambda node: node.vars)):
+            masks = [found[node]] * len(node.children) if node.vars else []
+            if masks and isinstance(node, Apply) and node.function == "if_else" and not node.children[0].vars:
+                holds = evaluate(node.children[0]) != 0
+                masks[1:] = masks[0] & holds, masks[0] & ~holds
+            for child, mask in zip(node.children, masks, strict=False):
+                found[child] = found[child] | mask if child in found else mask
+        return defaultdict(
+            lambda: np.zeros(self.size, bool), {v.name: m for v, m in found.items() if isinstance(v, Var)}
+        )
 
     @cached_property
     def tape(self) -> Tape:

@@ -142,6 +142,10 @@ class Reader:
         """Unthinned values, shaped (chain, draw, element)."""
         return values.reshape(*self.draws.shape, -1)
 
+    def held(self, node: Expr) -> Floats:
+        """All of a leaf's node. What is written into this array is read from then on."""
+        return self._all_of(node)
+
     def forget(self, name: str) -> None:
         """After an unknown's values have changed."""
         self._whole = {node: values for node, values in self._whole.items() if name not in node.vars}
