@@ -16,6 +16,7 @@ from hdsl.binding.lowering import Lowering
 from hdsl.distributions import Law
 from hdsl.errors import SpecError
 from hdsl.expr import Dim, Expr, Index
+from hdsl.ir import prefixed
 from hdsl.ir.domains import Domain
 from hdsl.semantics import Stochastic
 from hdsl.structures import Effect, Site, prior_named
@@ -80,6 +81,7 @@ def declare(lowering: Declaring, line: Stochastic) -> tuple[Expr, Dim]:
     copies = lowering.levels.of(line.across, dim) if line.across else None
     site = Site(
         name=name,
+        left=prefixed(prefix, name) if (prefix := line.target.link.prefix) else name,
         span=line.right.span,
         model=(model := _Model(lowering, line)),
         dim=dim,

@@ -105,7 +105,7 @@ def _walked(site: Site) -> tuple[Dim, Ints, Floats, Bools, Bools]:
 def ar1(site: Site) -> Effect:
     before, after = _sides(site, site.dim, site.copy, site.points[:, 0], site.is_fresh)
     a, b = _correlation(site, before), _correlation(site, after)
-    var, both = Var(suffixed(site.name, "raw"), site.dim), 1 - (a * b) ** 2 if after.exists.any() else Const(1)
+    var, both = Var(site.left, site.dim), 1 - (a * b) ** 2 if after.exists.any() else Const(1)
     left, right = 1 - a**2, 1 - b**2
     mean = before.term(var, a * right / both) + after.term(var, b * left / both)
     law = Law(NORMAL, (mean, site.each("sd") * sqrt(left * right / both)))

@@ -49,6 +49,7 @@ class Site:
     """Where each element of an effect lies. In a prediction, the elements are the fitted ones and some more."""
 
     name: str
+    left: str  # the name for an unknown that is the whole left side
     span: Span
     model: Model
     dim: Dim
