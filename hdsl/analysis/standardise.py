@@ -104,6 +104,9 @@ class Standardiser:
     def _to_integrate(self, exprs: list[Expr], fresh: Fresh) -> list[str]:
         levels, read, found = self.base.levels, {name for expr in exprs for name in expr.vars}, []
         pooled, kept = {effect.name for effect in pooled_effects(self.draws.binding)}, set[str]()
+        kept |= {
+            part for _, effect in self.base.structures.values() for part in effect.parts
+        }  # they go on from the fit
         for unknown in reversed(self.base.declared):
             if unknown.name not in read | kept or not unknown.dim:
                 continue
