@@ -26,18 +26,19 @@ class Blocks:
     count: int
     size: int
     shared: bool = False
+    labels: Sequence[str] | None = None  # of the elements
 
     @classmethod
-    def holding(cls, name: str, groups: Ints) -> tuple[Blocks, Ints]:
+    def holding(cls, name: str, groups: Ints, count: int) -> tuple[Blocks, Ints]:
         """A block for each group, as large as the largest, and the element that each member takes, in their order."""
-        _, groups, counts = np.unique(groups, return_inverse=True, return_counts=True)
+        counts = np.bincount(groups, minlength=count)
         order, elements = np.argsort(groups, kind="stable"), groups * counts.max()
         elements[order] += np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups[order]]
         return cls(name, len(counts), int(counts.max())), elements
 
     @cached_property
     def elements(self) -> Dim:
-        return Dim(f"{self.name}_element", self.count * self.size)
+        return Dim(f"{self.name}_element", self.count * self.size, self.labels)
 
     @cached_property
     def pairs(self) -> Dim:

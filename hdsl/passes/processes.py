@@ -208,7 +208,8 @@ def _in_blocks(terms: Sequence[Term]) -> tuple[Blocks, Ints]:
     ends = np.concatenate([starts[t.process] + t.index.values // t.process.root.blocks.size for t in terms])
     size = count + sum(copies.values())
     links = sparse.coo_array((np.ones(len(ends)), (np.tile(np.arange(count), len(terms)), ends)), (size, size))
-    return Blocks.holding("cell", connected_components(links, directed=False)[1][:count])
+    parts, owners = np.unique(connected_components(links, directed=False)[1][:count], return_inverse=True)
+    return Blocks.holding("cell", owners, len(parts))
 
 
 def _integrated(program: Program, cells: Cells) -> Plan:

@@ -30,6 +30,12 @@ SIGNATURES = {
     "Spline": Signature(
         "Spline(sd), with k=10 or slope=1 if needed", {"sd": POSITIVE}, {"k": BASIS_SIZE, "slope": POSITIVE}
     ),
+    "GP": Signature(
+        'GP(sd, length), with kernel="matern52" if needed',
+        {"sd": POSITIVE, "length": POSITIVE},
+        choices={"kernel": ("matern32", "exponential", "matern52", "gaussian")},
+        surface=True,
+    ),
     "ICAR": Signature('ICAR(sd, neighbours="pairs.csv")', {"sd": POSITIVE}, file="neighbours"),
     "BYM2": Signature(
         'BYM2(sd, share, neighbours="pairs.csv")', {"sd": POSITIVE, "share": FRACTION}, file="neighbours"

@@ -10,6 +10,7 @@ _PRIORS = {
     "RandomWalk": ("series", "random_walk"),
     "AR1": ("series", "ar1"),
     "Spline": ("spline", "spline"),
+    "GP": ("process", "process"),
     "ICAR": ("areas", "icar"),
     "BYM2": ("areas", "bym2"),
     "Normal": ("related", "related"),

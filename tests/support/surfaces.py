@@ -1,14 +1,17 @@
 """Programs with a Gaussian process, and their covariances written from the definitions."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from hdsl.binding.kernels import in_blocks, root_of
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
 from hdsl.distributions.discrete import POISSON
 from hdsl.expr import ONE, ZERO, Const, Data, Dim, Index, call, take
+from hdsl.expr.triangular import Blocks
 from hdsl.ir import Observation, Program, Unknown
+from hdsl.structures import kernels
 
 KERNELS = {
     "exponential": lambda r: np.exp(-r),
@@ -34,9 +37,13 @@ def correlations(places, copies, length, kernel="matern32"):
 
 def process(name, places, copies, length, kernel="matern32"):
     """The standard Normal noise, and the process at each level."""
-    blocks, elements, filled = in_blocks(name, places, copies)
+    blocks, elements = Blocks.holding(name, copies, copies.max() + 1)
+    filled = np.zeros((blocks.count, blocks.size, places.shape[1]))
+    filled.reshape(-1, places.shape[1])[elements] = places
+    if (filled == filled[:1]).all():
+        blocks, filled = replace(blocks, shared=True), filled[:1]
     noise = Unknown.of(name, blocks.elements, Law(NORMAL, (ZERO, ONE)))
-    values = root_of(blocks, filled, kernel, length).times(noise.var)
+    values = kernels.root_of(blocks, filled, kernels.KERNELS[kernel], length).times(noise.var)
     return noise, take(values, Index("element", elements, Dim("level", len(places)), blocks.elements))
 
 
