@@ -46,9 +46,7 @@ class _Plans:
         return self._rewritten(replace(capabilities, whitens=self.whitens and capabilities.whitens))
 
     def sampled(self, backend: Backend, rewritten: bool) -> Plan:
-        if not backend.capabilities.factorises and (processes := processes_of(self.program)):
-            names = ", ".join(shown(process.noise.name) for process in processes)
-            raise _unsupported(backend, f"the Gaussian process {names}", "factorises")
+        _require_operations(self.program, backend)  # before a rewrite meets them
         plan = self._for(backend.capabilities) if rewritten else Plan(self.program)
         require_supported(plan, backend)
         return plan
@@ -58,7 +56,14 @@ class _Plans:
         return self._for(self.native)
 
 
+def _require_operations(program: Program, backend: Backend) -> None:
+    if not backend.capabilities.factorises and (processes := processes_of(program)):
+        names = ", ".join(shown(process.noise.name) for process in processes)
+        raise _unsupported(backend, f"the Gaussian process {names}", "factorises")
+
+
 def require_supported(plan: Plan, backend: Backend) -> None:
+    _require_operations(plan.program, backend)
     if not backend.capabilities.recurses and _is_recursive(plan.program):
         raise _unsupported(backend, "a model with a value that is made from its own lag", "recurses")
     discrete = [shown(unknown.name) for unknown in plan.program.unknowns if unknown.var.discrete]

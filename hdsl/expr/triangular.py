@@ -16,6 +16,9 @@ import numpy as np
 from hdsl.arrays import Array, Ints
 from hdsl.expr.build import call, take, total
 from hdsl.expr.nodes import Data, Dim, Expr, Index, Operation
+from hdsl.threads import one_blas_thread
+
+THREADED = 64  # the size from which BLAS would start threads, which cost far more than they save on a busy machine
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,8 @@ class Triangular(Operation):
         return Triangular(self.function, self.blocks, *children)
 
     def kernel(self) -> Callable[..., Array]:
-        return partial(_computed, self.function, self.blocks)
+        compute = partial(_computed, self.function, self.blocks)
+        return one_blas_thread()(compute) if self.blocks.size >= THREADED else compute
 
     def adjoint(self, position: int, up: Expr) -> Expr:
         if self.function == "cholesky":

@@ -1,4 +1,4 @@
-"""Take a formula apart: the response and what is said of it, the fixed terms, the offsets and the varying effects."""
+"""Take a formula apart: the response and what is said of it, the fixed terms, offsets, curves and varying effects."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -17,8 +17,10 @@ ADDITIONS = {
     "trunc": ("lb", "ub"),
     "weights": ("w",),
 }
-_SMOOTH = "write poly(x, 3) for a curve"
-_REFUSED = dict.fromkeys(["s", "te", "t2", "ti", "gp", "bs", "ns"], _SMOOTH) | {
+_SURFACE = "leave it out, and add an effect such as f[x, y] ~ GP(sd, length) to the spec"
+_REFUSED = {
+    **dict.fromkeys(["bs", "ns"], "write s(x) for a curve"),
+    **dict.fromkeys(["te", "t2", "ti", "gp"], _SURFACE),
     "Surv": "write time | cens(status == 0), with the condition that marks a censored row",
     "mi": "leave it out, and give the column a ~ line of its own in the spec",
     **dict.fromkeys(["mo", "me", "cs", "mm", "gr", "ar", "ma", "arma", "car"], "leave it out, and edit the spec"),
@@ -37,12 +39,26 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Smooth:
+    """A curve along `x`, or one for each level of `by`."""
+
+    x: tree.Node
+    by: tree.Node | None
+    k: tree.Node | None
+
+    @property
+    def reads(self) -> list[tree.Node]:
+        return [self.x, self.by] if self.by else [self.x]
+
+
+@dataclass(frozen=True)
 class Parts:
     response: tree.Node
     additions: Mapping[str, Mapping[str, tree.Node]]  # with `cbind` as trials
     fixed: tree.Node
     offsets: tuple[tree.Node, ...]
     blocks: tuple[Block, ...]
+    smooths: tuple[Smooth, ...]
 
 
 def parts_of(formula: tree.ModelFormula) -> Parts:
@@ -60,8 +76,13 @@ def parts_of(formula: tree.ModelFormula) -> Parts:
     kept: list[tuple[str, tree.Node]] = []
     offsets: list[tree.Node] = []
     blocks: list[Block] = []
+    smooths: list[Smooth] = []
     for sign, node in _summands(_in_own_words(formula.effects)):
-        if not isinstance(node, tree.Varying) and not calls(node, "offset"):
+        if sign == "add" and isinstance(node, tree.Call) and calls(node, "s"):
+            smooths.append(_smooth(node))
+        elif inside := next((part for part in node.descendants() if calls(part, "s")), None):
+            raise SpecError("a curve can only be added, as it is", inside.span, "write + s(x) or + s(x, by=g)")
+        elif not isinstance(node, tree.Varying) and not calls(node, "offset"):
             kept.append((sign, node))
         elif sign == "sub" or (not isinstance(node, tree.Varying) and len(node.children) != 1):
             raise SpecError("this can only be added, as it is", node.span, "write + (x | g) or + offset(log(t))")
@@ -71,9 +92,10 @@ def parts_of(formula: tree.ModelFormula) -> Parts:
             offsets += node.children
     used = [response, *(node for own in additions.values() for node in own.values()), *offsets]
     used += [key for block in blocks for key in block.keys]
+    used += [smooth.x for smooth in smooths]
     fixed = _sum(formula.effects, kept)
     fixed = tree.mapped(fixed, lambda node: _other_columns(node, used) if calls(node, ".") else node)
-    return Parts(response, additions, fixed, tuple(offsets), tuple(blocks))
+    return Parts(response, additions, fixed, tuple(offsets), tuple(blocks), tuple(smooths))
 
 
 def _in_own_words(root: tree.Node) -> tree.Node:
@@ -121,6 +143,17 @@ def _addition(node: tree.Node) -> tuple[str, dict[str, tree.Node]]:
     if len(arguments) != len(node.children) or arguments.keys() - set(params) or not (node.args or name == "trunc"):
         raise SpecError(f"{name} does not take these arguments", node.span, f"write {name}({', '.join(params)})")
     return name, arguments
+
+
+def _smooth(node: tree.Call) -> Smooth:
+    if len(node.args) > 1:
+        raise SpecError("s(...) takes one column, so it cannot be a surface", node.span, _SURFACE)
+    if not node.args or node.named.keys() - {"by", "k"}:
+        raise SpecError("s does not take these arguments", node.span, "write s(x), with by=g or k=10 if needed")
+    by = node.named.get("by")
+    if by and not isinstance(by := inner(by), tree.Name):
+        raise SpecError(f"{unparse(by)} cannot be a grouping", by.span, "name a column, as in s(x, by=g)")
+    return Smooth(node.args[0], by, node.named.get("k"))
 
 
 def _successes(node: tree.Node, has_trials: bool) -> tuple[tree.Node, dict[str, tree.Node]]:

@@ -11,9 +11,10 @@ from hdsl.binding.products import dependence
 from hdsl.errors import SpecError, counted, printable, raise_together, some_of
 from hdsl.formulas.draft import Draft
 from hdsl.formulas.families import CHANCES, LINKS, family_named
-from hdsl.formulas.parts import Block, Parts, parts_of
+from hdsl.formulas.parts import Block, Parts, Smooth, parts_of
 from hdsl.formulas.response import Response, response_of
 from hdsl.formulas.separation import separating
+from hdsl.formulas.smooths import add_smooth, without_level
 from hdsl.formulas.varying import Effects, add_block
 from hdsl.semantics.formulas import inner
 from hdsl.syntax import parse_formula, tree, unparse
@@ -39,15 +40,17 @@ def write_spec(
     draft = Draft(formula, [parts.response, parts.fixed, *_beside(parts), *_ends(parts)], table, options)
     parts = _as_headed(draft, parts)
     fixed = draft.formula(parts.fixed)
-    draft.check([inner(parts.response), *parts.offsets, *_ends(parts)])
+    draft.check([inner(parts.response), *parts.offsets, *_ends(parts), *(own.x for own in parts.smooths)])
     draft.check([node for own in parts.additions.values() for node in own.values()])
-    for node in (node for node in fixed.variables if inner(node) == inner(parts.response)):
+    predictors = [*fixed.variables, *(smooth.x for smooth in parts.smooths)]
+    for node in (node for node in predictors if inner(node) == inner(parts.response)):
         raise SpecError("the response cannot be a predictor too", node.span, "take it out")
     gaps, dropped = draft.drop_incomplete([*fixed.variables, *_beside(parts)])
     response = response_of(draft, parts, chosen, link)
     notes = response.notes
     if gaps:
         notes.append(f"Left out: {counted(dropped, 'row')} with no {' or no '.join(name.text for name in gaps)}.")
+    notes += without_level(draft, parts, fixed)
     design = draft.design(draft.fresh("X", "design"), parts.fixed, fixed) if fixed.terms else None
     if design and (apart := _separating(draft, design, response, parts)):
         notes.append(f"Separation: the data set no limit to the effect of {some_of(apart)}, so its prior does.")
@@ -64,7 +67,8 @@ def write_spec(
 def _beside(parts: Parts) -> list[tree.Node]:
     """What every row needs, beside the fixed terms."""
     additions = (node for own in parts.additions.values() for key, node in own.items() if key != "y2")
-    return [*parts.offsets, *additions, *(node for block in parts.blocks for node in (*block.keys, block.terms))]
+    blocks = (node for block in parts.blocks for node in (*block.keys, block.terms))
+    return [*parts.offsets, *additions, *blocks, *(node for smooth in parts.smooths for node in smooth.reads)]
 
 
 def _ends(parts: Parts) -> list[tree.Node]:
@@ -81,7 +85,8 @@ def _as_headed(draft: Draft, parts: Parts) -> Parts:
 
     additions = {name: {key: headed(node) for key, node in own.items()} for name, own in parts.additions.items()}
     offsets, blocks = tuple(map(headed, parts.offsets)), tuple(map(block, parts.blocks))
-    return Parts(headed(parts.response), additions, headed(parts.fixed), offsets, blocks)
+    smooths = tuple(Smooth(headed(own.x), own.by and headed(own.by), own.k) for own in parts.smooths)
+    return Parts(headed(parts.response), additions, headed(parts.fixed), offsets, blocks, smooths)
 
 
 def _separating(draft: Draft, design: Design, response: Response, parts: Parts) -> list[str]:
@@ -105,6 +110,8 @@ class _Model:
         draft, response, (middle, spread) = self.draft, self.response, self._scale()
         summands, priors, derived = self._fixed(middle)
         effects = Effects()
+        for smooth in self.parts.smooths:
+            add_smooth(draft, effects, smooth, self.spread)
         for block in self.parts.blocks:
             add_block(draft, effects, block, self.spread, has_residual="sigma" in self.family.priors and not self.se)
         if not (summands := summands + effects.summands):

@@ -17,7 +17,7 @@ NUGGET = 1e-10
 
 @dataclass(frozen=True)
 class Kernel:
-    """Functions of r, which is `rate` times the distance in lengths. Only a process that has a slope has the last two."""
+    """Functions of r, which is `rate` times the distance in lengths. A process with no slope lacks the last two."""
 
     rate: float
     correlation: Callable[[Expr], Expr]

@@ -57,10 +57,9 @@ def _in_blocks(site: Site) -> tuple[Blocks, Ints, Floats]:
     order = np.argsort(np.where(site.is_fresh, site.dim.size, site.among), kind="stable")
     blocks, elements = Blocks.holding(site.name, site.copy[order], site.count)
     elements = elements[np.argsort(order)]
-    places = np.zeros((blocks.elements.size, len(site.axes)))
-    labels = np.array([f"spare {at + 1}" for at in range(len(places))], object)
-    places[elements], labels[elements] = site.points, site.dim.labels
-    places = places.reshape(blocks.count, blocks.size, -1)
+    places = np.zeros((blocks.count, blocks.size, len(site.axes)))
+    labels = np.array([f"spare {at + 1}" for at in range(blocks.elements.size)], object)
+    places[np.divmod(elements, blocks.size)], labels[elements] = site.points, site.dim.labels
     shared = not site.args["length"].dim and bool((places == places[:1]).all())
     return replace(blocks, shared=shared, labels=tuple(labels)), elements, places[:1] if shared else places
 
