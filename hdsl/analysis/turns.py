@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -34,17 +34,15 @@ def recursion_track(node: Recursion, tracks: Mapping[Expr, Track], reader: Reade
         call("if_else", series.is_first, first, take(step, series.earlier))
         for first, step in zip(node.firsts, steps, strict=True)
     ]
-    reached = np.zeros(dim.size, bool)
-    for waits, _, _ in _waits(Block(exprs, dim), tracks):
-        reached |= waits
 
     def fill(elements: Ints) -> None:
         block = Block(exprs, dim, elements)
         for state, found in enumerate(block.tape(reader.inputs(block))):
             values[:, state * dim.size + elements] = found
 
-    waiting = np.flatnonzero(series.reversed.up_to(reached))
-    return Track(np.tile(np.arange(dim.size), len(exprs)), waiting, exprs, dim, fill)
+    track = Track(np.tile(np.arange(dim.size), len(exprs)), np.empty(0, np.intp), exprs, dim, fill)
+    reached = np.any([waits for waits, _, _ in _waits(Block(exprs, dim), {**tracks, node: track})], axis=0)
+    return replace(track, waiting=np.flatnonzero(series.reversed.up_to(np.broadcast_to(reached, dim.size))))
 
 
 def _waits(block: Block, tracks: Mapping[Expr, Track]) -> Iterator[tuple[Bools, Track, Ints]]:
