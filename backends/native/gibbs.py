@@ -4,7 +4,12 @@ A sweep draws each grouping's effects jointly with all the coefficients, at a co
 levels (Papaspiliopoulos, Roberts and Zanella, 2020). It then draws the hyperparameters jointly with a rescaling of
 each whole effect. That is a generalised Gibbs move on the scale group (Liu and Sabatti, 2000), and has the effect of
 interweaving the centred and non-centred forms (Yu and Meng, 2011): it mixes whether a level has much data or little.
+
+A few levels that other effects could stand in for, such as the departments of lecturers, are pinned in both forms. They
+count as coefficients, and their scale is also drawn with them and a whole grouping integrated out.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +22,7 @@ from hdsl.density.newton import climb
 from hdsl.expr import Tape, substitute
 from hdsl.expr.stabilise import stabilise
 
-from .gram import Gram
+from .gram import Gram, Pieces
 from .walkers import State, Walkers
 
 WARMUP = 60  # sweeps; few are needed, since the effects are drawn exactly and the hyperparameters start at a mode
@@ -25,6 +30,8 @@ ADAPTED_AT = frozenset({0, 2, 6, 20})  # sweeps of the warm-up, ever further apa
 DISPERSED_AT = 2  # early, so that the rest of the warm-up can forget it
 GRID = 12  # points on a line, about one sd apart, so that one draw can cross the whole conditional
 MAX_SD = 0.7  # of a log rescaling; near a scale of 0 the curvature at the mode would suggest far more
+SHORT_GRID, SPACINGS = 5, (0.25, 1.8)  # where each point costs a factorisation; on the log scale
+MOST_INTEGRATED = 48  # coefficients, beyond which those factorisations would cost more than the sweep
 FAR = 50  # a gain in log density which shows that the walkers have not yet reached the posterior
 
 
@@ -35,13 +42,15 @@ class Gibbs(Walkers):
         self.gram = gram
         sizes = [effect.size for effect in gram.effects]
         pairs = sum(piece.nnz for pieces in gram.crossings.values() for piece in pieces.values())
-        super().__init__(settings, 300, 3000 + pairs + 15 * gram.width * (sum(sizes) + gram.width))
+        super().__init__(settings, 700, 3000 + pairs + 15 * gram.width * (sum(sizes) + gram.width))
         # Which coefficients each rescaling moves; the last row has those that none does.
         moved = np.equal.outer(gram.shrunk, np.append(gram.owners, -1))
         self.parts = np.vstack([moved, ~moved.any(axis=0)])
         self.hyperparameters = _Hyperparameters(latent, gram, self.count, self.rng)
         self.effects = [np.zeros((self.count, size)) for size in sizes]
         self.coefficients = np.ones((self.count, gram.width))
+        # Each effect times its edge's pieces, shaped (walker, piece, coefficient).
+        self.projections = [np.zeros((self.count, len(edge.numbers), gram.width)) for edge in gram.edges]
         length = max(WARMUP if settings.warmup is None else settings.warmup, max(ADAPTED_AT) + 1)
         for iteration in range(length):
             self._sweep(adapt=iteration in ADAPTED_AT)
@@ -54,36 +63,35 @@ class Gibbs(Walkers):
         # The hyperparameters' sufficient statistics: x'Mx for each walker, split by weight and by pair of effects.
         # The parts of the coefficients take the last places.
         forms = np.zeros((self.count, weights.shape[1], count + len(self.parts), count + len(self.parts)))
-        corner, edges = gram.corner.weighted(weights), [edge.weighted(weights) for edge in gram.edges]
         for grouping in gram.groupings:
-            self._draw_grouping(grouping, weights, corner, edges, forms)
+            self._draw_grouping(grouping, weights, forms)
         b = self.coefficients[:, None] * self.parts
         halves = (b.reshape(-1, gram.width) @ gram.corner.flat.reshape(-1, gram.width).T).reshape(
             self.count, -1, gram.width
         )
         forms[:, :, count:, count:] = (halves @ b.mT).reshape(*b.shape[:2], -1, len(self.parts)).swapaxes(1, 2)
         for u, edge in enumerate(gram.edges):
-            products = (self.effects[u] @ edge.flat.reshape(-1, edge.shape[1]).T).reshape(self.count, -1, gram.width)
-            forms[:, edge.numbers, u, count:] = 2 * (products @ b.mT)
+            forms[:, edge.numbers, u, count:] = 2 * (self.projections[u] @ b.mT)
         for (u, v), diagonal in gram.diagonals.items():
             forms[:, diagonal.numbers, u, v] = (self.effects[u] * self.effects[v]) @ diagonal.flat.T
         if adapt:
             self.hyperparameters.adapt(forms)
         factors = self.hyperparameters.draw(forms)
-        for effect, factor in zip(self.effects, factors.T, strict=False):
+        for effect, projection, factor in zip(self.effects, self.projections, factors.T, strict=False):
             effect *= factor[:, None]
+            projection *= factor[:, None, None]
         if gram.shrunk:
             self.coefficients *= factors[:, count:] @ self.parts[:-1] + self.parts[-1]
 
-    def _draw_grouping(
-        self, grouping: list[int], weights: Floats, corner: Floats, edges: list[Floats], forms: Floats
-    ) -> None:
+    def _draw_grouping(self, grouping: list[int], weights: Floats, forms: Floats) -> None:
         """Draw the coefficients with the grouping's effects integrated out, and then the effects given them."""
-        corner, rows = corner.copy(), {u: edges[u].copy() for u in grouping}
+        edges, hyperparameters = self.gram.edges, self.hyperparameters
+        corner = self.gram.corner.weighted(np.where(hyperparameters.inner_weights, 0, weights))
+        rows = {u: edges[u].weighted(weights) for u in grouping}
         # The other groupings are held fixed, so they join the offset.
         crossed = []
         for v in (v for v in range(len(self.effects)) if v not in grouping):
-            corner[:, :, -1] += (edges[v] @ self.effects[v][:, :, None])[..., 0]
+            corner[:, :, -1] += (weights[:, None, edges[v].numbers] @ self.projections[v])[:, 0]
             for u in grouping:
                 for number, matrix in self.gram.crossings.get((u, v), {}).items():
                     product = (matrix @ np.ascontiguousarray(self.effects[v].T)).T
@@ -92,12 +100,14 @@ class Gibbs(Walkers):
         # Gaussian elimination, at all levels at once, leaves the coefficients' Schur complement in the corner.
         block = {(u, v): self.gram.diagonals[u, v].weighted(weights) for u in grouping for v in grouping if u <= v}
         for u in grouping:
-            multiplier = rows[u] / block[u, u][:, None]
+            multiplier = rows[u] * (1 / block[u, u][:, None])
             corner -= multiplier @ rows[u].transpose(0, 2, 1)
             for v in (v for v in grouping if v > u):
                 rows[v] -= block[u, v][:, None] * multiplier
                 for w in (w for w in grouping if w >= v):
                     block[v, w] -= block[u, v] * block[u, w] / block[u, u]
+        if hyperparameters.inner_axes:
+            corner = hyperparameters.draw_inner(corner, self.gram.corner)
         if self.gram.width > 1:
             precision = corner[:, :-1, :-1]
             noise = np.linalg.cholesky(precision) @ self.rng.standard_normal((self.count, self.gram.width - 1, 1))
@@ -107,6 +117,7 @@ class Gibbs(Walkers):
             for v in (v for v in grouping if v > u):
                 linear += block[u, v] * self.effects[v]
             self.effects[u] = (np.sqrt(block[u, u]) * self.rng.standard_normal(linear.shape) - linear) / block[u, u]
+            self.projections[u] = edges[u].times(self.effects[u])
         for u, v, number, product in crossed:  # the later grouping's turn leaves the up-to-date value
             forms[:, number, u, v] = 2 * np.einsum("ij,ij->i", self.effects[u], product)
             forms[:, :, v, u] = 0
@@ -142,6 +153,15 @@ class _Hyperparameters:
         self.levels = np.array([u.size for u in (*gram.effects, *(gram.coefficients[at] for at in gram.shrunk))], float)
         self.points = np.repeat(feasible_points(self.density, 1, np.random.default_rng(0)), walkers, axis=0)
         self.directions = 0.1 * np.eye(self.density.size + len(self.levels))  # each about one conditional sd long
+        # The inner scales are those of shrunk coefficients that no effect's block reads. The inner weights hold them.
+        scales = {free.name for free in self.density.free if latent.outer and gram.width <= MOST_INTEGRATED}
+        scales &= {name for weight in weights for name in weight.vars}
+        scales -= {name for edge in gram.edges for number in edge.numbers for name in weights[number].vars}
+        is_logged = np.isfinite(self.density.strides)
+        self.inner_axes = [at for at, free in enumerate(self.density.free) if free.name in scales and is_logged[at]]
+        self.inner_weights = np.array([not scales.isdisjoint(weight.vars) for weight in weights]) & bool(
+            self.inner_axes
+        )
 
     def _parts(self, points: Floats) -> Floats:
         """The log density outside the quadratic form, and then the form's weights, along the last axis."""
@@ -171,15 +191,40 @@ class _Hyperparameters:
     def draw(self, forms: Floats) -> Floats:
         """Move along each direction in turn, by Gibbs sampling on a random grid, and return each effect's factor."""
         states = self._unscaled(self.points)
-        walkers, shape = np.arange(len(states)), (len(self.directions), len(states), 1)
-        # The present point takes a random place on the grid, so choosing by density keeps detailed balance.
-        offsets = (np.arange(GRID) - self.rng.integers(GRID, size=shape)) * self.rng.uniform(0.6, 1.3, shape)
-        gumbel = self.rng.gumbel(size=(*shape[:2], GRID))
-        for number, direction in enumerate(self.directions):
-            grid = states[:, None] + offsets[number, ..., None] * direction
-            states = grid[walkers, (self._log_density(grid, forms) + gumbel[number]).argmax(axis=1)]
+        walkers = np.arange(len(states))
+        for steps, noise in self._grids(self.directions, GRID, (0.6, 1.3)):
+            grid = states[:, None] + steps
+            states = grid[walkers, (self._log_density(grid, forms) + noise).argmax(axis=1)]
         self.points = states[:, : self.density.size]
         return np.exp(states[:, self.density.size :])
+
+    def draw_inner(self, rest: Floats, pieces: Pieces) -> Floats:
+        """Draw the inner scales with the coefficients integrated out, and add their pieces to the rest of the corner.
+
+        Only the last column of a corner holds all of the offset.
+        """
+        rest[:, -1], walkers = rest[:, :, -1], np.arange(len(rest))
+        for steps, noise in self._grids(np.eye(self.density.size)[self.inner_axes], SHORT_GRID, SPACINGS):
+            grid = self.points[:, None] + steps
+            parts = self._parts(grid)
+            with np.errstate(all="ignore"):
+                corners = pieces.weighted(np.where(self.inner_weights, parts[..., 1:], 0)) + rest[:, None]
+                (sign, whole), (_, inner) = np.linalg.slogdet(corners), np.linalg.slogdet(corners[..., :-1, :-1])
+                # The ratio of the determinants is what is left of the quadratic form.
+                heights = parts[..., 0] - 0.5 * (inner + sign * np.exp(whole - inner))
+            chosen = (np.where(np.isfinite(heights), heights, -np.inf) + noise).argmax(axis=1)
+            self.points, corner = grid[walkers, chosen], corners[walkers, chosen]
+        return np.asarray(corner)
+
+    def _grids(self, directions: Floats, size: int, spacings: tuple[float, float]) -> Iterator[tuple[Floats, Floats]]:
+        """For each direction: steps shaped (walker, point, coordinate), and Gumbel noise with which to choose one.
+
+        The present point takes a random place on the grid, so choosing by density keeps detailed balance.
+        """
+        shape = (len(directions), len(self.points), 1)
+        offsets = (np.arange(size) - self.rng.integers(size, size=shape)) * self.rng.uniform(*spacings, shape)
+        noise = self.rng.gumbel(size=(*shape[:2], size))
+        return zip(offsets[..., None] * directions[:, None, None], noise, strict=True)
 
     def adapt(self, forms: Floats) -> None:
         """Jump to the first walker's conditional mode if it is far, and take its principal axes as the directions."""

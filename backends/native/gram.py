@@ -32,7 +32,12 @@ class Pieces:
 
     def weighted(self, weights: Floats) -> Floats:
         """The block for each walker."""
-        return np.reshape(weights[:, self.numbers] @ self.flat, (-1, *self.shape))
+        own = weights.reshape(-1, weights.shape[-1])[:, self.numbers]
+        return np.reshape(own @ self.flat, (*weights.shape[:-1], *self.shape))
+
+    def times(self, vectors: Floats) -> Floats:
+        """Each piece times each walker's vector."""
+        return np.reshape(vectors @ self.flat.reshape(-1, self.shape[1]).T, (len(vectors), -1, self.shape[0]))
 
 
 class Gram:
@@ -40,7 +45,7 @@ class Gram:
 
     `corner` is coefficients by coefficients, and `edges` are coefficients by an effect; the final 1 counts as a
     coefficient, and so does each element of a dense effect. Two effects of one grouping meet in
-    `diagonals`, and two of different groupings in `crossings`.
+    `diagonals`, and two of different groupings in `crossings`, by columns, which multiply several vectors sooner.
     """
 
     def __init__(self, latent: LatentGaussian) -> None:
@@ -74,7 +79,7 @@ class Gram:
                         if effects[u].dim is effects[v].dim:
                             diagonals[u, v][number] = np.bincount(block.indices, entries, sizes[0]).astype(float)
                         else:
-                            crossing = sparse.csr_array((entries, (block.indices, other.indices)), sizes)
+                            crossing = sparse.csc_array((entries, (block.indices, other.indices)), sizes)
                             self.crossings[u, v][number] = crossing
         dims = dict.fromkeys(effect.dim for effect in effects)
         self.groupings = [[u for u, effect in enumerate(effects) if effect.dim is dim] for dim in dims] or [[]]

@@ -49,6 +49,22 @@ def test_gibbs_on_unbalanced_crossed_effects_far_from_zero():
         assert_share(draws_of(fit, "c"), value, share)
 
 
+def test_gibbs_moves_the_small_scale_of_an_outer_grouping():
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(72, size=400), rng.integers(20, size=400)
+    y = rng.normal(size=72)[g] + 0.5 * rng.normal(size=20)[h] + rng.normal(2, 0.3, 400)
+    text = """y ~ Normal(m + a[g] + b[h] + c[o], 0.3); a[g] ~ Normal(0, 1); b[h] ~ Normal(0, 0.5)
+              c[o] ~ Normal(0, tau); m ~ Normal(0, 5); tau ~ HalfNormal(1)"""
+    fit = fitted(text, {"g": g, "h": h, "o": g % 12, "y": y}, "Gibbs")
+    assert fit.summary().loc["tau", "ess_bulk"] > 0.2 * draws_of(fit, "tau").size
+    rest, outer = 0.09 * np.eye(400) + (g[:, None] == g) + 0.25 * (h[:, None] == h) + 25, np.eye(12)[g % 12]
+    values, vectors = np.linalg.eigh(outer.T @ np.linalg.solve(rest, outer))
+    scores, grid = vectors.T @ outer.T @ np.linalg.solve(rest, y), np.linspace(0.001, 1.5, 750)
+    ratios = 1 + grid[:, None] ** 2 * values
+    heights = (grid[:, None] ** 2 * scores**2 / ratios - np.log(ratios)).sum(axis=1) / 2 - grid**2 / 2
+    assert_follows(fit, "tau", quadrature(grid, heights))
+
+
 def logit_groups(groups, tau):
     rng = np.random.default_rng(groups)
     return {
