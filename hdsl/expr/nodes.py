@@ -5,9 +5,9 @@ comparing is `is`, and a shared subexpression is computed once. A scalar stands 
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from threading import Lock
 from typing import Any, Self, cast
 from weakref import WeakValueDictionary
@@ -104,11 +104,16 @@ _INTERNING = Lock()
 _NO_VARS: frozenset[str] = frozenset()
 
 
+@cache
+def _builder() -> Callable[..., Expr]:
+    from hdsl.expr.build import call
+
+    return call
+
+
 def _operator(function: str, *, reflected: bool = False) -> Callable[..., Expr]:
     def method(*args: Expr | float) -> Expr:
-        from hdsl.expr.build import call
-
-        return call(function, *(args[::-1] if reflected else args))
+        return _builder()(function, *(args[::-1] if reflected else args))
 
     return method
 
@@ -296,14 +301,15 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], object] | None = None) -
     """Each distinct node once, children first. A node that `enter` rejects is listed but not opened."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[tuple[Any, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        node, opened = stack.pop()
-        if opened:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if node.children and (enter is None or enter(node)):
-                stack.extend([(child, False) for child in reversed(node.children)])
-    return order
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if node.children and (enter is None or enter(node)):
+                    stack.append((node, iter(node.children)))
+                    break
+                order.append(node)
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
