@@ -32,12 +32,22 @@ def test_stan(layout):
     np.testing.assert_allclose(slopes, density.gradient(points), atol=1e-7)
 
 
-@pytest.mark.parametrize("layout", ["shared", "ragged"])
-def test_pymc(layout):
-    program, density, points = whitened(layout)
+def in_pymc(program, point, compiled):
+    density = Density(program)
     with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         model = emit_pymc(program).build()
-        function, names = model.compile_logp(), [value.name for value in model.value_vars]
-        parts = [[point[part].squeeze() for part in density.slices.values()] for point in points]
-        found = [function(dict(zip(names, values, strict=True))) for values in parts]
-    assert np.ptp(found - density.log_density(points)) < 1e-5
+        parts = zip(model.value_vars, density.slices.values(), strict=True)
+        return compiled(model)({value.name: point[part].squeeze() for value, part in parts})
+
+
+def test_pymc():
+    program, density, points = whitened("shared")
+    found = in_pymc(program, points[0], lambda model: model.compile_logp())
+    assert found == pytest.approx(density.log_density(points)[0], abs=1e-5)
+
+
+def test_pymc_has_the_gradient_of_a_stack_of_factors():
+    density = Density(regression("ragged")[0])
+    point = np.random.default_rng(0).standard_normal(density.size)
+    found = in_pymc(density.program, point, lambda model: model.compile_dlogp(model.free_RVs[2:3]))
+    assert found == pytest.approx(density.gradient(point[None])[0, 2], rel=1e-5)
