@@ -151,8 +151,32 @@ def spectra(rng):
     yield "spectra", columns | {"protein": protein.round(1)}
 
 
+def seedlings(rng):
+    light, day = np.indices((2, 14)).reshape(2, -1).repeat(3, axis=1) * [[1], [3]]
+    height = (18 + 9 * light) * expit((day - 22 + 6 * light) / 4.5) + 2 + rng.normal(0, 1.5, 84)
+    yield "seedlings", {"light": np.where(light, "sun", "shade"), "day": day, "height": height.round(1)}
+
+
+def lake(rng):
+    months = np.datetime64("2019-01") + np.arange(60)
+    depth = 42 + rng.normal(0, 0.25, 60).cumsum() + rng.normal(0, 0.4, 60)
+    kept = np.delete(np.arange(60), [14, 15, 16, 17, 40])
+    yield "lake", {"date": months[kept].astype("datetime64[D]"), "depth": depth[kept].round(2)}
+
+
+def asthma(rng):
+    north, east = np.indices((6, 6)).reshape(2, -1)
+    names, people = labels("District", 36), rng.integers(2000, 12_000, 36)
+    smoke = rng.normal(0, 1, 36).round(2)
+    risk = 0.2 * smoke + 0.45 * np.sin(north / 1.8) * np.cos(east / 2.2) + rng.normal(0, 0.12, 36)
+    cases = rng.poisson(0.004 * people * np.exp(risk))
+    yield "asthma", {"district": names, "people": people, "smoke": smoke, "cases": cases}
+    one, other = np.nonzero(np.triu(abs(north[:, None] - north) + abs(east[:, None] - east) == 1))
+    yield "asthma_borders", {"district": names[one], "neighbour": names[other]}
+
+
 SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
-SIMULATIONS += [visits, survey, rainfall, trial, spectra]
+SIMULATIONS += [visits, survey, rainfall, trial, spectra, seedlings, lake, asthma]
 
 if __name__ == "__main__":
     for seed, simulate in enumerate(SIMULATIONS):

@@ -6,6 +6,7 @@ from support.posteriors import GALLERY, REFERENCES, SPECS, assert_matches_refere
 import hdsl
 
 ENGINES = ["native", "jags", "stanli", "pymc"]  # CmdStan runs the same programs as stanli, after a long compile
+WITH_STRUCTURE = ["asthma", "lake", "seedlings"]  # too slow to run on every engine, whose densities are checked apart
 
 
 @pytest.mark.parametrize("name", sorted(REFERENCES))
@@ -13,6 +14,12 @@ def test_native_gives_the_reference_posterior(name):
     fit = hdsl.load(SPECS / f"{name}.hm").fit(seed=1, ess=2000)
     assert fit.converged, fit.verdict
     assert_matches_reference(fit, REFERENCES[name])
+
+
+@pytest.mark.parametrize("name", WITH_STRUCTURE)
+def test_a_spec_with_structure_converges(name):
+    fit = hdsl.load(SPECS / f"{name}.hm").fit(seed=1)
+    assert fit.converged, fit.verdict
 
 
 @pytest.mark.engines
@@ -26,7 +33,7 @@ def test_each_engine_gives_the_reference_posterior(name, backend):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("name", sorted(set(GALLERY) - {"raftery"}))
+@pytest.mark.parametrize("name", sorted(set(GALLERY) - {"raftery", *WITH_STRUCTURE}))
 def test_the_engines_agree(name):
     found = hdsl.load(SPECS / f"{name}.hm").compare(backends=ENGINES, seed=1)
     assert found.verdict == "agree", found

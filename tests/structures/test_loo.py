@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from support.covariances import icar, walk
 from support.surfaces import correlations
 
 import hdsl
@@ -10,26 +11,15 @@ import hdsl
 TIMES = np.array([3, 0, 1, 7, 4, 8, 9, 12, 13, 5])
 Y = np.array([1.2, -0.5, 0.4, 1.8, 0.1, 1.1, 1.5, -0.8, -0.2, 0.9])
 SCALES = np.linspace(0.5, 2, 61)[1::2]  # the midpoints of s ~ Uniform(0.5, 2)
-GAPS, CENTRING = np.abs(TIMES[:, None] - TIMES), np.eye(10) - 0.1
+GAPS = np.abs(TIMES[:, None] - TIMES)
 PAIRS = [(0, 1), (1, 2), (2, 0), (2, 3), (3, 4), (5, 6), (6, 7), (7, 8)]  # two parts, and an island
-
-
-def unit_map():
-    links = np.zeros((10, 10))
-    links[tuple(np.transpose(PAIRS))] = 1
-    found = np.linalg.pinv(np.diag((links + links.T).sum(axis=1)) - links - links.T)
-    found[9, 9] = 1
-    for part in np.s_[:5], np.s_[5:9]:
-        found[part, part] /= stats.gmean(np.diag(found)[part])
-    return found
-
-
+MAP = icar(10, PAIRS)
 COVARIANCES = {
-    "RandomWalk(s)": CENTRING @ np.minimum.outer(TIMES, TIMES) @ CENTRING,
+    "RandomWalk(s)": walk(TIMES, 1, TIMES),
     "AR1(0.7, s)": 0.7**GAPS,
     "GP(s, 3)": correlations(np.c_[TIMES], np.zeros(10), 3),
-    'ICAR(s, neighbours="pairs.csv")': unit_map(),
-    'BYM2(s, 0.9, neighbours="pairs.csv")': 0.9 * unit_map() + 0.1 * np.eye(10),
+    'ICAR(s, neighbours="pairs.csv")': MAP,
+    'BYM2(s, 0.9, neighbours="pairs.csv")': 0.9 * MAP + 0.1 * np.eye(10),
     'Normal(0, s, corr="matrix.csv")': 0.5**GAPS,
 }
 
