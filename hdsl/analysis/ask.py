@@ -1,6 +1,5 @@
 """Probabilities and summaries of any expression over a fit's names."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,12 @@ from hdsl.analysis.rounding import in_exact_form, rounding_doubts, strict
 from hdsl.arrays import Floats
 from hdsl.binding import Forward, bind_question
 from hdsl.diagnostics import ess_of_mean
+from hdsl.distributions.categorical import level_codes
 from hdsl.errors import SpecError
 from hdsl.expr import Dim
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.choosing import element_names
+from hdsl.results.labels import level_names
 from hdsl.results.summary import DEFAULT_INTERVAL, summary_rows
 from hdsl.simulation import Draws, Reader
 from hdsl.syntax import parse_question, tree
@@ -29,16 +30,19 @@ class Answer(Grid):
 
 
 def ask(draws: ModelDraws, question: str, interval: float = DEFAULT_INTERVAL) -> Answer:
-    """One row for each element: `probability` and `mcse` for `P(condition)`, and otherwise a summary."""
+    """One row for each element: `probability` and `mcse` for a label or `P(condition)`, and else a summary."""
     node = parse_question(question)
     condition = _condition(node)
     expr, dim, forward = bind_question(draws.binding, condition or node)
     source = _extended(draws, forward) if forward else draws
     names, reader = names_of(question, node, dim), Reader(source)
-    expr, grids = in_exact_form(expr), []
+    expr, grids, levels = in_exact_form(expr), [], draws.binding.levels_of(node)
     for run, values in reader.runs(strict(expr), dim):
         _refuse_undefined(values, condition or node)
-        if condition is None:
+        if levels:
+            shares = (values[..., None] == level_codes(levels)).reshape(len(values), -1) * 1.0
+            grids.append(Grid({"name": level_names(names[run], levels), **probability(reader.by_chain(shares))}))
+        elif condition is None:
             grids.append(summary_rows(names[run], reader.by_chain(values), interval))
         elif ((values == 0) | (values == 1)).all():
             grids.append(Grid({"name": names[run], **probability(reader.by_chain(values))}))
@@ -65,14 +69,6 @@ def probability(happened: Floats) -> dict[str, Floats]:
     """Each column's share of ones, and its Monte Carlo error: never less than one effective draw's worth."""
     share, ess = happened.mean(axis=(0, 1)), ess_of_mean(happened)
     return {"probability": share, "mcse": np.sqrt(np.maximum(share * (1 - share), 1 / ess) / ess)}
-
-
-def side_by_side(answers: Sequence[Grid]) -> Grid:
-    """Answers of both kinds in one grid, with NaN in the columns of the other kind."""
-    names = dict.fromkeys(name for grid in answers for name in grid.columns)
-    return Grid.stacked(
-        [Grid({name: grid.columns.get(name, np.full(len(grid), np.nan)) for name in names}) for grid in answers]
-    )
 
 
 def _condition(node: tree.Node) -> tree.Node | None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hdsl.distributions.categorical import CATEGORICAL
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
 from hdsl.errors import UsageError
 from hdsl.expr import Data, Expr, Var, call
@@ -16,6 +17,8 @@ from hdsl.simulation.means import mean_of, mean_of_exp
 def expected(line: Stochastic, response: Response) -> Expr:
     """The mean of the true value, with no censoring. NaN for arguments under which there is none."""
     link, law = line.target.link, response.law
+    if law.family is CATEGORICAL:
+        raise UsageError(f"{response.name} is categorical, so it has no mean", line.right.span, "use `hdsl average`")
     mean = mean_of(law) if link is IDENTITY else mean_of_exp(law) if link is NAMED_LINKS["log"] else None
     if mean is None:
         cause = f"hdsl has no formula for the mean of {response.name} under this line, and there may be no mean"
@@ -27,7 +30,7 @@ def expected(line: Stochastic, response: Response) -> Expr:
 def unread_by_mean(line: Stochastic, response: Response) -> set[str]:
     """The arguments that the mean does not depend on, such as a Normal's sd."""
     distribution, law = line.distribution, response.law
-    if law.family.whole_vectors:
+    if law.family.whole_vectors or law.family is CATEGORICAL:
         return set()
     stand_ins = {key: Var(f"argument {key}") for key in distribution.args}
     law = replace(law, args=distribution.convention.to_standard(*stand_ins.values()))

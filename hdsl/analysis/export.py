@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from hdsl.analysis.labels import with_fresh_labels
 from hdsl.analysis.projection import prior_draws
 from hdsl.analysis.responses import log_likelihoods, replicates, scored
 from hdsl.arrays import Array
@@ -32,16 +33,17 @@ def further_groups(
     before = prior_draws(draws.binding, PRIOR_DRAWS, rng) if prior else None
     if before:
         found["prior"] = [(q.name, q.dim, typed(before.of(q), counts=is_count(q))) for q in model.reported]
+    fresh = Reader(with_fresh_labels(draws, model, rng))
     for line, rows in lines:
         dim = line.dim if len(rows) == line.dim.size else line.dim.subset(rows)
         cells = {"observed_data": evaluate(line.value)[rows]}
         if log_likelihood:
             terms = np.empty((reader.count, len(rows)))
-            for positions, values in log_likelihoods(reader, line):
+            for positions, values in log_likelihoods(reader, line, model):
                 terms[:, np.searchsorted(rows, positions)] = values
             found["log_likelihood"].append((line.name, dim, reader.by_chain(terms)))
         if predictive:
-            cells["posterior_predictive"] = reader.by_chain(replicates(reader, line, rows, rng))
+            cells["posterior_predictive"] = reader.by_chain(replicates(fresh, line, rows, rng))
         if before:
             cells["prior_predictive"] = replicates(Reader(before), line, rows, rng)[None]
         for group, values in cells.items():

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from hdsl.analysis.expectation import expected, trials_of
+from hdsl.analysis.labels import over_own_labels
 from hdsl.analysis.residuals import in_words, quantiles, uniform_chance
 from hdsl.analysis.responses import censoring_of, chosen_responses, copies_of, scored
-from hdsl.analysis.tabulate import columns_of
+from hdsl.analysis.tabulate import columns_of, with_categories
 from hdsl.analysis.typical import SYMMETRIC, in_typical_groups
 from hdsl.arrays import Floats
 from hdsl.binding import Binding
 from hdsl.diagnostics import spread
+from hdsl.distributions.categorical import chances_of, codes_of
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, Const, Expr, evaluate
 from hdsl.ir import Response
@@ -39,6 +41,13 @@ def fitted(
     lines = chosen_responses(binding, response)
     grids, shares, chances, notes = [], dict[str, Floats](), {}, list[str]()
     for line in lines:
+        if line.levels:
+            residuals = quantiles(draws, line, rng).drawn(rng)
+            grids.append(_by_category(draws, line, residuals, interval))
+            chances[line.name] = uniform_chance(line, residuals)
+            notes += [f"The fitted values of {line.name} are each category's probability."]
+            notes += [in_words(line.name, chances[line.name])]
+            continue
         centre, remarks = centre_of(binding, line)
         columns, observed, censored = (
             _fitted_values(draws, line, centre, interval),
@@ -60,14 +69,21 @@ def fitted(
         elif centre.vars and line.parts:
             shares |= _explained(draws, line, centre, notes)
     results = Grid.stacked(grids).columns
-    keys = {name + "_" * (name in results): cells for name, cells in _keys(binding, lines).items()}
-    table = Grid({**keys, **results}, keyed=False, index=index_at(binding, [(line.dim, slice(None)) for line in lines]))
+    keys, index = _keys(binding, lines), index_at(binding, [(line.dim, slice(None)) for line in lines])
+    described = with_categories(Grid(keys, index=index), [(line, line.dim.size) for line in lines])
+    keys = {name + "_" * (name in results): cells for name, cells in described.columns.items()}
+    table = Grid({**keys, **results}, keyed=False, index=described.index)
     rows = [Grid({"name": [name], **vars(spread(own[None, :, None], interval))}) for name, own in shares.items()]
     return Fitted(table, Grid.stacked(rows) if rows else Grid({"name": []}), chances, tuple(notes))
 
 
 def centre_of(binding: Binding, line: Response) -> tuple[Expr, list[str]]:
     """The expected value or, failing that, the median of a symmetric law; and what a reader must know of it."""
+    centre, notes = _centre(binding, line)
+    return over_own_labels(centre, binding.model.program.unknowns, line.dim), notes
+
+
+def _centre(binding: Binding, line: Response) -> tuple[Expr, list[str]]:
     law = line.law
     median = line.to_column(law.args[-2]) if law.plain and law.family.name in SYMMETRIC else None
     try:
@@ -90,6 +106,19 @@ def _fitted_values(draws: ModelDraws, line: Response, centre: Expr, interval: fl
         own = spread(values[None], interval)
         found[:, rows[run]] = own.median, own.lower, own.upper
     return dict(zip(("fitted", "lower", "upper"), found, strict=True))
+
+
+def _by_category(draws: ModelDraws, line: Response, residuals: Floats, interval: float) -> Grid:
+    """A row for each element and category, which is observed as 1 or 0."""
+    values, unknowns, each = evaluate(line.value), draws.binding.model.program.unknowns, []
+    for code, chance in zip(codes_of(line.law), chances_of(line.law), strict=True):
+        observed = np.where(np.isnan(values), np.nan, values == code)
+        columns = _fitted_values(draws, line, over_own_labels(chance, unknowns, line.dim), interval)
+        own = np.where(observed == 1, residuals, np.nan)
+        each.append(
+            {"observed": observed, **columns, "residual": observed - columns["fitted"], "quantile_residual": own}
+        )
+    return Grid({name: np.column_stack([own[name] for own in each]).ravel() for name in each[0]})
 
 
 def _explained(draws: ModelDraws, line: Response, centre: Expr, notes: list[str]) -> dict[str, Floats]:

@@ -74,7 +74,7 @@ def _is_grouping(column: Predictor, most: int) -> bool:
 
 def _is_exposure(draws: ModelDraws, response: Response, column: Predictor) -> bool:
     family = response.law.family
-    if column.is_factor or not family.discrete or family is BERNOULLI or family.whole_vectors:
+    if column.is_factor or not family.discrete or family is BERNOULLI or family.whole_vectors or response.levels:
         return False
     assert column.numbers is not None
     if (least := np.nanmin(column.numbers)) == (greatest := np.nanmax(column.numbers)):

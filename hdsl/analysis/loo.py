@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from hdsl.analysis.labels import marginal_term
 from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals, term_of
 from hdsl.analysis.neighbours import with_own_values
 from hdsl.analysis.ownership import Batch, Ownership
@@ -27,7 +28,7 @@ from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.errors import HdslError, UsageError, counted
 from hdsl.expr import ZERO, Data, Dim, Index, call, evaluate, fold
-from hdsl.ir import Observation, Response
+from hdsl.ir import BoundModel, Observation, Response
 from hdsl.results import ModelDraws, Options, Posterior
 from hdsl.simulation import Reader, spaced
 
@@ -152,7 +153,8 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
         notes.append(f"Pareto k is infinite for {which} without which an unknown could take other values")
     if any(line.weights for line in terms.responses):
         notes.append("left out one copy of each weighted row, whose score counts once for each copy")
-    return Score(labels, elpd, _fitted(reader, terms), shapes, refitted, tuple(notes), tuple(doubts), terms.counts())
+    fitted = _fitted(reader, model, terms)
+    return Score(labels, elpd, fitted, shapes, refitted, tuple(notes), tuple(doubts), terms.counts())
 
 
 def by_group(
@@ -166,7 +168,7 @@ def by_group(
     counts = terms.counts()
     elpd = np.array([np.nan if isinstance(o, str) else o @ counts[at] for o, at in zip(outcomes, folds, strict=True)])
     doubts = [f"without {label}, {why}" for label, why in zip(labels, outcomes, strict=True) if isinstance(why, str)]
-    fitted = _fitted(Reader(posterior.draws), terms)
+    fitted = _fitted(Reader(posterior.draws), posterior.binding.model, terms)
     return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts), np.ones(len(elpd)))
 
 
@@ -218,11 +220,12 @@ def _log_mean(log_values: Floats) -> Floats:
     return np.asarray(logsumexp(log_values, axis=0) - np.log(len(log_values)))
 
 
-def _fitted(reader: Reader, terms: ScoredRows) -> float:
+def _fitted(reader: Reader, model: BoundModel, terms: ScoredRows) -> float:
     found, counts = 0.0, terms.counts()
     for line, part, rows, numbers in terms.parts():
         one = _one_copy(part)
-        for run, values in reader.runs(on_column_scale(one.log_density(), line, one, rows), part.dim):
+        term = marginal_term(one.log_density(), model, line, rows)
+        for run, values in reader.runs(on_column_scale(term, line, one, rows), part.dim):
             found += float((_log_mean(values) * counts[numbers[run]]).sum())
     return found
 

@@ -125,7 +125,7 @@ def _effect(draws: ModelDraws, quantity: Quantity, block: Block) -> Unknown:
         raise UsageError(cause, fix=f"plot the intervals of {quantity.name}")
     effects = [u for u in model.program.unknowns if u.dim and u.dim is quantity.dim and len(block.reading(u.name)) == 1]
     if len(effects) != 1 or effects[0].var.discrete or effects[0].is_tied:
-        known = [q.name for q in model.reported if q.dim and q.role == "unknown" and q is not quantity]
+        known = [q.name for q in model.reported if q.dim and q.role == "unknown" and not q.levels and q is not quantity]
         cause = f"'{quantity.name}' is not a continuous effect with a prior for every level, so it is not pooled"
         raise UsageError(cause, fix=f"try {', '.join(known)}" if known else "give the model a line such as a[g] ~ ...")
     return effects[0]

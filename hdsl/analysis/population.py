@@ -13,6 +13,7 @@ import numpy as np
 
 from hdsl.arrays import Ints
 from hdsl.distributions import Law
+from hdsl.distributions.categorical import CATEGORICAL, chances_of, codes_of
 from hdsl.distributions.continuous import HALF_LOG_2PI, LOG_NORMAL, NORMAL
 from hdsl.distributions.discrete import BERNOULLI
 from hdsl.distributions.maths import exp, log, sqrt
@@ -120,6 +121,9 @@ def _without(expr: Expr, unknown: Unknown, dim: Dim) -> Expr:
         values = values if family is NORMAL else list(map(exp, values))
         return substitute(expr, {own.name: value for own, value in zip(stand_ins, values, strict=True)})
     if plain and all(np.array_equal(own, levels[0]) for own in levels):
+        if family is CATEGORICAL:
+            each = (substitute(expr, dict.fromkeys(names, Const(code))) for code in codes_of(unknown.law))
+            return sum_of(chance * value for chance, value in zip(chances_of(laws[0]), each, strict=True))
         if family is BERNOULLI:
             yes, no = (substitute(expr, dict.fromkeys(names, value)) for value in (ONE, ZERO))
             return laws[0].args[0] * yes + (1 - laws[0].args[0]) * no

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.analysis.ask import names_of
+from hdsl.analysis.labels import with_fresh_labels
 from hdsl.analysis.responses import (
     Replicator,
     beyond_censoring,
@@ -21,7 +22,7 @@ from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions.discrete import BERNOULLI
 from hdsl.errors import SpecError, UsageError
-from hdsl.expr import Tape, Var, evaluate, walk
+from hdsl.expr import Dim, Tape, Var, evaluate, walk
 from hdsl.ir import Response, prefixed
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -30,7 +31,7 @@ from hdsl.semantics.expressions import is_aggregate
 from hdsl.semantics.spec import names_in
 from hdsl.simulation import Block, Reader, slices, spaced
 from hdsl.syntax import parse_question, tree
-from hdsl.syntax.unparse import spelled
+from hdsl.syntax.unparse import quoted, spelled
 
 REPLICATES = 1000
 EXAMPLES = 30
@@ -52,6 +53,7 @@ class Example:
     censored: Ints  # as `Censored`
     replicated: Floats
     up_to: Floats | None = None
+    levels: Dim | None = None  # of a categorical response
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,11 @@ def ppc(
     interval: float = DEFAULT_INTERVAL,
 ) -> PredictiveCheck:
     """`draws` come from the posterior or from the prior. With no `statistics`, the standard ones."""
-    binding, reader, tail = draws.binding, Reader(draws, REPLICATES), (1 - check_interval(interval)) / 2
+    binding, tail = draws.binding, (1 - check_interval(interval)) / 2
+    # A statistic that reads an unknown must meet the same labels in the data and in their replicate.
+    is_realised = any(isinstance(own, str) and binding.scope.reads_unknown(parse_question(own)) for own in statistics)
+    afresh = Reader(draws if is_realised else with_fresh_labels(draws, binding.model, rng), REPLICATES)
+    reader = afresh if afresh.draws is draws else Reader(draws, REPLICATES, afresh.chosen)
     responses = [line for line in chosen_responses(binding, response) if line.parts]
     checked = [_Copies.of(line, rng) for line in responses]
     wanted = statistics or [text for line in responses for text in _standard(line, grouped=by is not None)]
@@ -133,7 +139,7 @@ def ppc(
             )
             for places, source in completion:
                 known[:, places] = source.draw(reader, rng, among)
-            values = fresh.draw(reader, rng, among)
+            values = fresh.draw(afresh, rng, among)
             data[name], copies[name] = own.laid_out(known), own.laid_out(values)
             kept[name].append(values[np.isin(np.arange(among.start, among.stop), shown_draws)])
         for found, columns in ((observed, data), (replicated, copies)):
@@ -147,6 +153,7 @@ def ppc(
             censoring_of(own.line)[own.elements],
             np.concatenate(kept[own.line.name]),
             upper_limits(own.line)[own.elements],
+            own.line.levels,
         )
         for own in checked
     )
@@ -184,6 +191,8 @@ def _table(names: list[str], observed: Floats, replicated: Floats, tail: float) 
 
 def _standard(response: Response, *, grouped: bool) -> list[str]:
     name, family = spelled(response.name), response.law.family
+    if response.levels:
+        return [f"mean({name} == {quoted(label)})" for label in response.levels.labels]
     if family is BERNOULLI:
         return [f"mean({name})"]
     has_zeros = response.law.is_hurdle or (family.discrete and not family.whole_vectors)

@@ -1,6 +1,6 @@
 """Predictions for new rows, for the steps ahead, and for the responses that the fitted table lacks."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from hdsl.analysis.expectation import expected, unread_by_mean
+from hdsl.analysis.labels import over_own_labels
 from hdsl.analysis.projection import Projection
 from hdsl.analysis.responses import chosen_responses, scored
-from hdsl.analysis.tabulate import columns_of
+from hdsl.analysis.tabulate import columns_of, with_categories
 from hdsl.arrays import Floats, Ints
 from hdsl.binding import Binding, Forward, bind_rows
 from hdsl.diagnostics import spread
+from hdsl.distributions.categorical import CATEGORICAL, chances_of, codes_of, is_numbered
 from hdsl.errors import DataError, UsageError
-from hdsl.expr import Dim, Expr, evaluate
+from hdsl.expr import Dim, Expr, call, evaluate
 from hdsl.results import Grid, ModelDraws
 from hdsl.results.indexes import index_at, index_of, joined
 from hdsl.results.summary import DEFAULT_INTERVAL, check_interval
@@ -37,6 +39,7 @@ class Request:
     new_levels: bool = False
     expected: bool = False  # the mean of a new observation, and not the observation itself
     reading: Mapping[str, Any] = field(default_factory=dict)  # how to read `rows`, where not as the fitted table was
+    as_draws: bool = False  # otherwise a categorical response is given by its chances, which a summary can show
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,7 @@ class Prediction:
     rows: Grid
     _projection: Projection
     _targets: Mapping[str, Ints]
-    _means: Mapping[str, Expr]
+    _means: Mapping[str, Sequence[Expr]]  # one, or a chance for each category
     _must_exist: bool
 
     @property
@@ -69,18 +72,19 @@ class Prediction:
         projection = self._projection
         for name, positions in self._targets.items():
             response = projection.responses[name]
-            for run in slices(len(positions), projection.shape[1]):
+            each = len(self._means.get(name, [name]))
+            for run in slices(len(positions), projection.shape[1] * each):
                 if name in self._means:
                     undefined = projection.undefined(Block(response.law.exprs, response.dim, positions[run]))
-                    values = projection.reader.at(self._means[name], response.dim, positions[run])
-                    values = np.where(undefined, np.nan, values)
+                    means = [projection.reader.at(mean, response.dim, positions[run]) for mean in self._means[name]]
+                    values = np.where(undefined[..., None], np.nan, np.stack(means, axis=2)).reshape(len(undefined), -1)
                 else:
                     values = projection.draws_of(name, positions[run])
                 frame = projection.forward.scope.frame_of(response.dim)
                 if frame and self._must_exist and (shares := np.isnan(values).mean(axis=0)).any():
                     cause = f"the prediction of {name} is undefined in {100 * shares.max():.3g}% of the draws"
                     fix = "an argument leaves its range here, or an earlier value that this one needs is missing"
-                    raise DataError(cause, frame.table.place(int(positions[run][shares.argmax()])), fix)
+                    raise DataError(cause, frame.table.place(int(positions[run][shares.argmax() // each])), fix)
                 yield values
 
 
@@ -94,12 +98,33 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
         _require_inputs(projection, name, positions, request.expected)
     carry_over(draws, projection)
     projection.draw_cells()
-    wanted = targets if request.expected else ()
-    means = {name: expected(forward.scope.observed[name], projection.responses[name]) for name in wanted}
+    lines = {line.name: line for line in binding.model.responses}
+    wanted = [name for name in targets if request.expected or (lines[name].levels and not request.as_draws)]
+    means = {name: _means(projection, name, are_new) for name in wanted}
     if len(targets) > 1:
         responses = [name for name, positions in targets.items() for _ in positions]
         rows = replace(rows, columns={"response": responses, **rows.columns})
+    if means:
+        rows = with_categories(rows, [(lines[name], len(positions)) for name, positions in targets.items()])
+    for name, line in lines.items():
+        if name in targets and name not in means and line.levels and not is_numbered(line.levels):
+            codes = ", ".join(f"{at} is {label}" for at, label in enumerate(line.levels.labels, 1))
+            forward.notes.append(f"In the draws of {name}, {codes}.")
     return Prediction(rows, projection, targets, means, are_new)
+
+
+def _means(projection: Projection, name: str, are_new: bool) -> list[Expr]:
+    """A fitted row keeps a label that another of its responses has told something about."""
+    response, scope = projection.responses[name], projection.forward.scope
+    law, unknowns = response.law, projection.forward.declared
+    if not are_new and law.family is CATEGORICAL and (cells := projection.forward.cells.get(name)):
+        projection.forward.notes.append(f"Other lines tell about the missing {name}; `mean` is each one's probability.")
+        return [call("eq", cells.column, code) for code in codes_of(law)]
+    if not are_new:
+        told = scope.ancestors([line for other, line in scope.observed.items() if other != name])
+        unknowns = [unknown for unknown in unknowns if unknown.name not in told]
+    means = chances_of(law) if law.family is CATEGORICAL else [expected(scope.observed[name], response)]
+    return [over_own_labels(mean, unknowns, response.dim) for mean in means]
 
 
 def _for_missing(binding: Binding, request: Request) -> tuple[Forward, dict[str, Ints], Grid]:

@@ -73,6 +73,8 @@ def rank(draws: ModelDraws, name: str, interval: float = DEFAULT_INTERVAL) -> Ra
         known = [quantity.name for quantity in draws.binding.model.reported if quantity.dim]
         fix = f"rank one of {', '.join(known)}" if known else "this model has no group effects"
         raise SpecError("only an estimate with levels can be ranked", node.span, fix)
+    if draws.binding.levels_of(node):
+        raise SpecError("a label has no size to be ranked by", node.span, "ask for its probabilities instead")
     total, room = draws.shape[0] * draws.shape[1], max(FEWEST_DRAWS, THINNED_VALUES // dim.size)
     reader = Reader(draws, chosen=np.sort(scattered(total)[:room]) if room < total else None)
     expr = in_exact_form(expr)

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hdsl.analysis.calibrate import uniformity
+from hdsl.analysis.labels import own_labels, with_fresh_labels
 from hdsl.analysis.responses import copies_of, positions_of, to_column
 from hdsl.arrays import Floats, Ints
-from hdsl.ir import Censored, Response
+from hdsl.ir import BoundModel, Censored, Response
+from hdsl.results import ModelDraws
 from hdsl.simulation import Block, Draws, Reader, draw_from, slices
 from hdsl.simulation.reader import scattered
 
@@ -35,11 +37,12 @@ class Quantiles:
         return low + rng.random(len(low)) * (self.high[elements] - low)
 
 
-def quantiles(draws: Draws, response: Response, rng: np.random.Generator) -> Quantiles:
+def quantiles(draws: ModelDraws, response: Response, rng: np.random.Generator) -> Quantiles:
     count = int(np.clip(WORK // response.dim.size, FEWEST_REPLICATES, MOST_REPLICATES))
     order = scattered(math.prod(draws.shape))
     # A level that is not held is drawn in this order, so a late draw would cost all those before it.
     reader = Reader(draws, chosen=rng.choice(order[:EARLY] if draws.deferred else order, 1))
+    source = _over_labels(reader, draws.binding.model, response, count, rng)
     ranks = np.full((2, response.dim.size), np.nan)
     for part, rows in response.parts:
         positions = positions_of(response, rows)
@@ -47,7 +50,7 @@ def quantiles(draws: Draws, response: Response, rng: np.random.Generator) -> Qua
             block = Block(
                 [part.value, part.up_to or part.value, *part.law.exprs], part.dim, np.arange(run.start, run.stop)
             )
-            value, top, *args = block.tape(reader.inputs(block))
+            value, top, *args = block.tape(source.inputs(block))
             fresh = draw_from(part.law, args, (count, block.size), rng)
             under, at_most = (fresh < value).sum(axis=0), (fresh <= value).sum(axis=0)
             ends = {
@@ -60,6 +63,16 @@ def quantiles(draws: Draws, response: Response, rng: np.random.Generator) -> Qua
     low, high = ranks[0] / (count + 1), (ranks[1] + 1) / (count + 1)
     falls = np.diff(to_column(response, np.array([0.3, 0.6])))[0] < 0  # as with `1 / y ~`
     return Quantiles(1 - high, 1 - low, reader) if falls else Quantiles(low, high, reader)
+
+
+def _over_labels(one: Reader, model: BoundModel, response: Response, count: int, rng: np.random.Generator) -> Reader:
+    """The one draw, repeated with fresh labels for each replicate if the rows have their own."""
+    if not (labels := own_labels(model.program.unknowns, response.dim)):
+        return one
+    read = response.law.vars.union(*(label.vars for label in labels))
+    unknowns = (unknown for unknown in model.program.unknowns if unknown.name in read)
+    values = {u.name: np.broadcast_to(one.whole(u.var, u.dim), (1, count, u.size)) for u in unknowns}
+    return Reader(with_fresh_labels(Draws(values, (1, count)), model, rng))
 
 
 def is_weighted(response: Response) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hdsl.analysis.labels import marginal_term
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
 from hdsl.errors import UsageError, did_you_mean
 from hdsl.expr import ONE, Data, Expr, Index, Var, evaluate, restrict
 from hdsl.expr.stabilise import stabilise
-from hdsl.ir import Censored, Observation, Response
+from hdsl.ir import BoundModel, Censored, Observation, Response
 from hdsl.simulation import Block, Reader, draw_from, slices
 
 
@@ -73,10 +74,13 @@ def on_column_scale(term: Expr, response: Response, part: Observation, rows: Ind
     return term if part.censored else term + (part.weights or ONE) * log_jacobian
 
 
-def log_likelihoods(reader: Reader, response: Response) -> Iterator[tuple[Ints, Floats]]:
-    """Some elements at a time, with their normalised log-likelihood in every draw."""
+def log_likelihoods(
+    reader: Reader, response: Response, model: BoundModel | None = None
+) -> Iterator[tuple[Ints, Floats]]:
+    """Some elements at a time, with their normalised log-likelihood in every draw. A `model` sums out their labels."""
     for part, rows in response.parts:
-        for run, values in reader.runs(on_column_scale(part.log_density(), response, part, rows), part.dim):
+        term = marginal_term(part.log_density(), model, response, rows) if model else part.log_density()
+        for run, values in reader.runs(on_column_scale(term, response, part, rows), part.dim):
             yield positions_of(response, rows)[run], values
 
 

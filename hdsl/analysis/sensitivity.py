@@ -53,7 +53,7 @@ class _Scaling:
         self.log_density, self.weights = log_density - log_density.mean(), []
         for power in POWERS if np.ptp(log_density) > 1e-9 else ():
             try:
-                logs = array_stats.power_scale_lw(self.log_density, alpha=power)
+                logs, _ = array_stats.power_scale_lw(self.log_density, alpha=power, prob=0.05)
             except ValueError:  # the largest weights tie, so they have no tail to smooth
                 logs = (power - 1) * self.log_density
             self.weights.append(np.exp(logs - logs.max()))

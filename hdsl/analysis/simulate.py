@@ -90,7 +90,8 @@ def simulate(
     """With `keep_gaps`, a response that is missing stays missing, unless all of its column is."""
     forward = Forward.of(spec, tables, constants)
     scope = forward.scope
-    for name in grouping_names(spec) & scope.observed.keys():
+    categorical = {name for name, line in scope.observed.items() if line.distribution.is_categorical}
+    for name in (grouping_names(spec) - (categorical - grouping_names(spec, members=False))) & scope.observed.keys():
         cause = f"'{name}' is both a response and a grouping, so its levels would change with each simulation"
         raise SpecError(cause, scope.observed[name].target.span, "use it as a number, or remove its line")
     for line in scope.observed.values():
@@ -111,7 +112,7 @@ def simulate(
             isinstance(unknown.joint, Ordered)
             and not np.diff(projection.values[unknown.name].reshape(unknown.joint.runs, -1)).all()
         ):
-            raise UsageError(f"the values of {unknown.name} must rise", fix="set each cut point above the one before")
+            raise UsageError(f"the values of {unknown.name} must rise", fix="set each one above the one before")
     projection.draw_cells()
     responses = {}
     for name, response in projection.responses.items():

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.analysis.expectation import chance_of, expected, trials_of, unread_by_mean
+from hdsl.analysis.labels import own_labels
 from hdsl.analysis.population import drawn_afresh, integrated
 from hdsl.analysis.predict import carry_over
 from hdsl.analysis.projection import Projection
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding, Changes, Forward, Nudge, Scenario
+from hdsl.distributions.categorical import level_codes
 from hdsl.distributions.continuous import LOG_NORMAL, NORMAL
 from hdsl.distributions.family import FRACTION
 from hdsl.distributions.maths import exp, log
@@ -22,6 +24,7 @@ from hdsl.ir import Response, Unknown, prefixed, shown, suffixed
 from hdsl.results import ModelDraws
 from hdsl.results.choosing import group_effects
 from hdsl.simulation import Block, Reader, slices, spaced
+from hdsl.syntax import tree
 
 TRIED_DRAWS = 200
 LONG = 20_000  # rows
@@ -35,31 +38,41 @@ class Fresh:
     groupings: Collection[str] = ()  # the effects that a population gives to the levels of any of these
 
 
-def categories_of(response: Response) -> list[int]:
-    """The values of an ordinal response; none for any other."""
+def categories_of(response: Response) -> Sequence[float]:
+    """The values of an ordinal or categorical response; none for any other."""
+    if response.levels:
+        return level_codes(response.levels)
     if not response.law.family.whole_vectors:
         return []
     return list(categories(*response.law.args[1:]))
 
 
-def category_labels(binding: Binding, response: Response) -> Sequence[str | int]:
+def category_labels(binding: Binding, response: Response) -> Sequence[str | float]:
     """The same values, as the table writes them."""
+    if response.levels:
+        return response.levels.labels
     return binding.forward().levels_of(response.name) or categories_of(response)
 
 
 def pooled_effects(binding: Binding) -> list[Unknown]:
     """The group effects but those with a reference level, which are a factor's."""
-    return [effect for effect in group_effects(binding) if not effect.name.endswith(suffixed("", "free"))]
+    effects, keys = group_effects(binding), binding.levels.keys
+    return [effect for effect in effects if keys(effect.dim) or not effect.name.endswith(suffixed("", "free"))]
 
 
 def pooled_groupings(binding: Binding) -> set[str]:
     """The columns whose levels are groups. Of an effect over several, a factor that stands alone too is not one."""
     levels, pooled = binding.levels, pooled_effects(binding)
+    chosen = {line.levels for line in binding.model.responses} | {own.levels for own in binding.model.quantities}
+
+    def keys(effect: Unknown) -> list[tree.Name]:
+        """But for those whose levels are categories."""
+        return [key for key in levels.keys(effect.dim) if levels.dim((key,)) not in chosen]
 
     def columns(effects: Iterable[Unknown]) -> set[str]:
-        return {member.text for effect in effects for key in levels.keys(effect.dim) for member in levels.members(key)}
+        return {member.text for effect in effects for key in keys(effect) for member in levels.members(key)}
 
-    alone = columns(effect for effect in pooled if len(levels.keys(effect.dim)) == 1)
+    alone = columns(effect for effect in pooled if len(keys(effect)) == 1)
     crossed = (effect for effect in pooled if alone.isdisjoint(columns([effect])))
     return alone | columns(crossed) - columns(u for u in binding.model.program.unknowns if u not in pooled)
 
@@ -107,12 +120,14 @@ class Standardiser:
         kept |= {
             part for _, effect in self.base.structures.values() for part in effect.parts
         }  # they go on from the fit
+        labels = {label.name for label in own_labels(self.base.declared, self.dim)}
         for unknown in reversed(self.base.declared):
             if unknown.name not in read | kept or not unknown.dim:
                 continue
             keys = [member.text for key in levels.keys(unknown.dim) for member in levels.members(key)]
             of_group = unknown.name in pooled and any(key in fresh.groupings for key in keys)
-            if unknown.name not in kept and (of_group or (fresh.rows and unknown.dim is self.dim)):
+            is_own = unknown.name in labels or (fresh.rows and unknown.dim is self.dim)
+            if unknown.name not in kept and (of_group or is_own):
                 found.append(unknown.name)
                 read |= unknown.vars
             else:  # a level that keeps its effect keeps its parents' too

@@ -1,12 +1,14 @@
 """A table's columns, for showing beside results or writing out again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from hdsl.arrays import Array, Floats
 from hdsl.errors import DataError
+from hdsl.ir import Response
+from hdsl.results import Grid
 from hdsl.semantics import Spec
 from hdsl.semantics.expressions import keys_of
 from hdsl.semantics.formulas import calls, inner
@@ -16,10 +18,10 @@ from hdsl.tables import Table
 from hdsl.tables.kinds import holds_labels
 
 
-def grouping_names(spec: Spec) -> set[str]:
-    """The names that the spec reads as labels."""
+def grouping_names(spec: Spec, *, members: bool = True) -> set[str]:
+    """The names that the spec reads as labels. `members` are those that `levels(...)` takes its labels from."""
     keys: list[tree.Node] = [key for line in spec.data_lines for key in line.by]
-    keys += [member for definition in spec.definitions.values() for member in definition.members]
+    keys += [member for definition in spec.definitions.values() for member in definition.members if members]
     for node in (node for line in spec.lines for node in line.descendants()):
         keys += (
             node.indices if isinstance(node, tree.Subscript) else keys_of(node) if isinstance(node, tree.Call) else ()
@@ -50,3 +52,15 @@ def columns_of(table: Table, spec: Spec, keep: Collection[str] = ()) -> dict[str
             labels = table.labels(column, checked=False)
             found[column] = np.array([*labels.names, ""], dtype=object)[labels.codes]
     return found
+
+
+def with_categories(rows: Grid, lines: Sequence[tuple[Response, int]]) -> Grid:
+    """What some rows of each response are for, with each row of a categorical one repeated for its categories."""
+    if not any(line.levels for line, _ in lines):
+        return rows
+    labels = [line.levels.labels if line.levels else ("",) for line, _ in lines]
+    picked = np.repeat(np.arange(len(rows)), np.repeat(list(map(len, labels)), [count for _, count in lines]))
+    categories = [label for own, (_, count) in zip(labels, lines, strict=True) for label in own * count]
+    name = lines[0][0].name if len(lines) == 1 else "category"
+    columns = {**rows.rows(picked).columns, name + "_" * (name in rows.columns): categories}
+    return Grid(columns, rows.keyed, None if rows.index is None else rows.index[picked])

@@ -15,7 +15,7 @@ from hdsl.codegen import Backend
 from hdsl.codegen.protocol import Progress
 from hdsl.errors import UsageError, printable
 from hdsl.expr import Dim
-from hdsl.reporting.formats import as_brief_text, by_name, interval_titles
+from hdsl.reporting.formats import by_name, summary_text
 from hdsl.results import Grid, ModelDraws, Options, Posterior, Verdict, labelled, recipes, storage
 from hdsl.results.indexes import index_at
 from hdsl.results.options import ANSWERS
@@ -94,6 +94,7 @@ class Fit:
         """
         quantity = self.posterior.draws.quantity(name)
         (values,) = labelled.dataset([(name, quantity.dim, self.posterior.draws.of(quantity))]).values()
+        values.attrs |= labelled.codes_in_words(quantity)
         index = index_at(self.posterior.binding, [(quantity.dim, slice(None))])
         if index is None or "index" in (name, *values.dims):
             return values
@@ -102,7 +103,7 @@ class Fit:
     def summary(self, names: str | Sequence[str] | None = None, *, interval: float = DEFAULT_INTERVAL) -> Any:
         """A pandas frame with a row for each value. A mean or sd that may not exist is NaN.
 
-        A name may be an element's, or a pattern such as `b*`.
+        A name may be an element's, or a pattern such as `b*`. A label has a row for each level, with its `probability`.
         """
         return summarise(self.posterior.draws, interval, _listed(names)).to_pandas()
 
@@ -121,7 +122,8 @@ class Fit:
 
     def ask(self, *questions: str, interval: float = DEFAULT_INTERVAL) -> Any:
         """A row for each answer: `probability` and `mcse` for `P(condition)`, and a summary for anything else."""
-        from hdsl.analysis.ask import ask, side_by_side
+        from hdsl.analysis.ask import ask
+        from hdsl.results.grid import side_by_side
 
         if not questions or not all(isinstance(question, str) for question in questions):
             raise UsageError("each question is an argument of its own, as text", fix="write fit.ask('P(mu > 0)')")
@@ -179,7 +181,7 @@ class Fit:
         """
         from hdsl.analysis.predict import Request, predict
 
-        request = Request(rows, ahead, response, new_levels, expected, reading)
+        request = Request(rows, ahead, response, new_levels, expected, reading, draws)
         found = predict(self.posterior.draws, request, answer_rng(self.posterior.run.options, seed))
         if not draws:
             return self._frame(found.summary(interval), found.notes)
@@ -332,7 +334,7 @@ class Fit:
         return fit_html(self.posterior)
 
     def __repr__(self) -> str:
-        table = as_brief_text(summarise(self.posterior.draws), interval_titles(DEFAULT_INTERVAL), "median")
+        table = summary_text(summarise(self.posterior.draws), DEFAULT_INTERVAL)
         return "\n".join([*map(printable, self.readback), "", table, "", str(self.verdict)])
 
 

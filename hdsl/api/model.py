@@ -18,7 +18,7 @@ from hdsl.binding import Binding, Tables, bind, load_tables
 from hdsl.binding.sources import check_constants, with_responses
 from hdsl.codegen import Backend, find_backend
 from hdsl.codegen.protocol import Progress
-from hdsl.errors import Source, SpecError, UsageError
+from hdsl.errors import Source, SpecError, UnsupportedError, UsageError
 from hdsl.files import write_files
 from hdsl.ir import Plan
 from hdsl.reporting.progress import progress_bar
@@ -299,7 +299,12 @@ class Model:
                 )
             export = chosen.export(program)
         else:
-            engines.require_supported(Plan(binding.model.program), chosen)
+            try:
+                engines.require_supported(Plan(binding.model.program), chosen)
+            except UnsupportedError as error:
+                engines.plan_for(binding, chosen, True)  # which refuses, unless the rewrites remove the obstacle
+                fix = "add --rewritten, for the program with the labels summed out"
+                raise UnsupportedError(f"as the model is written, {error.problems[0].cause}", fix=fix) from None
             export = chosen.export(binding.model.program, binding.model.reported, binding.model.predictions)
         if out:
             files = {Path(out, name): text for name, text in export.files.items()}

@@ -44,6 +44,7 @@ class Replacement(NamedTuple):
 
 class BaseLowering(ABC):
     judges_labels = False  # a filter sees every row, since it may be what removes the doubtful ones
+    reads_model = False  # to a filter, a categorical response is a column like any other
     draws_lags = False  # otherwise a lag reads a response as it was recorded
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:

@@ -60,6 +60,10 @@ class Binding:
         require_present(self._lowering, node, expr, dim, None)
         return expr, dim
 
+    def levels_of(self, node: tree.Node) -> Dim | None:
+        """If the expression is a label, the levels that it is one of."""
+        return categories.levels_of(self._lowering, node)
+
     def recorded(self, node: tree.Node, dim: Dim) -> Expr:
         """An expression for each element of `dim`, in which a missing cell stays missing."""
         return self._lowering.as_recorded(node, dim)

@@ -60,7 +60,7 @@ def levels_of(lowering: BaseLowering, node: tree.Node) -> Dim | None:
 
 def response_levels(lowering: BaseLowering, name: str) -> Dim | None:
     line = lowering.scope.observed.get(name)
-    is_categorical = line and line.distribution.is_categorical and lowering.judges_labels
+    is_categorical = line and line.distribution.is_categorical and lowering.reads_model
     return levels_of(lowering, tree.Name(line.target.span, name)) if line and is_categorical else None
 
 
@@ -103,7 +103,7 @@ def choices(lowering: BaseLowering, node: tree.Node, value: Expr, into: Dim) -> 
 
 def compared(lowering: BaseLowering, node: tree.Operation, context: Dim | None) -> Expr | None:
     """A comparison of a level with labels, or with a column of them, as one of codes."""
-    if node.operator not in (*COMPARISONS, "in") or not lowering.judges_labels:
+    if node.operator not in (*COMPARISONS, "in") or not lowering.reads_model:
         return None
     subject, other = node.operands
     if is_flipped := levels_of(lowering, subject) is None and node.operator != "in":

@@ -136,7 +136,8 @@ class Scenario(Forward):
     def lower(self, node: tree.Node, context: Dim | None) -> Expr:
         held = frozenset().union(*map(self._sources, self.levels.keys(context)))
         if held or (self._nudged and is_step(node)):
-            with (fewer := self._without(held) if held else self._still).reading(recorded=self._recorded):
+            fewer = self._without(held) if held else self._still
+            with fewer.reading(recorded=self._recorded), fewer.levels.pinning(self.levels.pinned):
                 return fewer.lower(node, context)
         return super().lower(node, context)
 

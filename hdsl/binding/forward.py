@@ -8,6 +8,7 @@ import numpy as np
 from hdsl.arrays import Array, Bools, Floats, Ints
 from hdsl.binding import lags, observed
 from hdsl.binding.base import Frozen, Limits, Replacement
+from hdsl.binding.categories import response_levels
 from hdsl.binding.censoring import Condition, as_observed, conditions_of, limits_of
 from hdsl.binding.intervals import as_inspected, upper_node, with_intervals
 from hdsl.binding.ordering import response_order
@@ -16,6 +17,7 @@ from hdsl.binding.sources import Tables
 from hdsl.binding.text import find_label
 from hdsl.binding.unknowns import Unknowns
 from hdsl.distributions import Law
+from hdsl.distributions.categorical import is_numbered
 from hdsl.errors import SpecError, UsageError, raise_together
 from hdsl.expr import Const, Data, Dim, Expr, Index, Var, call, evaluate, range_of, take, total
 from hdsl.ir import Censored, Response, prefixed, suffixed
@@ -99,11 +101,12 @@ class Forward(Unknowns):
         return found
 
     def levels_of(self, name: str) -> tuple[str, ...]:
-        """Those of an ordinal response that is text, in order; none for any other."""
-        return response_order(self, name)
+        """Those of an ordinal or categorical response that is text, in order; none for any other."""
+        levels = response_levels(self, name)
+        return levels.labels if levels and not is_numbered(levels) else response_order(self, name)
 
     def labelled_column(self, name: str, frame: Frame, values: Floats) -> dict[str, Array]:
-        """For an ordinal response that is text, its column with the labels of these positions."""
+        """For such a response, its column with the labels of these positions."""
         if not (order := self.levels_of(name)):
             return {}
         definition = self.scope.spec.definitions.get(name)

@@ -103,6 +103,11 @@ class Levels:
             self._check_group_tables(grouping)
         return self._dims[keys]
 
+    def add_part(self, part: Dim, whole: Dim, chosen: Bools) -> None:
+        """Some of the combinations of a crossed grouping, which are still levels of its keys."""
+        grouping = self.groupings[whole]
+        self.groupings[part] = _Grouping(part, grouping.keys, tuple(own[chosen] for own in grouping.parts))
+
     def _single(self, key: tree.Name) -> _Grouping:
         frames = self.scope.frames
         if key.text in self.scope.spec.formulas:

@@ -11,11 +11,11 @@ from hdsl.binding.laws import argument
 from hdsl.binding.levels import listed
 from hdsl.binding.lowering import Lowering
 from hdsl.distributions import Law
-from hdsl.distributions.continuous import BETA
+from hdsl.distributions.continuous import BETA, GAMMA
 from hdsl.distributions.family import POSITIVE
 from hdsl.distributions.maths import exp, log
 from hdsl.errors import SpecError
-from hdsl.expr import Apply, Data, Dim, Expr, Index, Take, evaluate, fold, sum_by, take, walk
+from hdsl.expr import ONE, Apply, Data, Dim, Expr, Index, Take, evaluate, fold, sum_by, take, walk
 from hdsl.ir import suffixed
 from hdsl.ir.domains import Ordered, between
 from hdsl.semantics import Stochastic
@@ -74,6 +74,8 @@ def dirichlet(lowering: Lowering, line: Stochastic, context: Dim | None, declare
     if line.target.link.prefix:
         raise SpecError("Dirichlet needs a plain name on the left", line.target.span, f"write {name}[k] ~")
     concentration = argument(lowering, distribution, "concentration", distribution.args["concentration"], POSITIVE, dim)
+    if "order" in distribution.options:
+        return _ordered_shares(lowering, line, dim, runs, concentration, declare)
     labels = [f"{own}split {at}" for own, run in zip(names, runs, strict=True) for at in range(1, len(run))]
     if not labels:
         return Data(name, np.ones(dim.size), dim)
@@ -89,6 +91,16 @@ def dirichlet(lowering: Lowering, line: Stochastic, context: Dim | None, declare
     logs = log(part), log(1 - part)
     left, right = (sum_by(take(own, split), level) for own, (level, split) in zip(logs, sides, strict=True))
     return exp(left + right)
+
+
+def _ordered_shares(
+    lowering: Lowering, line: Stochastic, dim: Dim, runs: list[Ints], concentration: Expr, declare: Declare
+) -> Expr:
+    """Gammas over their sum, which keeps their order. The sum is independent of the shares, and nothing reads it."""
+    sizes = in_order(lowering, line, suffixed(line.target.name, "raw"), dim, Law(GAMMA, (concentration, ONE)), declare)
+    owners = np.repeat(np.arange(len(runs)), list(map(len, runs)))[np.argsort(np.concatenate(runs))]
+    run = Index("run", owners, dim, Dim(f"{dim.name}_run", len(runs)))
+    return sizes / take(sum_by(sizes, run), run)
 
 
 def in_order(lowering: Lowering, line: Stochastic, name: str, context: Dim | None, law: Law, declare: Declare) -> Expr:

@@ -13,7 +13,7 @@ from hdsl.syntax import tree
 class Statistics(Lowering):
     """Each observed column that a statistic names becomes a variable. All else means what it does in the fit."""
 
-    judges_labels = True
+    judges_labels = reads_model = True
 
     def __init__(self, fitted: Lowering, columns: Mapping[str, tuple[Var, Ints]]) -> None:
         """`columns` has each response's variable, and how many times each of its elements counts."""

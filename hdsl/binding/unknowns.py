@@ -29,7 +29,7 @@ def _sampled_name(target: Target) -> str:
 
 
 class Unknowns(structured.Declaring):
-    judges_labels = True
+    judges_labels = reads_model = True
 
     def __init__(self, scope: Scope, frozen: Mapping[str, Frozen]) -> None:
         super().__init__(scope, frozen)
@@ -190,6 +190,8 @@ class Unknowns(structured.Declaring):
             among, levels = self.levels.groupings[dim].parts[keys.index(listed[0])], self.levels.dim((listed[0],))
         is_free = among != find_label(label, levels.labels, levels.name, node)
         free = Dim(dim.name, int(is_free.sum()), [dim.labels[level] for level in np.flatnonzero(is_free)])
+        if levels is not dim:
+            self.levels.add_part(free, dim, is_free)
         values = self.declare(
             line, suffixed(name, "free"), free, law.restrict(Index("level", np.flatnonzero(is_free), free, dim))
         )

@@ -10,13 +10,12 @@ from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.errors import UsageError, printable
 from hdsl.files import check_folder
 from hdsl.reporting.formats import (
-    as_brief_text,
     as_json,
     as_text,
     by_name,
-    interval_titles,
     is_table_file,
     records,
+    summary_text,
     write_table,
 )
 from hdsl.results.storage import check_destination, is_saved_fit
@@ -44,9 +43,7 @@ def run(arguments: Arguments) -> int:
         fit.save(arguments.out)
     common.show(
         arguments,
-        text=lambda: "\n\n".join(
-            [*readback, as_brief_text(summary, interval_titles(arguments.interval), "median"), verdict]
-        ),
+        text=lambda: "\n\n".join([*readback, summary_text(summary, arguments.interval), verdict]),
         grid=summary,
         document=lambda: {
             **{key: getattr(fit, key) for key in ("backend", "engine", "converged", "seed", "readback")},

@@ -8,7 +8,7 @@ from hdsl.api.fit import answer_rng
 from hdsl.cli import common
 from hdsl.cli.common import Arguments, Commands, add_command
 from hdsl.cli.questions import response
-from hdsl.reporting.formats import as_brief_text, as_text, by_name, interval_titles, records
+from hdsl.reporting.formats import as_brief_text, as_text, by_name, interval_titles, records, summary_text
 from hdsl.results.summary import summarise
 
 
@@ -18,7 +18,7 @@ def summary(arguments: Arguments) -> int:
     grid = summarise(fit.posterior.draws, arguments.interval, arguments.show)
     common.show(
         arguments,
-        text=lambda: as_brief_text(grid, interval_titles(arguments.interval), "median"),
+        text=lambda: summary_text(grid, arguments.interval),
         grid=grid,
         document=lambda: {"converged": fit.converged, "interval": arguments.interval, "summary": by_name(grid)},
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ MOST_UNASKED = 200  # levels, for JSON to hold the whole rank distribution witho
 
 def ask(arguments: Arguments) -> int:
     """Probabilities such as 'P(p["A"] > p["B"])', and summaries of any expression."""
-    from hdsl.analysis.ask import ask, side_by_side
+    from hdsl.analysis.ask import ask
+    from hdsl.results.grid import side_by_side
 
     for text in arguments.questions:  # a slip should not wait for the fit
         parse_question(text)
@@ -108,6 +110,7 @@ def predict(arguments: Arguments) -> int:
     fit = common.fitted(arguments)
     reading = {name: value for name in ("encoding", "decimal") if (value := getattr(arguments, name))}
     request = Request(rows, arguments.ahead, arguments.response, arguments.new_levels, arguments.expected, reading)
+    request = replace(request, as_draws=arguments.as_draws)
     found = predict(fit.posterior.draws, request, answer_rng(fit.posterior.run.options, arguments.seed))
     if arguments.as_draws:
         values = found.draws()

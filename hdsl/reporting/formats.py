@@ -16,6 +16,7 @@ import numpy as np
 from hdsl.errors import printable
 from hdsl.files import write_files
 from hdsl.results import Grid
+from hdsl.results.summary import Summary
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -55,6 +56,8 @@ def text_columns(grid: Grid) -> dict[str, list[str]]:
     def shown(name: str, cell: Any, row: int) -> str:
         if not isinstance(cell, float):
             return printable(str(cell))
+        if name.startswith("P("):
+            return f"{cell:.3f}"
         if name in _FIXED and not math.isnan(cell):
             return format(cell, _FIXED[name])
         return number(cell, digits[row] if name in _ESTIMATES else 3)
@@ -122,6 +125,12 @@ def _quantity_of(name: str) -> str:
 def as_brief_text(grid: Grid, titles: Mapping[str, str] | None = None, by: str | None = None) -> str:
     shown, notes = abridged(grid, by)
     return "\n".join([as_text(shown, titles), *notes])
+
+
+def summary_text(summary: Summary, interval: float) -> str:
+    """Each label gets a table of its own, below the numbers."""
+    numbers = [as_brief_text(summary.numbers, interval_titles(interval), "median")] if summary.numbers else []
+    return "\n\n".join([*numbers, *(as_brief_text(label.wide) for label in summary.labels)])
 
 
 def _is_numeric(cells: Any) -> bool:

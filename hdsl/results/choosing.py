@@ -23,6 +23,7 @@ class Kind(IntEnum):
     TERMS = 1  # the columns of a design matrix, cut points and correlations
     FIXED = 2  # a value for each level of a grouping, with no pooling
     GROUP = 3
+    LABEL = 4
 
 
 def element_names(name: str, dim: Dim | None) -> list[str]:
@@ -67,6 +68,8 @@ def kinds_of(binding: Binding) -> dict[Quantity, Kind]:
     pooled = {effect.name for effect in group_effects(binding)} | structured(binding)
 
     def kind(quantity: Quantity) -> Kind:
+        if quantity.levels:
+            return Kind.LABEL
         if quantity.dim is None or not _is_grouping(binding, quantity.dim):
             return Kind.TERMS if quantity.dim else Kind.SINGLE
         is_fixed = pooled.isdisjoint(quantity.expr.vars) and quantity.role != "new" and not quantity.dim.is_rows

@@ -1,12 +1,16 @@
 """Notice a response that the model fits exactly. Its spread then falls to rounding error, where chains mix well."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.density import Density, approximate
 from hdsl.density.approximation import feasible_points
 from hdsl.density.propriety import spread_of
-from hdsl.expr import Expr, Take, Var, evaluate, walk
+from hdsl.distributions.categorical import CATEGORICAL, codes_of
+from hdsl.expr import Const, Expr, Take, Var, evaluate, substitute, walk
 from hdsl.ir import Observation, Program, shown
 from hdsl.simulation import Draws, Reader
 
@@ -15,6 +19,8 @@ ROUNDING = 1e-14  # of the response's own size
 SHAPE_ROUNDING = 1e-6  # for a spread that a shape sets, whose log density loses its digits far sooner
 VANISHED = 1e-100  # for a response of 0
 STRIDE, STRIDES = 3.0, 30  # on a log scale
+FAR_OUT = 60.0  # on a log scale, where a prior shows its tail
+STANDING_OUT = 4
 LEVEL = 0.3  # the least fall in one stride that leaves a tail finite
 
 
@@ -33,6 +39,51 @@ def exact_fits(program: Program, draws: Draws | None = None) -> list[str]:
     ]
 
 
+def slight_spikes(program: Program) -> Iterator[str]:
+    """Rounding alone makes ties. Their spike is far from the fit that is wanted, so it earns only a note."""
+    for line in program.observations:
+        if (spread := spread_of(line.law)) and (spike := _spike(program, line, spread)):
+            yield (
+                f"a component could shrink onto the {spike.rows} rows in which {shown(line.name)} is {spike.value:g}; "
+                "these results leave that spike out, and a LogNormal prior on its scale removes it"
+            )
+
+
+class _Spike(NamedTuple):
+    value: float
+    rows: int
+    stands_out: bool  # far more rows have this value than any other, so rounding is not the cause
+
+
+def _spike(program: Program, line: Observation, spread: Expr) -> _Spike | None:
+    """A component that takes only m equal values gains 1 / scale for each, and its location pays for one.
+
+    The posterior is improper unless the prior of the scale falls faster than that.
+    """
+    labels = [u for u in program.unknowns if u.law.family is CATEGORICAL and u.name in spread.vars]
+    if len(labels) != 1 or labels[0].dim is not line.dim or line.law.family.location is None or not line.plain:
+        return None
+    values, counts = np.unique(evaluate(line.value), return_counts=True)
+    if counts.max() <= 1:
+        return None
+    for code in codes_of(labels[0].law):
+        mean, scale = (substitute(arg, {labels[0].name: Const(code)}) for arg in line.law.args[-2:])
+        priors = [u for u in program.unknowns if {u.name} == scale.vars and not (u.vars or u.is_tied or u.var.discrete)]
+        if scale.dim or not priors or not mean.vars:
+            continue
+        density, gain = Density(Program(tuple(priors))), counts.max() - len(mean.vars)
+        path = np.outer([-FAR_OUT, 1 - FAR_OUT, FAR_OUT, FAR_OUT - 1], np.ones(density.size))
+        position = int(scale.index.values) if isinstance(scale, Take) else 0
+        with np.errstate(all="ignore"):
+            widths, heights = np.log(evaluate(scale, density.constrain(path))[:, 0]), density.log_priors(path)
+        end = int(np.nanargmin(widths)) // 2 * 2
+        fall = heights[end + 1, position % density.size] - heights[end, position % density.size]
+        if widths[end] < -FAR_OUT / 4 and fall <= gain * (widths[end + 1] - widths[end]) + 1e-6:
+            stands_out = counts.max() > STANDING_OUT * np.sort([1, *counts])[-2]
+            return _Spike(float(values[counts.argmax()]), int(counts.max()), bool(stands_out))
+    return None
+
+
 def _least(line: Observation, spread: Expr) -> Floats:
     """For each element of the spread, the value below which it is lost in rounding."""
     if line.law.family.link == "identity":
@@ -49,6 +100,8 @@ def _has_vanished(line: Observation, spread: Expr, reader: Reader) -> bool:
 
 def _gains_from_ties(program: Program, line: Observation, spread: Expr) -> bool:
     """Equal values make a spike at a spread of 0, which the chains may never find. So follow the spread down to it."""
+    if any(unknown.law.family is CATEGORICAL and unknown.name in spread.vars for unknown in program.unknowns):
+        return bool((spike := _spike(program, line, spread)) and spike.stands_out)
     values, nodes = np.ravel(evaluate(line.value)), walk([spread], lambda node: node.vars)
     by_level = next((n for n in nodes if isinstance(n, Take) and n.vars and n.dim and n.dim is line.dim), None)
     owners = by_level.index.values if by_level else np.zeros(len(values), np.intp)

@@ -54,3 +54,11 @@ class Grid:
             for name, first in grids[0].columns.items()
         }
         return Grid(columns, grids[0].keyed)
+
+
+def side_by_side(grids: Sequence[Grid]) -> Grid:
+    """Grids one below another, with NaN in the columns that one lacks."""
+    names = dict.fromkeys(name for grid in grids for name in grid.columns)
+    return Grid.stacked(
+        [Grid({name: grid.columns.get(name, np.full(len(grid), np.nan)) for name in names}) for grid in grids]
+    )

@@ -1,11 +1,13 @@
 """Draws as labelled xarray objects, in the layout that ArviZ reads."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hdsl.arrays import Array
+from hdsl.distributions.categorical import is_numbered
 from hdsl.expr import Dim, Var, evaluate
 from hdsl.ir import Quantity, Response
 from hdsl.results.grid import unsigned_zeros
@@ -60,6 +62,8 @@ def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr
     model, draws = posterior.binding.model, posterior.draws
     left = [quantity.name for quantity in model.reported if quantity not in quantities]
     held = dataset(((q.name, q.dim, typed(draws.of(q), counts=is_count(q))) for q in quantities), draws.shape)
+    for quantity, values in zip(quantities, held.data_vars.values(), strict=True):
+        values.attrs |= codes_in_words(quantity)
     held.attrs = {"left_to_redraw": ", ".join(left)} if left else {}
     found = {
         "posterior": held,
@@ -68,6 +72,13 @@ def groups(posterior: Posterior, quantities: Sequence[Quantity]) -> dict[str, xr
     if posterior.divergent is not None:
         found["sample_stats"] = dataset([("diverging", None, posterior.divergent[..., None])])
     return found
+
+
+def codes_in_words(quantity: Quantity) -> dict[str, str]:
+    """Attributes that say which level each code of a label stands for, where it is not the level's own number."""
+    if quantity.levels is None or is_numbered(quantity.levels):
+        return {}
+    return {"levels": json.dumps(dict(enumerate(quantity.levels.labels, 1)))}
 
 
 def is_count(quantity: Quantity) -> bool:

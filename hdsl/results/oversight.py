@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 
 from hdsl.arrays import Floats
+from hdsl.binding import Binding
 from hdsl.density import Survey
 from hdsl.density.exploration import examine, explore
 from hdsl.density.hazards import hazards_of, stands_for, written_name
@@ -18,11 +19,12 @@ from hdsl.density.latent import linear_model
 from hdsl.density.modes import is_whitened, scattered
 from hdsl.density.scans import beyond_arithmetic
 from hdsl.density.tuning import FEW, SEARCHED
-from hdsl.ir import BoundModel, Capabilities, Plan, Program, Quantity, Unknown
+from hdsl.ir import Capabilities, Plan, Program, Quantity, Unknown
 from hdsl.passes import rewrite
-from hdsl.results.exact_fit import exact_fits
+from hdsl.results.exact_fit import exact_fits, slight_spikes
 from hdsl.results.posterior import ModelDraws
 from hdsl.results.probes import has_strained_priors, missed_near_draws, reach
+from hdsl.results.swapping import ANCHORS, swappable, swaps
 from hdsl.results.verdict import Verdict, element_name
 from hdsl.simulation import Draws, is_wide, run_deferring, spaced
 
@@ -35,9 +37,11 @@ CROSSINGS = 10  # between two modes, in the average chain
 
 
 class Oversight:
-    def __init__(self, model: BoundModel, best: Plan) -> None:
-        self.model, self.best, self.hazards = model, best, hazards_of(model.program)
+    def __init__(self, binding: Binding, best: Plan) -> None:
+        self.binding, self.model, self.best = binding, (model := binding.model), best
+        self.hazards = hazards_of(model.program)
         self.quantities = [q for q in model.quantities if q.role == "unknown" and not is_wide(q.dim)]
+        self.quantities = [q for q in self.quantities if not (q.levels and q.dim)]  # they follow from the others
         program = best.program
         # A large latent Gaussian model is quicker to sample than to survey, so its draws are screened first.
         is_linear = not self.hazards and program.size > FEW and linear_model(program) is not None
@@ -61,17 +65,27 @@ class Oversight:
         with np.errstate(all="ignore"):
             names = dict.fromkeys(map(written_name, beyond_arithmetic(self.found))) if self.found else ()
         extreme = [f"some of {name}'s posterior is too extreme to compute; give it a tighter prior" for name in names]
-        return exact_fits(self.model.program) or extreme
+        return exact_fits(self.model.program) or extreme or self._swaps_at_mode()
+
+    def _swaps_at_mode(self) -> list[str]:
+        if not (self.found and swappable(self.binding)):
+            return []
+        rng = np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            points = scattered(self.found, ANCHORS, rng) if self.found.particles is None else self.found.particles
+            return list(swaps(self.binding, self._recovered(self.found, points[spaced(len(points), ANCHORS)], rng)))
 
     def reviewed(self, verdict: Verdict, draws: ModelDraws, rng: np.random.Generator) -> Verdict:
         if self.foregone:  # any other doubt follows from these
             return replace(verdict, doubts=tuple(exact_fits(self.model.program, draws) or self.foregone))
+        if swapped := tuple(swaps(self.binding, draws)):
+            return replace(verdict, doubts=swapped)
         if self.put_off and has_strained_priors(self.model.program, draws, rng):
             self.best = rewrite(self.model.program, Capabilities(discrete_unknowns=True))
             self._search()
         if not (found := self.found):
             return verdict
-        doubts, notes = list(self.foregone), list[str]()
+        doubts, notes = list(self.foregone), list(slight_spikes(self.model.program))
         with np.errstate(all="ignore"):
             if found.particles is not None:
                 doubts += self._differences(self._written(found, found.particles, rng), draws, verdict.least_ess)
@@ -84,10 +98,12 @@ class Oversight:
                 )
         return replace(verdict, doubts=(*doubts, *verdict.doubts), notes=(*verdict.notes, *notes))
 
+    def _recovered(self, found: Survey, points: Floats, rng: np.random.Generator) -> Draws:
+        return run_deferring(self.best.recovery, found.density.constrain(points[None]), (1, len(points)), rng)
+
     def _written(self, found: Survey, points: Floats, rng: np.random.Generator) -> list[Floats]:
         """Each quantity at these points, shaped (point, level)."""
-        values = found.density.constrain(points[None])
-        draws: Draws = run_deferring(self.best.recovery, values, (1, len(points)), rng)
+        draws = self._recovered(found, points, rng)
         return [draws.evaluate(quantity.expr, quantity.dim)[0] for quantity in self.quantities]
 
     def _differences(self, searched: list[Floats], draws: ModelDraws, ess: float) -> Iterator[str]:

@@ -60,7 +60,7 @@ def sample(
         cause = f"{options.chains} x {least:,} draws of {width:,} values pass the limit of {MAX_VALUES * 8e-9:g} GB"
         raise UsageError(cause, fix="ask for fewer draws or a lower ESS, or report fewer derived values")
     progress("looking for modes", None)
-    oversight = Oversight(model, best)
+    oversight = Oversight(binding, best)
     for caution in range(MAX_CAUTION + 1):
         seed = int(options.rng(0, caution).integers(2**31))
         settings = Settings(options.chains, seed, options.warmup, options.required_ess, caution, progress)
@@ -124,7 +124,10 @@ def _recovered(
 ) -> tuple[ModelDraws, Verdict]:
     model, shape = binding.model, (options.chains, count)
     draws = ModelDraws(binding, run_deferring((*plan.recovery, *model.predictions), raw.values, shape, options.rng(1)))
-    unknowns = [quantity for quantity in model.quantities if quantity.role == "unknown"]
+    # A label that is redrawn mixes at least as well as the unknowns that it is drawn from.
+    unknowns = [
+        q for q in model.quantities if q.role == "unknown" and not (q.levels and q.expr.vars.isdisjoint(raw.values))
+    ]
     return draws, judge(plan.program, raw, unknowns, draws.mixings(unknowns), options.required_ess, walkers)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from hdsl.arrays import Floats
 from hdsl.diagnostics import Mixing, Spread, mixing, spread
 from hdsl.errors import UsageError
 from hdsl.results.choosing import choose, element_names, names_at
-from hdsl.results.grid import Grid, unsigned_zeros
+from hdsl.results.grid import Grid, side_by_side, unsigned_zeros
+from hdsl.results.labels import Chances, chances
 from hdsl.results.posterior import ModelDraws
 from hdsl.simulation import slices
 from hdsl.simulation.reader import require_room
@@ -33,9 +35,19 @@ def _rows(names: Sequence[str], found: Spread, mixed: Mixing) -> Grid:
     return Grid({"name": names, **vars(found), **vars(mixed)})
 
 
-def summarise(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, names: Sequence[str] | None = None) -> Grid:
+@dataclass(frozen=True)
+class Summary(Grid):
+    """The rows of `numbers`, and then those of any `labels`, which have only a `probability`."""
+
+    numbers: Grid | None = None
+    labels: tuple[Chances, ...] = ()
+
+
+def summarise(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, names: Sequence[str] | None = None) -> Summary:
     """What the names and patterns pick. By default every reported quantity, with the group effects last."""
     chosen, interval, grids = choose(draws.binding, names), check_interval(interval), []
+    labels = tuple(chances(draws, q, levels) for q, levels in chosen if q.levels)
+    chosen = [(q, levels) for q, levels in chosen if not q.levels]
     mixings = draws.mixings([quantity for quantity, levels in chosen if levels is None])
     for q, levels in chosen:
         if levels is None:
@@ -43,7 +55,9 @@ def summarise(draws: ModelDraws, interval: float = DEFAULT_INTERVAL, names: Sequ
         else:
             for run in slices(len(levels), math.prod(draws.shape)):
                 grids.append(summary_rows(names_at(q, levels[run]), draws.of(q, levels[run]), interval))
-    return Grid.stacked(grids)
+    numbers = [Grid.stacked(grids)] if grids else []
+    whole = side_by_side([*numbers, *(label.long for label in labels)]) if labels else numbers[0]
+    return Summary(whole.columns, numbers=next(iter(numbers), None), labels=labels)
 
 
 def draws_frame(draws: ModelDraws, names: Sequence[str] | None) -> Any:

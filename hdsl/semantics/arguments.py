@@ -14,7 +14,7 @@ _COMPOSITES = {
     "Density": ({"density": REAL}, ("lower", "upper")),
     "MvNormal": ({"mean": REAL, "sd": POSITIVE, "corr": REAL}, ()),
     "LKJ": ({"eta": POSITIVE}, ()),
-    "Dirichlet": ({"concentration": POSITIVE}, ("over",)),
+    "Dirichlet": ({"concentration": POSITIVE}, ("over", "order")),
 }
 # BUGS and JAGS names, with the .hm form of the same distribution over their arguments.
 _BUGS = {

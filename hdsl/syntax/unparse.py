@@ -18,7 +18,7 @@ def spelled(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) and name != "not" else f"`{name}`"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return f"'{text}'" if "\\" in text and "'" not in text else '"' + text.replace('"', '\\"') + '"'
 
 
@@ -31,7 +31,7 @@ def _code(node: tree.Node) -> Code:
         case tree.Number():
             return Code(node.text)
         case tree.String():
-            return Code(_quoted(node.text))
+            return Code(quoted(node.text))
         case tree.Name():
             return Code(spelled(node.text))
         case tree.ListOf():

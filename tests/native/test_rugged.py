@@ -347,8 +347,9 @@ def test_an_indicator_times_a_vague_effect_in_each_group():
 
 
 def test_a_retry_judges_its_own_search(monkeypatch):
-    model = hdsl.parse("y ~ Normal(mu, 1); mu ~ Normal(0, 1)").bind({"y": [0.3, 1.1]}).model
-    watch = oversight.Oversight(model, Plan(model.program))
+    binding = hdsl.parse("y ~ Normal(mu, 1); mu ~ Normal(0, 1)").bind({"y": [0.3, 1.1]})
+    model = binding.model
+    watch = oversight.Oversight(binding, Plan(model.program))
     monkeypatch.setattr(oversight, "beyond_arithmetic", lambda found: found.searched)
     assert not watch.foregone
     watch.prepare(model.program, retry=True)

@@ -30,6 +30,7 @@ from hdsl.reporting.plots import kinds, levels
 from hdsl.reporting.plots.levels import shrinkage_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.choosing import kinds_of
+from hdsl.results.labels import chances
 from hdsl.results.summary import check_interval, summarise
 from hdsl.syntax.unparse import spelled
 from hdsl.tables import positions_among
@@ -70,7 +71,7 @@ def report(
     titles = TITLES | interval_titles(check_interval(interval))
     lead, checks = lead_of(posterior, rows, first, interval), checks_of(posterior, interval)
     effects = [q for q in kinds.effects(posterior) if not binding.levels.is_columns(q.dim)]
-    others = [quantity.name for quantity in kinds_of(binding) if quantity not in effects]
+    others = [quantity.name for quantity in kinds_of(binding) if quantity not in effects and not quantity.levels]
     summary, variance = summarise(draws, interval, others) if others else None, variance_shares(draws, interval)
     sections = [_section(posterior, q, interval, at < PLOTTED_EFFECTS) for at, q in enumerate(effects)]
     said, answers = lead.sentences, [_image(kinds.stamped(figure, posterior)) for figure in lead.figures]
@@ -80,7 +81,8 @@ def report(
         answers = [section.images.pop(0) for section in sections[:1]]
         for section in sections[:PLOTTED_EFFECTS]:
             section.findings.clear()
-    singles = any(quantity.dim is None for quantity in binding.model.reported)
+    sections += [_of_label(posterior, quantity) for quantity in binding.model.reported if quantity.levels]
+    singles = any(quantity.dim is None and not quantity.levels for quantity in binding.model.reported)
     overall = ["coefficients"] + ["density"] * singles + ["pairs"] * (len(kinds.hyperparameters(posterior)) > 1)
     leaning = checks.priors.flagged if checks.priors else []
     script = _asset("report.js")
@@ -141,6 +143,12 @@ def _image(figure: Picture, description: str = "") -> Image:
     width, height = (round(96 * inches) for inches in figure.get_size_inches())
     uri = f"data:image/svg+xml;base64,{base64.b64encode(rendered(figure, 'svg')).decode()}"
     return Image(uri, description or " ".join(figure.get_suptitle().split()), width, height)
+
+
+def _of_label(posterior: Posterior, label: Quantity) -> Section:
+    title = f"{label.name}, by {label.dim.name}" if label.dim else label.name
+    table = table_of(chances(posterior.draws, label).wide, {}, ROWS)
+    return Section(printable(title), [], table, ["The probability of each level, given the data."], [])
 
 
 def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: bool) -> Section:

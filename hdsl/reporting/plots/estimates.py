@@ -33,6 +33,8 @@ def coefficients_figure(draws: ModelDraws, names: Sequence[str], interval: float
         note += " Intercepts, scales and group effects are shown only if they are named."
         note += f" So are the many levels of {some_of([quantity.name for quantity in many])}." if many else ""
     table = summarise(draws, interval, names)
+    if table.labels:
+        raise UsageError("a label cannot be shown against 0", fix="ask for its probabilities instead")
     labels = list(table.columns["name"])[::-1]
     figure = frame.new_figure("Coefficients, against 0", 0.8 + frame.levels_height(labels), note)
     (axes,) = frame.panels(figure, 1)

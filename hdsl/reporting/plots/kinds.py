@@ -28,6 +28,7 @@ def effects(posterior: Posterior) -> list[Quantity]:
     """The reported quantities that have a value for each level of a grouping or for each row, unknowns first."""
     levels = posterior.binding.levels
     found = [q for q in posterior.binding.model.reported if q.dim and (levels.keys(q.dim) or q.dim.is_rows)]
+    found = [quantity for quantity in found if not quantity.levels]
     return sorted(found, key=lambda quantity: levels.is_columns(quantity.dim))  # coefficients are not groups
 
 

@@ -1,16 +1,18 @@
 """The data by group, and the data beside what the model replicates."""
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from hdsl.analysis.ppc import Example, PredictiveCheck
-from hdsl.analysis.responses import censoring_of, upper_limits, values_or_limits
+from hdsl.analysis.responses import censoring_of, copies_of, upper_limits, values_or_limits
 from hdsl.arrays import Array, Floats
 from hdsl.binding import Binding
+from hdsl.distributions.categorical import level_codes
 from hdsl.distributions.discrete import BETA_BINOMIAL, BINOMIAL
 from hdsl.expr import Dim, Index, evaluate
 from hdsl.ir import Censored, Response
-from hdsl.reporting.canvas import BLUE, INK, ORANGE, SKY, Picture
+from hdsl.reporting.canvas import BLUE, INK, ORANGE, SKY, Picture, fitted_label
 from hdsl.reporting.plots import frame
 from hdsl.reporting.plots.series import MOST
 
@@ -38,6 +40,8 @@ def _grouping(binding: Binding, response: Response, name: str | None) -> Index |
 
 
 def data_figure(binding: Binding, response: Response, grouping: str | None) -> Picture:
+    if response.levels:
+        return _shares_figure(response, response.levels, _grouping(binding, response, grouping))
     values, what, law = evaluate(response.value), response.name, response.law
     if any(part.up_to or part.censored is Censored.BELOW for part, _ in response.parts):
         values = (values_or_limits(response) + upper_limits(response)) / 2
@@ -73,6 +77,29 @@ def data_figure(binding: Binding, response: Response, grouping: str | None) -> P
     frame.level_axis(axes, dim.name, labels)
     frame.number_axis(axes, "x", what)
     if several or censored.any():
+        frame.key(figure, axes)
+    return figure
+
+
+def _shares_figure(response: Response, categories: Dim, index: Index | None) -> Picture:
+    values, dim = evaluate(response.value), index.into if index else Dim("", 1, ["all rows"])
+    codes = index.values if index else np.zeros(len(values), int)
+    weights = copies_of(response) * (codes >= 0)
+    counts = np.array(
+        [np.bincount(codes.clip(0), weights * (values == code), dim.size) for code in level_codes(categories)]
+    )
+    shares, title = (
+        counts / counts.sum(axis=0).clip(1e-300),
+        f"{response.name}, by {dim.name}" if index else response.name,
+    )
+    figure = frame.new_figure(title, 1.1 + frame.levels_height(dim.labels), f"{counts.sum():,.0f} observed values.")
+    (axes,) = frame.panels(figure, 1)
+    edges, colours = np.arange(dim.size + 1) - 0.5, colormaps["viridis"](np.linspace(0, 0.95, categories.size))
+    for label, share, end, colour in zip(categories.labels, shares, shares.cumsum(axis=0), colours, strict=True):
+        axes.stairs(end, edges, baseline=end - share, orientation="horizontal", fill=True, color=colour, label=label)
+    frame.level_axis(axes, dim.name, dim.labels)
+    frame.number_axis(axes, "x", "share of the rows")
+    if categories.size <= MOST:
         frame.key(figure, axes)
     return figure
 
@@ -155,4 +182,6 @@ def _cumulative(axes: Axes, example: Example) -> None:
     axes.step(points, observed, where="post", color=INK, lw=1.8, label="data")
     axes.set_ylim(-0.04, 1.04)
     frame.number_axis(axes, "x", example.name, whole=example.discrete, ticks=6)
+    if example.levels and example.levels.size <= MOST:
+        axes.set_xticks(level_codes(example.levels), [fitted_label(label, 12) for label in example.levels.labels])
     frame.number_axis(axes, "y", "share at or below", ticks=4)
