@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _ONE_CORE = ContextVar("one core", default=False)
 _BLAS_LOCK, _BLAS_LIMITS = threading.Lock(), list[Any]()
@@ -50,11 +50,13 @@ def one_blas_thread() -> Iterator[None]:
     """BLAS splits long sums between its threads, so its rounding, and then the draws, would depend on the cores."""
     with _BLAS_LOCK:
         _BLAS_LIMITS.append(_libraries().limit(limits=1, user_api="blas"))
+        OpenBLASController.clear_controlling_thread()  # or else no other thread could set or undo a limit
     try:
         yield
     finally:
         with _BLAS_LOCK:  # the limit is the whole process's, so the last thread to leave undoes the first one's
             _BLAS_LIMITS.pop().restore_original_limits()
+            OpenBLASController.clear_controlling_thread()
 
 
 @cache

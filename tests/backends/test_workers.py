@@ -117,6 +117,22 @@ def test_blas_gets_its_threads_back_when_the_last_fit_ends():
         assert counts() == {2}
 
 
+def test_blas_is_held_to_one_thread_by_whichever_thread_fits():
+    def counts():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    with threads.one_blas_thread():
+        pass
+    before, theirs = counts(), threads.one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(theirs.__enter__).result()
+        assert set(counts()) == {1}
+        with threads.one_blas_thread():
+            other.submit(theirs.__exit__, None, None, None).result()
+            assert set(counts()) == {1}
+        assert counts() == before
+
+
 @pytest.mark.parametrize("chains", [3, 10])
 def test_groups_of_chains_keep_their_walkers_length(chains, monkeypatch):
     text, table = crossed(HAMILTONIAN, 1500, 80)
