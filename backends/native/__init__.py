@@ -8,6 +8,7 @@ import numpy as np
 from hdsl.codegen import Backend, Sampler, Settings
 from hdsl.density import Survey, survey
 from hdsl.density.latent import linear_model
+from hdsl.density.modes import is_whitened
 from hdsl.density.tuning import FEW
 from hdsl.ir import Capabilities, Program
 
@@ -43,15 +44,14 @@ def _general(found: Survey, settings: Settings) -> Sampler:
     from .hamiltonian import Hamiltonian
 
     sampler = Hamiltonian if found.particles is None else Ensemble
-    if found.whitened and found.density.cost < WHITE_LARGE:
-        return sampler(found, settings)
     return _in_groups(partial(sampler, found), found.density.program, settings)
 
 
 def _in_groups(start: Callable[[Settings], Sampler], program: Program, settings: Settings) -> Sampler:
     from .groups import ChainGroups
 
-    return ChainGroups(start, settings) if settings.chains > 1 and program.elements >= LARGE else start(settings)
+    is_large = program.elements >= LARGE and not (is_whitened(program) and survey(program).density.cost < WHITE_LARGE)
+    return ChainGroups(start, settings) if settings.chains > 1 and is_large else start(settings)
 
 
 BACKEND = Native()

@@ -46,6 +46,13 @@ def written_name(name: str) -> str:
 
 
 def hazards_of(program: Program) -> Hazards:
+    if "hazards" not in program.memo:
+        program.memo["hazards"] = _read_hazards(program)
+    found: Hazards = program.memo["hazards"]
+    return found
+
+
+def _read_hazards(program: Program) -> Hazards:
     discrete = {unknown.name for unknown in program.unknowns if unknown.var.discrete}
     rugged, stepwise, walled, thresholds = set[str](), set(discrete), set[str](), list[Data]()
     for factor in program.factors:  # a density of the user's own making can have any shape

@@ -215,6 +215,17 @@ class Reader:
         return found
 
 
+def scalars_in_chunks(exprs: Sequence[Expr], values: Values, shape: tuple[int, int]) -> Floats:
+    """Several scalars, shaped (scalar, chain, draw, 1). What they have in common is computed once."""
+    tape, count = Tape(exprs), shape[0] * shape[1]
+    flat = {name: values[name].reshape(count, -1) for expr in exprs for name in expr.vars}
+    result, step = np.empty((len(exprs), count, 1)), max(1, CHUNK_ELEMENTS // tape.width)
+    for part in (slice(start, start + step) for start in range(0, count, step)):
+        for own, found in zip(result, tape({name: array[part] for name, array in flat.items()}), strict=True):
+            own[part] = found
+    return result.reshape(len(exprs), *shape, 1)
+
+
 def in_chunks(
     exprs: Sequence[Expr],
     values: Values,
@@ -223,8 +234,9 @@ def in_chunks(
     rng: np.random.Generator | None = None,
 ) -> Floats:
     """The first expression's values, or draws from the law that has these, a cache-sized chunk of draws at a time."""
-    tape, count, size = Tape(exprs), shape[0] * shape[1], shape[2]
+    count, size = shape[0] * shape[1], shape[2]
     flat = {name: values[name].reshape(count, -1) for expr in exprs for name in expr.vars}
+    tape = Tape(exprs, in_place=all(array.dtype == np.float64 for array in flat.values()))
     result, step = np.empty((count, size)), max(1, CHUNK_ELEMENTS // max(tape.width, size))
     starts = range(0, count, step)
     # A stream for each chunk makes the draws the same with threads as without.

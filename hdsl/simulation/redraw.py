@@ -12,11 +12,12 @@ import numpy as np
 
 from hdsl.arrays import Floats, Ints
 from hdsl.distributions.continuous import BETA, GAMMA, NORMAL
-from hdsl.expr import Operation, walk
+from hdsl.expr import Expr, Operation, Var, walk
+from hdsl.expr.build import replace_parts
 from hdsl.ir import Assign, Step, Unknown
 from hdsl.simulation.blocks import Block
 from hdsl.simulation.draw import draw_from, draw_rows
-from hdsl.simulation.reader import Draws, Reader, Values, in_chunks, is_wide, scattered
+from hdsl.simulation.reader import Draws, Reader, Values, in_chunks, is_wide, scalars_in_chunks, scattered
 from hdsl.simulation.serial import draw_in_turn
 from hdsl.threads import cores, for_each
 
@@ -72,6 +73,8 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
     """The values, with each step's added in turn. An unknown with many levels is left to be drawn when it is read."""
     known, deferred = dict(values), dict[str, Redraw]()
     draws = Draws(known, shape, deferred)
+    shared = _shared_parts(steps, values)
+    parts = dict(zip((var.name for var in shared.values()), scalars_in_chunks([*shared], values, shape), strict=True))
     for step in steps:
         if isinstance(step, Unknown) and can_defer(step):
             deferred[step.name] = Redraw(step, draws, int(rng.integers(2**53)))
@@ -81,9 +84,8 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
             known[step.name] = np.full((*shape, step.size), np.nan)
             draw_in_turn(step, Reader(draws), rng)
         elif step.vars.isdisjoint(deferred):
-            known[step.name] = step.domain.arranged(
-                in_chunks(step.law.exprs, known, (*shape, step.size), step.law, rng)
-            )
+            exprs = [replace_parts(e, shared) for e in step.law.exprs] if shared and not step.dim else step.law.exprs
+            known[step.name] = step.domain.arranged(in_chunks(exprs, known | parts, (*shape, step.size), step.law, rng))
         else:
             reader = Reader(draws)
             drawn = draw_from(
@@ -91,6 +93,20 @@ def run_deferring(steps: Sequence[Step], values: Values, shape: tuple[int, int],
             )
             known[step.name] = step.domain.arranged(reader.by_chain(drawn))
     return draws
+
+
+def _shared_parts(steps: Sequence[Step], values: Values) -> dict[Expr, Var]:
+    """The scalars that single unknowns' laws make from the values alone, each with a name.
+
+    Coefficients that were collapsed together rest on the same sums over the levels.
+    """
+    singles = [step for step in steps if isinstance(step, Unknown) and not step.dim]
+    if len(singles) < 2:
+        return {}
+    given = frozenset(values) - {step.name for step in steps}
+    nodes = walk((expr for step in singles for expr in step.law.exprs), lambda node: not node.vars <= given)
+    parts = [node for node in nodes if node.vars and node.vars <= given and node.children and not node.dim]
+    return {part: Var(f"`part{number}") for number, part in enumerate(parts)}
 
 
 def can_defer(step: Step) -> bool:
