@@ -13,7 +13,7 @@ from hdsl.binding import Binding, Forward
 from hdsl.errors import SpecError
 from hdsl.expr import Expr, walk
 from hdsl.expr.recursion import Recursion
-from hdsl.ir import Response, Unknown, shown
+from hdsl.ir import Response, Unknown, shown, suffixed
 from hdsl.results import ModelDraws
 from hdsl.simulation import Block, Draws, Reader, Redraw, draw_from, draw_in_turn, run_deferring, slices
 from hdsl.simulation.reader import Deferred
@@ -23,7 +23,9 @@ def require_drawable(unknowns: Sequence[Unknown]) -> None:
     for unknown in unknowns:
         if unknown.law.family.draw is None:
             cause = f"{shown(unknown.name)} cannot be drawn from its prior, which is Flat or a Density"
-            raise SpecError(cause, fix="give it a named, proper distribution; `simulate` can also fix it with --set")
+            fix = "give it a named, proper distribution; `simulate` can also fix it with --set"
+            is_slope = unknown.name.endswith(suffixed("", "slope"))
+            raise SpecError(cause, fix="give the Spline a prior sd for it, as in slope=1" if is_slope else fix)
 
 
 def prior_draws(binding: Binding, count: int, rng: np.random.Generator) -> ModelDraws:

@@ -187,6 +187,7 @@ class Fit:
             return self._frame(found.summary(interval), found.notes)
         dim, values = Dim("prediction", len(found.rows)), found.draws().reshape(*self.posterior.draws.shape, -1)
         predicted = labelled.dataset([("predicted", dim, values)])["predicted"]
+        predicted.attrs |= {"notes": found.notes} if found.notes else {}
         return predicted if found.rows.index is None else labelled.indexed(predicted, found.rows.index)
 
     def average(self, **options: Unpack[Averaging]) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
@@ -43,6 +43,7 @@ class Binding:
     frozen: Mapping[str, Frozen]
     imputed: Mapping[str, tuple[Expr, Dim]]  # the missing cells of modelled predictors
     _lowering: Unknowns
+    places: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in `Scope`, for `forward`
 
     @property
     def structures(self) -> Mapping[str, tuple[Site, Effect]]:
@@ -94,11 +95,9 @@ class Binding:
 
     def forward(self, tables: Sequence[Table] | None = None) -> Forward:
         """The spec bound again in order to draw its responses, to the fitted tables or to longer ones."""
-        return Forward(
-            Scope(self.spec, tables or self.tables.kept, self.constants, self.tables.relations),
-            self.frozen,
-            self._lowering,
-        )
+        scope = Scope(self.spec, tables or self.tables.kept, self.constants, self.tables.relations)
+        scope.places = self.places
+        return Forward(scope, self.frozen, self._lowering)
 
 
 def bind(

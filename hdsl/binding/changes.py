@@ -250,6 +250,22 @@ class Scenario(Forward):
         return labels.names[labels.codes[row]] if labels else None
 
 
+def _places(binding: Binding, scenarios: Sequence[Changes]) -> dict[str, list[str]]:
+    """What the scenarios set each axis to. It may be derived, or in a group-level table, so no row could add that.
+
+    A surface is left to the rows, which add only the points that are needed.
+    """
+    lines, found = binding.scope.unknowns.values(), dict[str, list[str]]()
+    for name, change in (item for changes in scenarios for item in changes.items()):
+        if isinstance(change, Value) and name in binding.spec.axes:
+            key = binding.grouping(name)
+            if (own := [line for line in lines if key in line.target.keys]) and all(
+                line.along == (key,) for line in own
+            ):
+                found.setdefault(name, []).append(change.label)
+    return found
+
+
 def bind_changes(
     binding: Binding,
     names: Sequence[str],
@@ -262,13 +278,14 @@ def bind_changes(
 ) -> Forward:
     """The base of these scenarios: the fitted tables, then the rows of `over`, then a row for each unseen level."""
     frame, scope = binding.scope.frame_of(dim), binding.scope
+    binding = replace(binding, places=_places(binding, scenarios))
     if frame is None:
         return binding.forward()
     base = with_rows(binding, frame, names, over, new_levels=new_levels) if over else binding.forward()
     own, further = base.scope.frames[scope.frames.index(frame)].rows, list[dict[str, Any]]()
     for changes in scenarios:
         values = {name: change for name, change in changes.items() if isinstance(change, Value)}
-        if any(value.is_new for value in values.values()):
+        if any(value.is_new for name, value in values.items() if name not in binding.places):
             further.append({name: value.label for name, value in values.items() if scope.is_column(name)})
         if values:
             further += Scenario(base, values).unseen(names, own, rows)

@@ -122,8 +122,9 @@ class Levels:
             place = " and ".join(frame.table.name for frame in frames)
             check_distinct(names, key.text, place, legacy=frames[0].table.options.legacy)
         related = [own for name, own in self.scope.relations.items() if key in self.scope.spec.stochastics[name].along]
-        if related:  # a level that a file relates to the others has an effect, even with no rows
-            names = sorted_labels(chain(names, *(own.labels for own in related)), found[0].order if found else ())
+        # A level that a file relates to the others has an effect, even with no rows.
+        if more := [*chain(*(own.labels for own in related)), *self.scope.places.get(key.text, ())]:
+            names = sorted_labels([*names, *more], found[0].order if found else ())
         return _Grouping(Dim(key.text, len(names), names), (key,), (np.arange(len(names)),))
 
     def _count(self, node: tree.Node) -> int:
@@ -147,7 +148,13 @@ class Levels:
             if all(part is not None for part in codes):
                 stacked = np.array(codes)
                 occurring.append(np.ravel_multi_index(tuple(stacked[:, (stacked >= 0).all(axis=0)]), shape))
-        return np.unique(np.concatenate(occurring))
+        cells = np.unique(np.concatenate(occurring))
+        for at, key in enumerate(keys):
+            if places := self.scope.places.get(key.text):
+                stride, added = int(np.prod(shape[at + 1 :])), positions_among(places, singles[at].labels)
+                others = np.unique(cells - cells // stride % shape[at] * stride)
+                cells = np.union1d(cells, others[:, None] + added * stride)
+        return cells
 
     def _crossed(self, keys: Keys, rest: Keys, shape: Sequence[int]) -> Ints:
         """Every level of the groupings from `levels(...)`, with each combination of the rest."""

@@ -178,8 +178,8 @@ class Predictor:
         written = clean_label(text_of(given) or "")
         if not written:
             raise UsageError(f"{self.name} is given no value", fix=f"write {self.name}=VALUE")
-        is_placed = self.name in self.binding.spec.axes and self.binding.scope.is_column(self.name)
-        if is_placed and (place := axes.label_of(self.binding._lowering, self.name, written, self.labels[0])):
+        is_axis = self.name in self.binding.spec.axes
+        if is_axis and (place := axes.label_of(self.binding._lowering, self.name, written, self.labels[0])):
             return Value(place, None if self.numbers is None else float(place), is_new=place not in self.labels)
         if self.has_levels and (known := [label for label in _spellings(written) if label in self.labels]):
             if self.numbers is None:
@@ -192,18 +192,13 @@ class Predictor:
             number = np.nan
         if self.numbers is not None and np.isfinite(number):
             label = labels_of_numbers(np.array([number])).names[0]
-            if not (self.is_factor or self.indexed) or label in self.labels:
+            if not self.is_factor or label in self.labels:
                 return Value(label, number)
         elif self.numbers is not None and not self.is_factor:
             fix = f"give a finite number, such as {np.nanmedian(self.numbers):g}"
             raise UsageError(f"{self.name} is a number, so it cannot be '{written}'", fix=fix)
         if self._is_date and any(dates.moment(written, day_first=way) for way in (True, False)):
             return Value(standard(written), None)
-        if self.name in self.binding.spec.axes and (sources := self.binding.scope.columns_in(self.key)) != [self.name]:
-            cause = (
-                f"the fit has no {self.name} '{written}', and a new place can only be given by a column of the table"
-            )
-            raise UsageError(cause, fix=f"set {' or '.join(sources) or 'a column'} in its place")
         if not self.indexed or not self.binding.scope.is_column(self.name):
             fix = did_you_mean(written, self.labels[:5000], f"use one of {some_of(self.labels)}")
             raise UsageError(f"the fit has no {self.name} '{written}'", fix=fix)

@@ -56,6 +56,7 @@ class Scope:
         relations: Mapping[str, Relation] | None = None,
     ) -> None:
         self.relations = relations or {}
+        self.places: Mapping[str, Sequence[str]] = {}  # levels that a question adds to some axes, in every copy
         in_file_order = list(dict.fromkeys(header for table in tables for header in table.header))
         self.spec, self.constants = spec.with_columns(in_file_order), constants
         keys = [line.by for line in spec.data_lines] or [()]

@@ -48,6 +48,18 @@ def test_every_question_gives_one_value_for_an_unseen_place_and_says_where_a_spl
     assert not fit.predict({"x": [4.321]}).attrs["notes"]
 
 
+def test_a_curve_is_read_anywhere_along_a_derived_column_or_one_of_a_group_level_table():
+    derived = fit_of("f[g, z]", "z = 2 * x\nf[g, z] ~ Spline(1, over=z)")
+    set_to = [derived.average(at=at, draws=True).values for at in ({"z": 8.5}, {"x": 4.25})]
+    assert set_to[0] == pytest.approx(set_to[1])
+    sites = {"g": list("abcd"), "depth": [1, 2, 4, 8]}
+    lines = 'data "rows"; data "sites" by g\nu[g] ~ Normal(f[depth], 0.3); f[depth] ~ Spline(1)'
+    fit = hdsl.parse(f"y ~ Normal(u[g], 0.4)\n{lines}").fit(tables={"rows": TABLE, "sites": sites}, seed=1, draws=100)
+    change = fit.effect("depth", from_=2, to=5)["mean"].iloc[0]
+    predicted = fit.predict({"g": ["b", "e"], "depth": [2, 5]}, expected=True, new_levels=True)["mean"]
+    assert change == pytest.approx(predicted[1] - fit.ask("f[2]")["mean"].iloc[0], abs=0.06)
+
+
 def test_each_copy_is_forecast_from_its_own_last_date():
     fit = fit_of("f[g, date]", "f[g, date] ~ AR1(0.5, 1, over=date)")
     ahead = fit.predict(ahead=2, expected=True)
