@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from hdsl.analysis.chains import given_other_rows
 from hdsl.analysis.labels import marginal_term
 from hdsl.analysis.marginal import as_sampled, can_integrate, exact_term, marginals, term_of
 from hdsl.analysis.neighbours import with_own_values
@@ -124,13 +125,24 @@ def by_row(posterior: Posterior, response: str | None, fit: FitFunction, run: Ru
     model, reader = replace(posterior.binding.model, program=program), Reader(draws)
     rng = posterior.run.options.rng(_NODES)
     ownership, observations = Ownership(model), program.observations
-    batches = {id(part): list(ownership.batches(part, np.flatnonzero(_only_copies(part)))) for part in observations}
-    walls = zip(observations, bounding_rows(draws, program, [*batches.values()], rng), strict=True)
+    chained = {id(part): given_other_rows(program, part) for part in observations}
+    batches = {
+        id(part): [] if chained[id(part)] else list(ownership.batches(part, np.flatnonzero(_only_copies(part))))
+        for part in observations
+    }
+    scores = [chained[id(part)] or term_of(part) for part in observations]
+    walls = zip(observations, bounding_rows(draws, program, scores, [*batches.values()], rng), strict=True)
     bounds = {id(part): rows[_only_copies(part)[rows]] for part, rows in walls}
     (elpd, shapes), integrated = np.empty((2, terms.size)), 0
     for line, part, rows, numbers in terms.parts():
         sampled = as_sampled(model, part)
-        found, shapes[numbers] = _weighted(posterior, reader, _one_copy(sampled), batches[id(sampled)], rng)
+        if term := chained[id(sampled)]:
+            found, shapes[numbers] = _smoothed(
+                draws.evaluate(term, part.dim).reshape(count, -1), _ess(posterior, count)
+            )
+            integrated += len(numbers)
+        else:
+            found, shapes[numbers] = _weighted(posterior, reader, _one_copy(sampled), batches[id(sampled)], rng)
         elpd[numbers] = found + evaluate(on_column_scale(ZERO, line, _one_copy(part), rows))
         shapes[numbers[bounds[id(sampled)]]] = np.inf  # some weights are infinite, though no draw shows it
         integrated += sum(len(batch.rows) for batch in batches[id(sampled)] if can_integrate(sampled, batch))
@@ -172,11 +184,15 @@ def by_group(
     return Score(labels, elpd, fitted, None, ~np.isnan(elpd), (), tuple(doubts), np.ones(len(elpd)))
 
 
+def _ess(posterior: Posterior, count: int) -> float:
+    return float(np.nan_to_num(posterior.verdict.least_ess, nan=count, posinf=count))
+
+
 def _weighted(
     posterior: Posterior, reader: Reader, part: Observation, batches: Sequence[Batch], rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Each row's leave-one-out log density and Pareto k, which is infinite if its own values defy integration."""
-    ess = float(np.nan_to_num(posterior.verdict.least_ess, nan=reader.count, posinf=reader.count))
+    ess = _ess(posterior, reader.count)
     thinned = Reader(reader.draws, chosen=spaced(reader.count, max(INTEGRATED_DRAWS, int(2 * ess))))
     size = part.dim.size if part.dim else 1
     elpd, shapes, plain, failed = np.empty(size), np.empty(size), np.ones(size, bool), np.zeros(size, bool)

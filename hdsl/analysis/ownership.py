@@ -148,7 +148,7 @@ class Ownership:
                 shared[values[shared[start + elements]]] = True
                 pairs.append(np.array([start + elements, values])[:, ~shared[values]])
         for unknown in self.unknowns:
-            shared[self.span(unknown)] |= unknown.is_tied
+            shared[self.span(unknown)] |= unknown.joint is not None
         terms, values = np.concatenate(pairs, axis=1)
         local = ~shared[values]
         return sparse.csr_array((np.ones(local.sum(), bool), (terms[local], values[local])), (size, size))

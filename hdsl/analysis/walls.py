@@ -12,7 +12,8 @@ import numpy as np
 from hdsl.analysis.marginal import can_integrate, marginals, term_of
 from hdsl.analysis.ownership import Batch
 from hdsl.arrays import Bools, Floats, Ints
-from hdsl.ir import Observation, Program, Unknown
+from hdsl.expr import Dim, Expr
+from hdsl.ir import Observation, Program
 from hdsl.simulation import Draws, Reader, slices
 from hdsl.simulation.reader import Deferred, scattered
 
@@ -37,15 +38,17 @@ class _Unmoved:
 
 
 def bounding_rows(
-    draws: Draws, program: Program, batches: Sequence[Sequence[Batch]], rng: np.random.Generator
+    draws: Draws, program: Program, terms: Sequence[Expr], batches: Sequence[Sequence[Batch]], rng: np.random.Generator
 ) -> list[Ints]:
-    """For each observation, the rows that are bounds. Its `batches` have their own values integrated out."""
+    """For each observation, the rows whose terms are bounds. Its `batches` have their own values integrated out."""
     reader = Reader(_probes(draws, program, rng))
-    found = [_ruled_out(reader, part, own, rng) for part, own in zip(program.observations, batches, strict=True)]
+    found = [_ruled_out(reader, *line, rng) for line in zip(program.observations, terms, batches, strict=True)]
     patterns = [pattern for rows in found for pattern in rows.values()]
     if not patterns:
         return [np.empty(0, np.intp) for _ in found]
-    priors = [pattern for unknown in program.unknowns for _, pattern in _impossible(reader, unknown)]
+    priors = [
+        pattern for unknown in program.unknowns for _, pattern in _impossible(reader, term_of(unknown), unknown.dim)
+    ]
     alone = iter(_unmatched(np.array(patterns + priors)))
     return [np.array([row for row in rows if next(alone)], np.intp) for rows in found]
 
@@ -68,17 +71,17 @@ def _probes(draws: Draws, program: Program, rng: np.random.Generator) -> Draws:
     return Draws({name: moved[None] for name, moved in values.items()}, (1, len(chosen)), unmoved)
 
 
-def _impossible(reader: Reader, statement: Unknown | Observation) -> Iterator[tuple[int, Bools]]:
-    for run, values in reader.runs(term_of(statement), statement.dim):
+def _impossible(reader: Reader, term: Expr, dim: Dim | None) -> Iterator[tuple[int, Bools]]:
+    for run, values in reader.runs(term, dim):
         out = ~(values > -np.inf)
         yield from ((run.start + int(at), out[:, at].copy()) for at in np.flatnonzero(out.sum(axis=0) >= FEWEST))
 
 
 def _ruled_out(
-    reader: Reader, part: Observation, batches: Sequence[Batch], rng: np.random.Generator
+    reader: Reader, part: Observation, term: Expr, batches: Sequence[Batch], rng: np.random.Generator
 ) -> dict[int, Bools]:
     """The probes that each row rules out, whatever its own values are."""
-    found = dict(_impossible(reader, part))
+    found = dict(_impossible(reader, term, part.dim))
     for batch in batches:
         if can_integrate(part, batch) and not found.keys().isdisjoint(batch.rows.tolist()):
             for some in marginals(reader, part, batch, rng, fitted_with=None):

@@ -53,9 +53,14 @@ class ChainSum(_OverChain):
     def kernel(self) -> Callable[..., Array]:
         return partial(_in_parts, self.series, _Tree.sums)
 
+    @property
+    def chances(self) -> list[Expr]:
+        """For each child, the chance of its label or move at each step."""
+        whole = _Chances(self.series, *self.children)
+        return [take(whole, block) for block in _blocks(self.series, len(self.children))]
+
     def adjoint(self, position: int, up: Expr) -> Expr:
-        chances = take(_Chances(self.series, *self.children), _blocks(self.series, len(self.children))[position])
-        share = take(up, self.series) * chances
+        share = take(up, self.series) * self.chances[position]
         return share if self.children[position].dim else total(share, self.series.dim)
 
 

@@ -4,8 +4,9 @@ That covers a label that reads its own lag, as in a hidden Markov model, and row
 terms are written out at each value and pair of values, the forward algorithm sums them, and whole paths are redrawn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -44,25 +45,11 @@ MOST_STATES = 16  # the work grows as their cube
 
 
 def sum_out_chain(program: Program, label: Unknown, values: Sequence[float]) -> Plan | None:
-    if label.dim is None or len(values) > MOST_STATES:
+    if (chain := Chain.of(program, label, values)) is None:
         return None
-    readers = (line for line in program.readers(label.name) if line is not label)
-    terms = [label.law.log_density(label.var), *(line.log_density() for line in readers)]
-    try:
-        reads = [pairs_read(term, label.var) for term in terms]
-        chain = _Chain(label.var, _lined_up(label.dim, reads))
-        own, moves = (
-            sum_of(chain.by_step(term, read, paired) for term, read in zip(terms, reads, strict=True))
-            for paired in (False, True)
-        )
-    except TangledError:
-        return None
-    tables = [chain.at(own, now, now) for now in values]
-    tables += [chain.at(moves, before, now) for before in values for now in values]
-    factors = [Factor(shown(label.name), ChainSum(chain.owners, *tables), chain.owners.into)]
-    # Rows of a line that reads the label may themselves read none of it.
-    factors += [rest for term, read in zip(terms, reads, strict=True) if (rest := chain.rest(term, read))]
-    redraw = replace(label, law=Law(chain.family(values), tuple(tables)))
+    tables = chain.tables()
+    factors = [Factor(shown(label.name), ChainSum(chain.owners, *tables), chain.owners.into), *chain.rest()]
+    redraw = replace(label, law=Law(chain.family(), tuple(tables)))
     note = f"summed out {shown(label.name)} by the forward algorithm, to be redrawn exactly"
     return Plan(program.marginalised(label, factors), (redraw,), (note,))
 
@@ -85,46 +72,74 @@ def _lined_up(dim: Dim, reads: Sequence[Pairs]) -> Series:
     return Series.of(dim, order, depths[order] > 0)
 
 
-class _Chain:
+class Chain:
     """A label's elements as steps: series by series, each from its start."""
 
-    def __init__(self, label: Var, series: Series) -> None:
-        self.label, self.series, self.steps = label, series, Dim("step", series.dim.size)
+    def __init__(self, label: Var, values: Sequence[float], terms: Sequence[Expr]) -> None:
+        """The label's own term comes first."""
+        assert label.dim
+        self.label, self.values, self.steps = label, values, Dim("step", label.dim.size)
+        self.reads = [(term, pairs_read(term, label)) for term in terms]
+        self.series = series = _lined_up(label.dim, [read for _, read in self.reads])
         self.owners = Index("series", series.owners[series.order.values], self.steps, Dim("series", len(series.starts)))
         self.before, self.now = Var(suffixed(label.name, "before")), Var(suffixed(label.name, "now"))
         self._done: dict[tuple[Expr, Index], Expr] = {}
 
+    @classmethod
+    def of(cls, program: Program, label: Unknown, values: Sequence[float]) -> Chain | None:
+        """None unless its elements form chains. What another chain's sum reads is tied together along each series."""
+        terms = [line.log_density() for line in program.readers(label.name) if line is not label]
+        is_tied = any(isinstance(node, ChainSum) and label.name in node.vars for node in walk(terms))
+        if label.dim is None or len(values) > MOST_STATES or is_tied:
+            return None
+        try:
+            return cls(label.var, values, [label.law.log_density(label.var), *terms])
+        except TangledError:
+            return None
+
+    def tables(self, without: Expr | None = None) -> list[Expr]:
+        """The children of `ChainSum`, from all terms or from all but one."""
+        own, moves = (
+            sum_of(self._by_step(term, read, paired) for term, read in self.reads if term is not without)
+            for paired in (False, True)
+        )
+        values = self.values
+        return [self.at(own, now, now) for now in values] + [self.at(moves, *pair) for pair in product(values, values)]
+
     def at(self, term: Expr, before: float, now: float) -> Expr:
         return substitute(term, {self.before.name: Const(before), self.now.name: Const(now)})
 
-    def by_step(self, term: Expr, read: Pairs, paired: bool) -> Expr:
+    def steps_of(self, read: Pairs) -> Ints:
+        """The later step that each element reads; any step for one that reads none."""
+        low, high = (self.series.places[np.where(read.high < 0, 0, part)] for part in read)
+        return np.where(low > high, low, high)
+
+    def _by_step(self, term: Expr, read: Pairs, paired: bool) -> Expr:
         """The elements of a term that read two labels, or else one, each added to the later of its steps."""
         if not (chosen := np.flatnonzero((read.high >= 0) & (read.are_two == paired))).size:
             return Const(0)
         assert term.dim
         series = self.series
-        steps = np.maximum(series.places[read.low[chosen]], series.places[read.high[chosen]])
+        steps = self.steps_of(read)[chosen]
         ranks = np.argsort(steps, kind="stable")
         chosen, steps = chosen[ranks], steps[ranks]
         if np.array_equal(steps, np.flatnonzero(series.follows | (not paired))):
             # One for each step. The moves into a first step are not read, so any will do there.
             nearest = np.searchsorted(steps, np.arange(self.steps.size)).clip(max=len(steps) - 1)
             index = Index("at_step", chosen[nearest], self.steps, term.dim)
-            return self._picked(term, index, series.order.values[steps[nearest]])
+            return self.picked(term, index, series.order.values[steps[nearest]])
         some = Dim("term", len(chosen))
-        picked = self._picked(term, Index("at_term", chosen, some, term.dim), series.order.values[steps])
-        return _summed(picked, Index("step", steps, some, self.steps))
+        picked = self.picked(term, Index("at_term", chosen, some, term.dim), series.order.values[steps])
+        return summed_by(picked, Index("step", steps, some, self.steps))
 
-    def rest(self, term: Expr, read: Pairs) -> Factor | None:
-        if not (chosen := np.flatnonzero(read.high < 0)).size:
-            return None
-        assert term.dim
-        some = Dim("term", len(chosen))
-        return Factor(
-            shown(self.label.name), self._picked(term, Index("at_term", chosen, some, term.dim), chosen), some
-        )
+    def rest(self) -> Iterator[Factor]:
+        """The elements of each term that read none of the label."""
+        for term, read in self.reads:
+            if term.dim and (chosen := np.flatnonzero(read.high < 0)).size:
+                some = Index("at_term", chosen, Dim("term", len(chosen)), term.dim)
+                yield Factor(shown(self.label.name), self.picked(term, some, chosen), some.dim)
 
-    def _picked(self, root: Expr, index: Index, now: Ints) -> Expr:
+    def picked(self, root: Expr, index: Index, now: Ints) -> Expr:
         """Some elements of an expression, in `self.now` where they read the labels `now`, and else in `self.before`."""
         name, done = self.label.name, self._done
         for node in walk([root], lambda node: name in node.vars and isinstance(node, Apply)):
@@ -141,22 +156,20 @@ class _Chain:
                     else rebuild(node, parts)
                 )
             elif isinstance(node, Take):
-                found = self._picked(node.source, compose(node.index, index), now)
-            elif isinstance(node, ChainSum):
-                raise TangledError
+                found = self.picked(node.source, compose(node.index, index), now)
             elif isinstance(node, Reduce) and node.index and node.source.dim and index.dim:
                 members, owners = node.index.members(index.values)
                 some = Dim("member", len(members))
-                parts = [self._picked(node.source, Index("member", members, some, node.source.dim), now[owners])]
-                found = _summed(parts[0], Index("owner", owners, some, index.dim))
+                parts = [self.picked(node.source, Index("member", members, some, node.source.dim), now[owners])]
+                found = summed_by(parts[0], Index("owner", owners, some, index.dim))
             else:
                 found = _either(index.values == now, self.now, self.before, index.dim)
             done[node, index] = found
         return done[root, index]
 
-    def family(self, values: Sequence[float]) -> Family:
+    def family(self) -> Family:
         """The law of whole paths, given the tables of `ChainSum`."""
-        series, count = self.series, len(values)
+        series, values, count = self.series, self.values, len(self.values)
 
         def log_density(x: Expr, *tables: Expr) -> Expr:
             places = Index("step", series.places, series.dim, self.steps)
@@ -178,7 +191,7 @@ def _either(holds: Bools, yes: Expr, no: Expr, dim: Dim | None) -> Expr:
     return yes if holds.all() else call("if_else", Data("holds", holds, dim), yes, no) if holds.any() else no
 
 
-def _summed(terms: Expr, index: Index) -> Expr:
+def summed_by(terms: Expr, index: Index) -> Expr:
     """As `sum_by`. A single term for all may come to -inf, which must not be multiplied by a count of 0."""
     zeros = Data("zero", np.zeros(index.values.size), index.dim)
     return sum_by(terms + zeros, index)
