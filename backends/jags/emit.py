@@ -13,6 +13,7 @@ from .constants import UNFIXED, with_safe_constants
 from .dialect import LINKS, RESERVED, JagsPrinter, counter
 from .functions import in_jags_functions
 from .graph import CHECK_LIMIT, Graph, Relation
+from .loops import without_loops
 
 LONG_LINE = 9  # a part with more operations than this gets a line of its own
 
@@ -39,10 +40,13 @@ def emit(graph: Graph, kept: Mapping[Expr, str] | None = None, *, readable: bool
     kept = kept or {}
     checks = [check.relation for check in graph.checks]
     written = [*(expr for relation in (*graph.relations, *checks) for expr in relation.exprs), *kept]
-    safe = with_safe_constants(written, readable=readable)
+    opened, loops = without_loops(written)
+    opened |= {expr: expr for relation in loops for expr in relation.exprs}
+    known = with_safe_constants(list(opened.values()), readable=readable)
+    safe, written = known | {node: known[value] for node, value in opened.items()}, list(opened)
     spelled = in_jags_functions(list(safe.values()))
     lowered = {node: spelled[value] for node, value in safe.items()}
-    relations = [relation.map(lowered.__getitem__) for relation in graph.relations]
+    relations = [relation.map(lowered.__getitem__) for relation in (*graph.relations, *loops)]
     if any(UNFIXED.name in value.vars for value in safe.values()):
         relations.append(Relation(UNFIXED, "dunif", (ZERO, ONE), comment="Keeps JAGS from merging tiny constants"))
     checks = [relation.map(lowered.__getitem__) for relation in checks]

@@ -21,7 +21,7 @@ WHITE_LARGE = 12_000  # the same for a whitened posterior, in array elements for
 class Native(Backend):
     name = "native"
     capabilities = Capabilities(
-        discrete_unknowns=True, factorises=True, recurses=True, coefficients=10, crossed_normals=True, whitens=True
+        discrete_unknowns=True, factorises=True, coefficients=10, crossed_normals=True, whitens=True
     )
 
     def engine(self) -> str:

@@ -20,7 +20,7 @@ from .statements import sampled_as
 
 class PyMCBackend(Backend):
     name = "pymc"
-    capabilities = Capabilities(discrete_unknowns=True, factorises=True, recurses=True, compiles=True, whitens=True)
+    capabilities = Capabilities(discrete_unknowns=True, factorises=True, compiles=True, whitens=True)
 
     def engine(self) -> str:
         version, _ = require_packages("pymc", "pymc", "nutpie")

@@ -21,7 +21,7 @@ CHAINS = 4
 
 class Stanli(Backend):
     name = "stanli"
-    capabilities = Capabilities(factorises=True, recurses=True, whitens=True)
+    capabilities = Capabilities(factorises=True, whitens=True)
 
     def engine(self) -> str:
         (version,) = require_packages("stan", "stanli")
@@ -66,7 +66,7 @@ class Stanli(Backend):
 
 class Stan(Stanli):
     name = "stan"
-    capabilities = Capabilities(factorises=True, recurses=True, compiles=True, whitens=True)
+    capabilities = Capabilities(factorises=True, compiles=True, whitens=True)
 
     def engine(self) -> str:
         return cmdstan.name if (cmdstan := find_cmdstan()) else super().engine()

@@ -15,8 +15,6 @@ from hdsl.density.modes import is_whitened
 from hdsl.density.propriety import require_proper
 from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
-from hdsl.expr import walk
-from hdsl.expr.recursion import Recursion
 from hdsl.ir import Capabilities, Plan, Program, shown
 from hdsl.passes import rewrite
 from hdsl.passes.processes import processes_of
@@ -64,16 +62,9 @@ def _require_operations(program: Program, backend: Backend) -> None:
 
 def require_supported(plan: Plan, backend: Backend) -> None:
     _require_operations(plan.program, backend)
-    if not backend.capabilities.recurses and _is_recursive(plan.program):
-        raise _unsupported(backend, "a model with a value that is made from its own lag", "recurses")
     discrete = [shown(unknown.name) for unknown in plan.program.unknowns if unknown.var.discrete]
     if discrete and not backend.capabilities.discrete_unknowns:
         raise _unsupported(backend, f"the discrete unknown {', '.join(discrete)}", "discrete_unknowns")
-
-
-def _is_recursive(program: Program) -> bool:
-    nodes = walk((line.log_density() for line in program.statements), lambda node: node.vars)
-    return any(isinstance(node, Recursion) and node.vars for node in nodes)
 
 
 def _unsupported(backend: Backend, what: str, capability: str) -> UnsupportedError:

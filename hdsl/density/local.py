@@ -49,7 +49,8 @@ def local_log_density(program: Program, unknown: Unknown) -> Expr | None:
         if unknown.dim is None:
             terms.append(total(term, statement.dim))
             continue
-        is_local, index = (_by_series if isinstance(term, ChainSum) else _path)(term, unknown)
+        is_summed = any(isinstance(node, ChainSum) for node in (term, *term.children))
+        is_local, index = (_by_series if is_summed else _path)(term, unknown)
         if not is_local:
             return None
         terms.append(sum_by(term, index) if index else term)

@@ -63,7 +63,8 @@ class Recursion(Operation):
         self.series, self.steps, *children = key
         count, self.indices = len(self.steps), (self.series.order, self.series.earlier)
         self.states, self.inputs = _placeholders("state", count), _placeholders("input", len(children) - count)
-        self._attach(_blocks(self.series, count)[0].into, *children)
+        self.blocks = _blocks(self.series, count)
+        self._attach(self.blocks[0].into, *children)
 
     @property
     def firsts(self) -> tuple[Expr, ...]:
@@ -72,7 +73,7 @@ class Recursion(Operation):
     @property
     def lags(self) -> list[Expr]:
         """Each state, over the dim of the series."""
-        return [take(self, block) for block in _blocks(self.series, len(self.steps))]
+        return [take(self, block) for block in self.blocks]
 
     def over(self, children: Sequence[Expr]) -> Expr:
         return Recursion(self.series, self.steps, *children)
@@ -113,7 +114,7 @@ class Recursion(Operation):
         def passed(at: int, later: Sequence[Expr]) -> Expr:
             return sum_of(row[at] * weight for row, weight in zip(slopes, later, strict=True))
 
-        own = [take(up, block) for block in _blocks(series, count)]
+        own = [take(up, block) for block in self.blocks]
         later = lags_of(series.reversed, ahead, [own[at] + passed(at, ahead) for at in range(count)], [ZERO] * count)
         share = passed(position, later)
         if position < count:

@@ -22,7 +22,6 @@ class Capabilities:
 
     discrete_unknowns: bool = False
     factorises: bool = False  # it can take the Cholesky factor of an unknown covariance, as a Gaussian process needs
-    recurses: bool = False  # it can loop over time, as a value that reads its own lag and the forward algorithm need
     gradients: bool = True  # it gains from effects between centred and non-centred, which cost conjugacy
     collapse_rates: bool = True  # integrate out Beta and Gamma effects
     collapse_normals: bool = True  # integrate out Normal effects

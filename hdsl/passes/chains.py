@@ -7,7 +7,7 @@ terms are written out at each value and pair of values, the forward algorithm su
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,8 @@ from hdsl.expr.build import rebuild
 from hdsl.expr.chains import ChainSum, draw_paths
 from hdsl.expr.series import Series
 from hdsl.ir import Factor, Plan, Program, Unknown, shown, suffixed
+from hdsl.passes.cells import cells_of
+from hdsl.passes.pool import WORTHWHILE
 
 MOST_STATES = 16  # the work grows as their cube
 
@@ -48,7 +50,7 @@ def sum_out_chain(program: Program, label: Unknown, values: Sequence[float]) -> 
     if (chain := Chain.of(program, label, values)) is None:
         return None
     tables = chain.tables()
-    factors = [Factor(shown(label.name), ChainSum(chain.owners, *tables), chain.owners.into), *chain.rest()]
+    factors = [chain.summed(tables), *chain.rest()]
     redraw = replace(label, law=Law(chain.family(), tuple(tables)))
     note = f"summed out {shown(label.name)} by the forward algorithm, to be redrawn exactly"
     return Plan(program.marginalised(label, factors), (redraw,), (note,))
@@ -72,6 +74,19 @@ def _lined_up(dim: Dim, reads: Sequence[Pairs]) -> Series:
     return Series.of(dim, order, depths[order] > 0)
 
 
+class _Part(NamedTuple):
+    """The elements of a term that read two labels, or else those that read one, with the later step of each."""
+
+    term: Expr
+    paired: bool
+    picked: Expr
+    steps: Index
+
+    @property
+    def by_step(self) -> Expr:
+        return self.picked if self.steps.is_identity else summed_by(self.picked, self.steps)
+
+
 class Chain:
     """A label's elements as steps: series by series, each from its start."""
 
@@ -84,6 +99,11 @@ class Chain:
         self.owners = Index("series", series.owners[series.order.values], self.steps, Dim("series", len(series.starts)))
         self.before, self.now = Var(suffixed(label.name, "before")), Var(suffixed(label.name, "now"))
         self._done: dict[tuple[Expr, Index], Expr] = {}
+        self.parts = [
+            self._placed(term, read, paired)
+            for term, read in self.reads
+            for paired in np.unique(read.are_two[read.high >= 0]).tolist()
+        ]
 
     @classmethod
     def of(cls, program: Program, label: Unknown, values: Sequence[float]) -> Chain | None:
@@ -99,10 +119,8 @@ class Chain:
 
     def tables(self, without: Expr | None = None) -> list[Expr]:
         """The children of `ChainSum`, from all terms or from all but one."""
-        own, moves = (
-            sum_of(self._by_step(term, read, paired) for term, read in self.reads if term is not without)
-            for paired in (False, True)
-        )
+        parts = [part for part in self.parts if part.term is not without]
+        own, moves = (sum_of(part.by_step for part in parts if part.paired == paired) for paired in (False, True))
         values = self.values
         return [self.at(own, now, now) for now in values] + [self.at(moves, *pair) for pair in product(values, values)]
 
@@ -114,23 +132,48 @@ class Chain:
         low, high = (self.series.places[np.where(read.high < 0, 0, part)] for part in read)
         return np.where(low > high, low, high)
 
-    def _by_step(self, term: Expr, read: Pairs, paired: bool) -> Expr:
-        """The elements of a term that read two labels, or else one, each added to the later of its steps."""
-        if not (chosen := np.flatnonzero((read.high >= 0) & (read.are_two == paired))).size:
-            return Const(0)
-        assert term.dim
-        series = self.series
-        steps = self.steps_of(read)[chosen]
+    def _placed(self, term: Expr, read: Pairs, paired: bool) -> _Part:
+        chosen = np.flatnonzero((read.high >= 0) & (read.are_two == paired))
+        series, steps = self.series, self.steps_of(read)[chosen]
         ranks = np.argsort(steps, kind="stable")
-        chosen, steps = chosen[ranks], steps[ranks]
+        chosen, steps, dim = chosen[ranks], steps[ranks], Dim("term", len(chosen))
         if np.array_equal(steps, np.flatnonzero(series.follows | (not paired))):
-            # One for each step. The moves into a first step are not read, so any will do there.
+            # One for each step. The moves into a first step are not read, so the next step's may stand there.
             nearest = np.searchsorted(steps, np.arange(self.steps.size)).clip(max=len(steps) - 1)
-            index = Index("at_step", chosen[nearest], self.steps, term.dim)
-            return self.picked(term, index, series.order.values[steps[nearest]])
-        some = Dim("term", len(chosen))
-        picked = self.picked(term, Index("at_term", chosen, some, term.dim), series.order.values[steps])
-        return summed_by(picked, Index("step", steps, some, self.steps))
+            chosen, now, steps, dim = chosen[nearest], steps[nearest], np.arange(self.steps.size), self.steps
+        else:
+            now = steps
+        assert term.dim
+        picked = self.picked(term, Index("at_step", chosen, dim, term.dim), series.order.values[now])
+        return _Part(term, paired, picked, Index("step", steps, dim, self.steps))
+
+    def summed(self, tables: Sequence[Expr]) -> Factor:
+        """Series that are alike in all that they read, such as equal capture histories, are summed once."""
+        owners, name = self.owners, shown(self.label.name)
+        kinds = self._kinds()
+        _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
+        if len(firsts) > WORTHWHILE * len(kinds):
+            return Factor(name, ChainSum(owners, *tables), owners.into)
+        steps, members = owners.members(firsts)
+        kept = Index("kept_step", steps, Dim("kept_step", len(steps)), self.steps)
+        distinct = Index("series", members, kept.dim, Dim("distinct_series", len(firsts)))
+        summed = ChainSum(distinct, *(restrict(table, kept) for table in tables))
+        return Factor(name, Data("n_alike", counts, distinct.into) * summed, distinct.into)
+
+    def _kinds(self) -> Ints:
+        """A number for each series, which is the same only for those whose terms are sure to be equal."""
+        owners, starts, marks = self.owners.values, self.series.starts, []
+        for number, (_, paired, picked, steps) in enumerate(self.parts):
+            if len(starts) == 1 or not steps.dim or (cells := cells_of([picked], steps.dim, "step")) is None:
+                return np.arange(len(starts))
+            series, is_read = owners[steps.values], self.series.follows[steps.values] | (not paired)
+            depths = steps.values - starts[series]
+            marks.append(np.array([series, depths, np.full(len(series), number), cells.of.values]).T[is_read])
+        table = np.concatenate(marks)
+        table = table[np.lexsort(table.T[::-1])]
+        seen: dict[bytes, int] = {}
+        runs = np.split(table[:, 1:], np.flatnonzero(np.diff(table[:, 0])) + 1)
+        return np.array([seen.setdefault(run.tobytes(), len(seen)) for run in runs])
 
     def rest(self) -> Iterator[Factor]:
         """The elements of each term that read none of the label."""

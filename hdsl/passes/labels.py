@@ -33,11 +33,10 @@ type Case = Callable[[Program, Unknown, Sequence[float]], Plan | None]
 def sum_out_labels(program: Program, capabilities: Capabilities) -> Plan:
     """The finest labels go first, since summing a coarser one would tie their elements together."""
     plan, most = Plan(program), FEW_VALUES if capabilities.discrete_unknowns else MOST_VALUES
-    cases = (_by_element, sum_out_chain) if capabilities.recurses else (_by_element,)
     for name in [u.name for u in sorted(program.unknowns, key=lambda u: u.size) if u.var.discrete][::-1]:
         label = next(unknown for unknown in plan.program.unknowns if unknown.name == name)
         if (values := values_of(label)) and (len(values) <= most or label.law.family is CATEGORICAL):
-            plan = plan.then(_sum_out(plan.program, label, values, most, cases))
+            plan = plan.then(_sum_out(plan.program, label, values, most))
     return plan
 
 
@@ -60,14 +59,15 @@ def table(term: Expr, name: str, values: Sequence[float | Expr]) -> list[Expr]:
     return [substitute(term, {name: value if isinstance(value, Expr) else Const(value)}) for value in values]
 
 
-def _sum_out(program: Program, label: Unknown, values: Sequence[float], most: int, cases: Sequence[Case]) -> Plan:
+def _sum_out(program: Program, label: Unknown, values: Sequence[float], most: int) -> Plan:
     name = label.name
     if (opened := _with_flat_children(program, label)) is None:
         reason = "it shapes a discrete unknown, or the bounds of another"
     elif len(values) * len(walk(line.log_density() for line in opened.readers(name))) > MOST_NODES:
         reason = "together with the labels that it is read with, it has too many combinations"
     else:
-        cases = (*cases, _as_a_whole) if label.size * math.log(len(values)) <= math.log(most) + 1e-9 else cases
+        cases: list[Case] = [_by_element, sum_out_chain]
+        cases += [_as_a_whole] * (label.size * math.log(len(values)) <= math.log(most) + 1e-9)
         if plan := next(filter(None, (case(opened, label, values) for case in cases)), None):
             return plan
         reason = "a term reads several of its elements, which have too many combinations"
