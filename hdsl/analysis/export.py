@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from hdsl.analysis.chains import with_fresh_chains
 from hdsl.analysis.labels import with_fresh_labels
 from hdsl.analysis.projection import prior_draws
 from hdsl.analysis.responses import log_likelihoods, replicates, scored
@@ -33,7 +34,7 @@ def further_groups(
     before = prior_draws(draws.binding, PRIOR_DRAWS, rng) if prior else None
     if before:
         found["prior"] = [(q.name, q.dim, typed(before.of(q), counts=is_count(q))) for q in model.reported]
-    fresh = Reader(with_fresh_labels(draws, model, rng))
+    fresh = Reader(with_fresh_labels(with_fresh_chains(draws, rng), model, rng))
     for line, rows in lines:
         dim = line.dim if len(rows) == line.dim.size else line.dim.subset(rows)
         cells = {"observed_data": evaluate(line.value)[rows]}

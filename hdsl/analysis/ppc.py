@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hdsl.analysis.ask import names_of
+from hdsl.analysis.chains import with_fresh_chains
 from hdsl.analysis.labels import with_fresh_labels
 from hdsl.analysis.responses import (
     Replicator,
@@ -120,7 +121,9 @@ def ppc(
     binding, tail = draws.binding, (1 - check_interval(interval)) / 2
     # A statistic that reads an unknown must meet the same labels in the data and in their replicate.
     is_realised = any(isinstance(own, str) and binding.scope.reads_unknown(parse_question(own)) for own in statistics)
-    afresh = Reader(draws if is_realised else with_fresh_labels(draws, binding.model, rng), REPLICATES)
+    afresh = Reader(
+        draws if is_realised else with_fresh_labels(with_fresh_chains(draws, rng), binding.model, rng), REPLICATES
+    )
     reader = afresh if afresh.draws is draws else Reader(draws, REPLICATES, afresh.chosen)
     responses = [line for line in chosen_responses(binding, response) if line.parts]
     checked = [_Copies.of(line, rng) for line in responses]

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hdsl.analysis.chains import given_other_rows
 from hdsl.analysis.labels import marginal_term
+from hdsl.analysis.marginal import as_sampled
 from hdsl.arrays import Bools, Floats, Ints
 from hdsl.binding import Binding
 from hdsl.distributions import Law
@@ -79,7 +81,11 @@ def log_likelihoods(
 ) -> Iterator[tuple[Ints, Floats]]:
     """Some elements at a time, with their normalised log-likelihood in every draw. A `model` sums out their labels."""
     for part, rows in response.parts:
-        term = marginal_term(part.log_density(), model, response, rows) if model else part.log_density()
+        term = part.log_density()
+        if model:
+            term = given_other_rows(model.program, as_sampled(model, part)) or marginal_term(
+                term, model, response, rows
+            )
         for run, values in reader.runs(on_column_scale(term, response, part, rows), part.dim):
             yield positions_of(response, rows)[run], values
 

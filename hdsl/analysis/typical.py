@@ -19,7 +19,7 @@ def in_typical_groups(binding: Binding, expr: Expr) -> Expr:
     """With each group effect at its prior's mean, or at its centre if that is symmetric. Curves and series stay."""
     expr = substitute(expr, dict.fromkeys(structured(binding, binding.spec.files), ZERO))
     for effect in reversed(group_effects(binding)):
-        if effect.name in expr.vars:
+        if effect.name in expr.vars and not effect.is_serial:
             law = effect.law
             centre = law.args[-2] if law.plain and law.family.name in SYMMETRIC else mean_of(law)
             if centre is None:
