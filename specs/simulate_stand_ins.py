@@ -175,8 +175,21 @@ def asthma(rng):
     yield "asthma_borders", {"district": names[one], "neighbour": names[other]}
 
 
+def commuters(rng):
+    town, km = rng.integers(6, size=300), np.exp(rng.normal(1.5, 0.8, 300)).round(1).clip(0.2)
+    appeal = [2, 0, 0] + np.outer(np.log(km), [-1.6, -0.3, 0]) + rng.normal(0, 0.4, (6, 3))[town]
+    travel = np.array(["bicycle", "bus", "car"])[(appeal + rng.gumbel(size=(300, 3))).argmax(axis=1)]
+    yield "commuters", {"town": labels("Town", 6)[town], "km": km, "travel": travel}
+
+
+def perch(rng):
+    is_older = rng.random(150) < 0.35
+    yield "perch", {"length": rng.normal(12 + 6 * is_older, 1.2 + 0.6 * is_older).round(1)}
+
+
 SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
 SIMULATIONS += [visits, survey, rainfall, trial, spectra, seedlings, lake, asthma]
+SIMULATIONS += [commuters, perch]
 
 if __name__ == "__main__":
     for seed, simulate in enumerate(SIMULATIONS):

@@ -34,7 +34,7 @@ def caveats(
         if rows.table and header and name not in names | counts and not column.is_factor:
             with suppress(DataError):  # which is raised where the column is needed
                 yield from _beyond(column, rows.table.numbers(header))
-        if name in scope.observed and name not in names:
+        if name in scope.observed and name not in {*names, response.name}:
             for source in sorted(names.intersection(names_read(scope, scope.observed[name].inputs))):
                 yield f"{name} is held as recorded, so what {source} does through {name} is not counted."
     if censoring_of(response).any():

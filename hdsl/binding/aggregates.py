@@ -43,7 +43,7 @@ def aggregate(lowering: BaseLowering, node: tree.Call) -> Expr:
             result = _quantile(source, share, index)
         else:
             result = _reduced(how, source, grain, index)
-        if result.vars and how == "sum" and source.dim and lowering.levels.is_columns(grain):
+        if result.vars and how == "sum" and source.dim and not index and lowering.levels.is_columns(grain):
             return dot(name, np.ones(source.dim.size), source)  # an intercept at the predictors' means stays linear
         if result.vars:
             return result

@@ -33,7 +33,8 @@ def register(commands: Commands) -> None:
     parser.add_argument("--data", metavar="FILE", required=True, help="the table")
     parser.add_argument(
         "--family",
-        help="normal, student, lognormal, gamma, beta, weibull, bernoulli, binomial, poisson, negbinomial or ordinal "
+        help="normal, student, lognormal, gamma, beta, weibull, bernoulli, binomial, poisson, negbinomial, ordinal "
+        "or categorical "
         "(what the response forces, or else normal)",
     )
     parser.add_argument("--link", help="identity, log, logit, probit, cloglog or inverse (the family's usual one)")

@@ -43,6 +43,7 @@ FAMILIES = {
         Family("poisson", "Poisson({mean}", COUNT, ("log", "identity")),
         Family("negbinomial", "NegBinomial({mean}, {shape}", COUNT, ("log", "identity"), {"shape": "LogNormal(1, 2)"}),
         Family("ordinal", "Ordered{Link}({eta}, {cuts}", WHOLE, ("logit", "probit")),
+        Family("categorical", "Categorical(logit={eta}", REAL, ("logit",)),
     )
 }
 _ELSEWHERE = {"gaussian": "normal", "cumulative": "ordinal", "negative_binomial": "negbinomial", "t": "student"}
@@ -50,9 +51,9 @@ _ELSEWHERE = {"gaussian": "normal", "cumulative": "ordinal", "negative_binomial"
 
 def family_named(name: str) -> Family:
     name = _ELSEWHERE.get(name.lower(), name.lower())
-    if name in ("categorical", "multinomial"):
-        fix = 'use ordinal if the levels have an order, or model one level against the rest: I(y == "a") ~ x'
-        raise UsageError("the categorical family is not supported", fix=fix)
+    if name == "multinomial":
+        fix = "give each category's count a row, and write category | weights(count) with the categorical family"
+        raise UsageError("the multinomial family is not supported", fix=fix)
     if name not in FAMILIES:
         fix = did_you_mean(name, FAMILIES, f"the families are {', '.join(FAMILIES)}")
         raise UsageError(f"there is no family '{name}'", fix=fix)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hdsl.binding.categories import MAX_LEVELS
 from hdsl.binding.codings import is_factor
 from hdsl.binding.laws import require_domain
 from hdsl.distributions.family import REAL
@@ -21,6 +22,14 @@ _CENSORING = {"none": "", "0": "", "False": "", "right": "censored", "1": "censo
 _CENSORING |= {"left": "censored_below", "-1": "censored_below", "interval": "up_to", "2": "up_to"}
 
 
+@dataclass(frozen=True)
+class Categories:
+    """What a categorical response adds to each effect: an index, and a reference level in its prior."""
+
+    key: str
+    reference: str
+
+
 @dataclass
 class Response:
     family: Family
@@ -30,6 +39,7 @@ class Response:
     options: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     event: tree.Node | None = None  # the response as a number
+    categories: Categories | None = None
 
 
 def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | None) -> Response:
@@ -55,6 +65,8 @@ def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | N
             node.span, "eq", (node, (tree.String if levels else tree.Number)(node.span, event))
         )
         found.left = _defined(draft, found, found.event, f"{_stem(node)}_is_{event}")
+    elif chosen.name == "categorical":
+        found.left = _categorical(draft, found, parts, node)
     elif levels and chosen.name == "ordinal":
         found.left = _ordinal(draft, found, node, levels)
     elif "trials" in parts.additions and node in parts.additions["trials"]["n"].descendants():
@@ -69,6 +81,8 @@ def response_of(draft: Draft, parts: Parts, family: Family | None, link: str | N
         require_domain(draft.lowering, node, Data("y", values, draft.frame.rows), support, what, ~np.isnan(values))
     if not family and chosen.name == "normal" and np.array_equal(seen, np.abs(np.round(np.asarray(seen, float)))):
         found.notes.append("The family is normal. If these whole numbers are counts, choose poisson or negbinomial.")
+    if not family and found.categories and levels:
+        found.notes.append(f"The family is categorical. Otherwise, {_ordering(node, levels)}.")
     _add_options(draft, found, parts)
     return found
 
@@ -77,8 +91,7 @@ def _forced(draft: Draft, parts: Parts, levels: tuple[str, ...] | None, is_binar
     if "trials" in parts.additions or is_binary or (levels and len(levels) == 2):
         return FAMILIES["binomial"]
     if levels and not draft.labels(inner(parts.response)).order:
-        cause = f"a response of {len(levels):,} unordered levels needs the categorical family, which is not supported"
-        raise SpecError(cause, parts.response.span, _ordering(inner(parts.response), levels))
+        return FAMILIES["categorical"]
     return FAMILIES["ordinal" if levels else "normal"]
 
 
@@ -116,6 +129,21 @@ def _ordinal(draft: Draft, response: Response, node: tree.Node, levels: tuple[st
     if isinstance(node, tree.Name):
         return draft.text(node)
     return _defined(draft, response, node, f"{_stem(next(names_in(node), node))}_level")
+
+
+def _categorical(draft: Draft, response: Response, parts: Parts, node: tree.Node) -> str:
+    unsuited = [(offset, "offset") for offset in parts.offsets] + [(smooth.x, "smooth") for smooth in parts.smooths]
+    unsuited += [(node, f"{name}()") for name in parts.additions if name != "weights"]
+    for part, what in unsuited:
+        raise SpecError(f"the categorical family takes no {what}", part.span, "leave it out, or write the spec by hand")
+    if (count := len(levels := draft.labels(node).names)) > MAX_LEVELS:
+        cause = f"the response has {count:,} categories, and the limit is {MAX_LEVELS}"
+        raise SpecError(cause, node.span, "merge the rare ones, or choose a family for numbers")
+    left = draft.text(node) if isinstance(node, tree.Name) else _defined(draft, response, node, "category")
+    key, reference = draft.fresh("k", "category"), draft.text(tree.String(node.span, levels[0]))
+    response.event, response.categories = None, Categories(key, f", ref={reference}")
+    response.definitions.append(f"{key} = levels({left})")
+    return left
 
 
 def _add_options(draft: Draft, response: Response, parts: Parts) -> None:

@@ -9,6 +9,7 @@ from hdsl.binding.designs import Design
 from hdsl.errors import SpecError
 from hdsl.formulas.draft import Draft
 from hdsl.formulas.parts import Block
+from hdsl.formulas.response import Categories
 from hdsl.semantics.check import MAX_CORRELATED
 from hdsl.semantics.formulas import calls
 from hdsl.syntax import tree
@@ -24,7 +25,9 @@ class Effects:
     seen: set[tuple[frozenset[tree.Name], str]] = field(default_factory=set)
 
 
-def add_block(draft: Draft, effects: Effects, block: Block, spread: str, *, has_residual: bool) -> None:
+def add_block(
+    draft: Draft, effects: Effects, block: Block, spread: str, categories: Categories | None, *, has_residual: bool
+) -> None:
     """`spread` is the scale of the linear predictor."""
     keys, formula = ", ".join(map(draft.text, block.keys)), draft.formula(block.terms)
     stem, place = "_".join(key.text for key in block.keys), block.keys[-1].span
@@ -41,12 +44,16 @@ def add_block(draft: Draft, effects: Effects, block: Block, spread: str, *, has_
     if not columns:
         raise SpecError("nothing is left to vary", block.terms.span, f"write (1 | {keys}) for an intercept")
     joint, names, sds, priors = block.correlated and len(columns) > 1, [], [], []
+    if joint and categories:
+        cause = "the categorical family has no correlated effects"
+        raise SpecError(cause, block.terms.span, f"write ({draft.text(block.terms)} || {stem})")
+    indices, reference = (f"{categories.key}, {keys}", categories.reference) if categories else (keys, "")
     for label, node, is_number in columns:
         if (frozenset(block.keys), label) in effects.seen:
             cause = f"{label or 'the intercept'} varies by {keys} twice"
             raise SpecError(cause, block.terms.span, "give it once; (0 + x | g) has no intercept")
         effects.seen.add((frozenset(block.keys), label))
-        names.append(f"{draft.fresh(f'u_{stem}_{label}')}[{keys}]")
+        names.append(f"{draft.fresh(f'u_{stem}_{label}')}[{indices}]")
         sds.append(draft.fresh(f"sd_{stem}_{label}"))
         column, scale = draft.text(node, bracketed=True) if node else "", spread
         if node and is_number:
@@ -62,7 +69,7 @@ def add_block(draft: Draft, effects: Effects, block: Block, spread: str, *, has_
         lines = [f"{', '.join(names)} ~ MvNormal([{zeros}], sd=[{', '.join(sds)}], corr={corr})"]
         priors.append(f"{corr} ~ LKJ(2)")
     else:
-        lines = [f"{name} ~ Normal(0, {sd})" for name, sd in zip(names, sds, strict=True)]
+        lines = [f"{name} ~ Normal(0, {sd}{reference})" for name, sd in zip(names, sds, strict=True)]
     effects.priors += ["", *lines, *priors]
 
 

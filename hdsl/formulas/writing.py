@@ -113,7 +113,8 @@ class _Model:
         for smooth in self.parts.smooths:
             add_smooth(draft, effects, smooth, self.spread)
         for block in self.parts.blocks:
-            add_block(draft, effects, block, self.spread, has_residual="sigma" in self.family.priors and not self.se)
+            has_residual = "sigma" in self.family.priors and not self.se
+            add_block(draft, effects, block, self.spread, response.categories, has_residual=has_residual)
         if not (summands := summands + effects.summands):
             raise SpecError("the formula has nothing to estimate", self.parts.fixed.span, "add a term, or write y ~ 1")
         residual = self._residual()
@@ -149,16 +150,18 @@ class _Model:
         intercept = draft.fresh("Intercept")
         centre = draft.fresh("cuts" if self.is_ordinal else "at_means") if design else intercept
         self.names["cuts"] = centre
-        summands = [centre] * (self.intercept and not self.is_ordinal)
-        priors = [f"{centre} ~ Normal({'0' if self.is_ordinal else middle}, 5 * {spread})"] * self.intercept
+        own = self.response.categories
+        each, also, by, ref = (f"[{own.key}]", f", {own.key}", f", by={own.key}", own.reference) if own else [""] * 4
+        summands = [centre + each] * (self.intercept and not self.is_ordinal)
+        priors = [f"{centre}{each} ~ Normal({'0' if self.is_ordinal else middle}, 5 * {spread}{ref})"] * self.intercept
         if not design:
             return summands or ["0"] * self.is_ordinal, priors, []
         name, b, sd = design.name.text, draft.fresh("b", "beta"), self._sd_of_columns(design)
         if not self.intercept:
             size = spread if middle == "0" else f"({spread} + abs({middle}))"
-            return [f"{name} @ {b}"], [f"{b}[{name}] ~ Normal(0, 2.5 * {size} / {sd}({name}))"], []
-        priors.append(f"{b}[{name}] ~ Normal(0, 2.5 * {spread} / {sd}({name}))")
-        derived = f"{intercept} = {centre} {'+' if self.is_ordinal else '-'} sum(mean({name}) * {b})"
+            return [f"{name} @ {b}"], [f"{b}[{name}{also}] ~ Normal(0, 2.5 * {size} / {sd}({name}){ref})"], []
+        priors.append(f"{b}[{name}{also}] ~ Normal(0, 2.5 * {spread} / {sd}({name}){ref})")
+        derived = f"{intercept}{each} = {centre}{each} {'+' if self.is_ordinal else '-'} sum(mean({name}) * {b}{by})"
         return [*summands, f"({name} - mean({name})) @ {b}"], priors, [derived]
 
     def _sd_of_columns(self, design: Design) -> str:

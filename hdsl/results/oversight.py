@@ -24,7 +24,7 @@ from hdsl.passes import rewrite
 from hdsl.results.exact_fit import exact_fits, slight_spikes
 from hdsl.results.posterior import ModelDraws
 from hdsl.results.probes import has_strained_priors, missed_near_draws, reach
-from hdsl.results.swapping import ANCHORS, swappable, swaps
+from hdsl.results.swapping import ANCHORS, idle_components, swappable, swaps
 from hdsl.results.verdict import Verdict, element_name
 from hdsl.simulation import Draws, is_wide, run_deferring, spaced
 
@@ -85,7 +85,7 @@ class Oversight:
             self._search()
         if not (found := self.found):
             return verdict
-        doubts, notes = list(self.foregone), list(slight_spikes(self.model.program))
+        doubts, notes = list(self.foregone), [*slight_spikes(self.model.program), *idle_components(self.binding, draws)]
         with np.errstate(all="ignore"):
             if found.particles is not None:
                 doubts += self._differences(self._written(found, found.particles, rng), draws, verdict.least_ess)

@@ -1,4 +1,4 @@
-"""Notice components that can swap (Stephens, 2000, "Dealing with label switching in mixture models").
+"""Notice components that are idle, or can swap (Stephens, 2000, "Dealing with label switching in mixture models").
 
 Chains that all sit in one labelling agree perfectly, so the model itself is asked: two levels change places in a few
 draws, with all that belongs to them, and the mean ratio of the densities is the mass of that other labelling.
@@ -22,6 +22,7 @@ from hdsl.results.probes import MISSED
 from hdsl.simulation import Draws, Reader, spaced
 
 ANCHORS = 12  # draws
+CROWD = 5  # labels for each level, from which a level that has one or none stands out
 PAIRS = 45  # of levels; all those of ten
 
 
@@ -53,6 +54,21 @@ def swaps(binding: Binding, draws: Draws) -> Iterator[str]:
                     f"which in the results is chance; {images.advice()}"
                 )
                 break
+
+
+def idle_components(binding: Binding, draws: Draws) -> Iterator[str]:
+    """A note for each label with a level that next to nothing has, in most draws."""
+    reader = Reader(draws, chosen=spaced(draws.shape[0] * draws.shape[1], ANCHORS))
+    for label in (q for q in binding.model.reported if q.role == "unknown"):
+        if label.levels and label.dim and label.dim.size >= CROWD * label.levels.size:
+            values = reader.whole(label.expr, label.dim)
+            counts = [np.median((values == code).sum(axis=1)) for code in level_codes(label.levels)]
+            if (least := min(counts)) <= 1:
+                level = f"level {label.levels.labels[counts.index(least)]} of {label.levels.name}"
+                yield (
+                    f"{level} holds about {least:.0f} of the {label.dim.size:,} values of {label.name}, "
+                    "so its unknowns rest mostly on their priors"
+                )
 
 
 class _Images:

@@ -95,7 +95,7 @@ def test_every_continuous_spelling_as_a_prior_with_unknown_arguments():
 def test_the_gallery_as_written_and_rewritten(path):
     written, _, _ = exportable(hdsl.load(path).bind().model.program, (), ())
     for program in (written, rewrite(written, STAN.capabilities).program):
-        if program.unknowns:
+        if program.unknowns and not (program is written and any(u.var.discrete for u in written.unknowns)):
             assert_same_density(program, near_zero(program))
 
 

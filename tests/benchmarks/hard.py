@@ -52,7 +52,14 @@ def wide():
     return t, "wide", {"N": 3000, "J": 40, "P": 100, "g": g + 1, "X": X, "y": y}, ["b0", "b", "s_b", "s_u"]
 
 
-race.CASES = {case.__name__: case for case in (immunised, fruits, voters, wide)}
+def humps():
+    rng = np.random.default_rng(SEED)
+    k = rng.choice(3, 3000, p=[0.45, 0.35, 0.2])
+    t = pd.DataFrame({"y": rng.normal(np.array([-1.2, 0.2, 1.8])[k], np.array([0.45, 0.35, 0.55])[k])})
+    return t, "humps", {"N": len(t), "y": t.y}, ["w", "mu", "s"]
+
+
+race.CASES = {case.__name__: case for case in (immunised, fruits, voters, wide, humps)}
 race.PEERS = {name: race.PEERS[name] for name in ("stanli", "pymc")}
 
 if __name__ == "__main__":

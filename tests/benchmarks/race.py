@@ -245,7 +245,8 @@ def run_hdsl(case, table, backend):
     for seed, phase in enumerate(["first", "again"], 1):
         watch = Stopwatch()
         fit = hdsl.parse(text).fit(table, seed=seed, progress=False, **options)
-        draws = {name: variable.values for name, variable in fit.to_arviz()["posterior"].data_vars.items()}
+        variables = fit.to_arviz()["posterior"].data_vars.items()
+        draws = {name: variable.values for name, variable in variables if name != "z"}  # no peer reports labels
         if not fit.converged:
             raise SystemExit("the fit did not converge")
         seconds = watch.lap()

@@ -6,7 +6,8 @@ from support.posteriors import GALLERY, REFERENCES, SPECS, assert_matches_refere
 import hdsl
 
 ENGINES = ["native", "jags", "stanli", "pymc"]  # CmdStan runs the same programs as stanli, after a long compile
-WITH_STRUCTURE = ["asthma", "lake", "seedlings"]  # too slow to run on every engine, whose densities are checked apart
+# Too slow to run on every engine, whose densities are checked apart.
+WITH_STRUCTURE = ["asthma", "commuters", "lake", "perch", "seedlings"]
 
 
 @pytest.mark.parametrize("name", sorted(REFERENCES))
