@@ -26,7 +26,7 @@ APPROXIMATE_GLM = "# Keep the glm module's samplers off: for counts like these, 
 class Jags(Backend):
     name = "jags"
     capabilities = Capabilities(
-        discrete_unknowns=True, gradients=False, gibbs=Gibbs(in_blocks, is_too_dense, unspelled)
+        discrete_unknowns=True, less_means=False, gradients=False, gibbs=Gibbs(in_blocks, is_too_dense, unspelled)
     )
 
     def engine(self) -> str:

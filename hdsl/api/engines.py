@@ -15,7 +15,7 @@ from hdsl.density.modes import is_whitened
 from hdsl.density.propriety import require_proper
 from hdsl.density.tuning import FEW, LONG
 from hdsl.errors import EngineError, HdslError, UnsupportedError, UsageError
-from hdsl.ir import Capabilities, Plan, Program, shown
+from hdsl.ir import Capabilities, Plan, Program, Relative, shown
 from hdsl.passes import rewrite
 from hdsl.passes.processes import processes_of
 from hdsl.reporting.progress import progress_bar
@@ -58,6 +58,9 @@ def _require_operations(program: Program, backend: Backend) -> None:
     if not backend.capabilities.factorises and (processes := processes_of(program)):
         names = ", ".join(shown(process.noise.name) for process in processes)
         raise _unsupported(backend, f"the Gaussian process {names}", "factorises")
+    relative = [shown(unknown.name) for unknown in program.unknowns if isinstance(unknown.joint, Relative)]
+    if relative and not backend.capabilities.less_means:
+        raise _unsupported(backend, f"{', '.join(relative)}, a RandomWalk, ICAR or BYM2 that sums to 0", "less_means")
 
 
 def require_supported(plan: Plan, backend: Backend) -> None:

@@ -22,6 +22,7 @@ class Capabilities:
 
     discrete_unknowns: bool = False
     factorises: bool = False  # it can take the Cholesky factor of an unknown covariance, as a Gaussian process needs
+    less_means: bool = True  # it can read a vector less its mean, which ties every row to every element
     gradients: bool = True  # it gains from effects between centred and non-centred, which cost conjugacy
     collapse_rates: bool = True  # integrate out Beta and Gamma effects
     collapse_normals: bool = True  # integrate out Normal effects

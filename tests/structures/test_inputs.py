@@ -146,6 +146,11 @@ def test_bad_input_is_refused(bound, spec, file, said):
     assert [words for words in said if words not in str(caught.value)] == [], str(caught.value)
 
 
+def test_jags_refuses_an_effect_that_sums_to_zero():
+    with pytest.raises(hdsl.UnsupportedError, match=r"jags cannot sample f, a RandomWalk(?s:.*)native"):
+        hdsl.parse(on("RandomWalk(1)")).compile("jags", TABLE)
+
+
 def test_a_matrix_past_the_limit_is_refused_unread(bound):
     top = ",".join(map(str, range(relations.MOST_RELATED + 2)))
     with pytest.raises(HdslError, match="3,001 levels, and the limit is 3,000"):
