@@ -95,7 +95,7 @@ def _times(lowering: BaseLowering, lag: tree.Call, dim: Dim) -> Floats:
     time, levels = lag.args[1], lowering.levels
     if isinstance(time, tree.Name) and time in levels.keys(dim):
         return levels.carry(read, levels.dim((time,)), time)[levels.of((time,), dim).values]
-    return levels.carry(read, dim, time)
+    return levels.carry(read, dim, time, lowering.owner)
 
 
 def fail(lowering: BaseLowering, lag: tree.Call, dim: Dim, element: int, cause: str, fix: str) -> HdslError:
@@ -119,9 +119,7 @@ def of_columns(lowering: BaseLowering, steps: Stepper, lag: tree.Call, frame: Fr
 def shifted(steps: Steps, value: Expr, first: Expr | None) -> Expr:
     """Each element's predecessor in `value`."""
     index = steps.earlier if first else steps.predecessors
-    found = take(value, index) if value.dim else value
-    if not value.dim and (absent := index.values < 0).any():
-        found += Data("absent", np.where(absent, np.nan, 0), index.dim)
+    found = take(value, index) if value.dim else with_gaps(value, index.values < 0, index.dim)
     return call("if_else", steps.series.is_first, first, found) if first else found
 
 
@@ -136,9 +134,16 @@ def require_unbroken(lowering: BaseLowering, lag: tree.Call, steps: Steps) -> No
     if steps.after_gap.any():
         time, step = lag.args[1].span.text, float(lowering.frozen[step_name(lag)].values)
         cause = f"no row comes one step of {time} ({step:g}) before this one, and {unparse(lag)} needs every step"
-        fix = "add a row for each absent time, with the response left empty"
-        fix += "; or, to count each recorded time as one step, use a column that numbers them"
+        fix = "to count each recorded time as one step, use a column that numbers them"
+        if lowering.scope.observed.keys().isdisjoint(
+            getattr(part, "text", "") for part in lowering.scope.reach(lag.args[0])
+        ):
+            fix = f"add a row for each absent time, with the response left empty; or, {fix}"
         raise fail(lowering, lag, steps.series.dim, int(steps.after_gap.argmax()), cause, fix)
+
+
+def with_gaps(value: Expr, absent: Bools, dim: Dim | None) -> Expr:
+    return value + Data("absent", np.where(absent, np.nan, 0), dim) if absent.any() and absent.ndim else value
 
 
 def lacking(expr: Expr) -> Bools:

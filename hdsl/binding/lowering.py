@@ -119,7 +119,7 @@ class Lowering(BaseLowering):
                 return design.grain
             keys = subscripts.groupings(self, node)
             found = self.grain(node.base) if subscripts.keeps_rows(self, node) else self.dim_of(keys)
-            indices = (self.grain(index) for index in node.indices if self.scope.reads_unknown(index))
+            indices = (self.grain(index) for index in node.indices if subscripts.is_computed(self, index))
             return reduce(partial(self._finer, node), indices, found)
         if isinstance(node, tree.Call) and is_aggregate(node):
             design = self.design(node.args[0]) if node.args else None

@@ -16,6 +16,11 @@ from hdsl.ir import suffixed
 from hdsl.syntax import tree, unparse
 
 
+def read_whole(name: str, node: tree.Node) -> SpecError:
+    cause = f"{name} is made from its own lag, so the lines that make it cannot read all of it, or a fixed level"
+    return SpecError(cause, node.span, "take that value of it on another line")
+
+
 class States:
     def __init__(self, lowering: BaseLowering, steps: lags.Stepper) -> None:
         self.lowering, self.steps = lowering, cache(steps)
@@ -50,9 +55,15 @@ class States:
 
     def lower(self, lag: tree.Call, dim: Dim) -> Expr:
         lowering, loop = self.lowering, self.loop_of(lag)
-        if loop and not loop.unknown:
-            return self._recursion(loop, dim)[lag]
         steps = self.steps(lag, dim)
+        if loop:
+            lags.require_unbroken(lowering, lag, steps)
+            for other in loop.lags:
+                if not np.array_equal(self.steps(other, dim).earlier.values, steps.earlier.values):
+                    cause = f"{unparse(lag)} and {unparse(other)} feed one another, but step through different series"
+                    raise SpecError(cause, other.span, "give both the same time and the same by=")
+            if not loop.unknown:
+                return self._recursion(loop, dim)[lag]
         value = (lowering.lower if lowering.draws_lags else lowering.as_recorded)(lag.args[0], dim)
         if not value.vars:
             text.require_defined(lowering, lag.args[0], np.broadcast_to(evaluate(value), dim.size), dim)
@@ -102,16 +113,11 @@ class States:
         lowering, first = self.lowering, loop.lags[0]
         whole, values = self.steps(first, dim), [lowering.lower(lag.args[0], dim) for lag in loop.lags]
         for lag, value in zip(loop.lags, values, strict=True):
-            if not np.array_equal(self.steps(lag, dim).earlier.values, whole.earlier.values):
-                cause = f"{unparse(lag)} and {unparse(first)} feed one another, but step through different series"
-                raise SpecError(cause, lag.span, "give both the same time and the same by=")
-            lags.require_unbroken(lowering, lag, whole)
             self._require_present(lag, whole, value)
         try:
             return lags_of(whole.series, states, values, [self._first(lag, dim) for lag in loop.lags])
         except NotElementwiseError:
-            cause = f"{loop.names[0]} is made from its own lag, so its lines can read it only at the same step"
-            raise SpecError(cause, first.span, "take the aggregate or the single level of it on another line") from None
+            raise read_whole(loop.names[0], first) from None
 
     def _require_present(self, lag: tree.Call, steps: lags.Steps, value: Expr) -> None:
         """A missing value would leave all later ones missing. That does no harm at the end of a series."""

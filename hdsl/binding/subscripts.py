@@ -7,11 +7,13 @@ import numpy as np
 from hdsl.arrays import Array
 from hdsl.binding import categories
 from hdsl.binding.base import BaseLowering
+from hdsl.binding.lags import lacking, with_gaps
 from hdsl.binding.levels import Keys, listed
 from hdsl.binding.text import find_label, literal_label
 from hdsl.distributions.categorical import pick
 from hdsl.errors import SpecError
 from hdsl.expr import Dim, Expr, Index, take
+from hdsl.semantics.expressions import is_lag
 from hdsl.syntax import tree
 
 MAX_CHOICES = 1000
@@ -23,9 +25,15 @@ def _label(lowering: BaseLowering, node: tree.Subscript, index: tree.Node) -> st
     return literal_label(lowering, index)
 
 
+def is_computed(lowering: BaseLowering, index: tree.Node) -> bool:
+    """Whether an index is a value and no grouping: an unknown level, or the lag of a categorical response."""
+    is_lagged = any(map(is_lag, lowering.scope.reach(index))) and categories.levels_of(lowering, index) is not None
+    return is_lagged or lowering.scope.reads_unknown(index)
+
+
 def groupings(lowering: BaseLowering, node: tree.Subscript) -> Keys:
     """The indices that are neither fixed labels nor unknown levels."""
-    keys = [at for at in node.indices if _label(lowering, node, at) is None and not lowering.scope.reads_unknown(at)]
+    keys = [at for at in node.indices if _label(lowering, node, at) is None and not is_computed(lowering, at)]
     for key in keys:
         if not isinstance(key, tree.Name):
             fix = f"define a grouping on its own line, as in g = {key.span.text}; for an earlier time, use lag()"
@@ -88,7 +96,8 @@ def lower(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> 
         at, *rest = pending
         level = lowering.lower(node.indices[at], context)
         places = categories.choices(lowering, node.indices[at], level, levels.dim((defined_by[at],)))
-        return pick(level, list(places), [chosen(codes | {at: np.asarray(to)}, rest) for to in places.values()])
+        found = pick(level, list(places), [chosen(codes | {at: np.asarray(to)}, rest) for to in places.values()])
+        return with_gaps(found, lacking(level), context)
 
     if math.prod(levels.dim((defined_by[at],)).size for at in drawn) > MAX_CHOICES and len(drawn) > 1:
         cause = f"these unknown levels have more than {MAX_CHOICES:,} combinations, which is the limit"
@@ -101,7 +110,7 @@ def _is_drawn(lowering: BaseLowering, index: tree.Node, context: Dim | None) -> 
     if isinstance(index, tree.Name) and categories.response_levels(lowering, index.text):
         is_by_row = context is not None and context.is_rows
         return is_by_row and not lowering.is_recorded and lowering.completed(index.text) is not None
-    return lowering.scope.reads_unknown(index)
+    return is_computed(lowering, index)
 
 
 def _pick(dim: Dim, position: int) -> Index:

@@ -9,13 +9,14 @@ from hdsl.binding import categories, correlated, observed, runs, structured
 from hdsl.binding.base import Frozen
 from hdsl.binding.laws import argument, build_law
 from hdsl.binding.scope import Scope
+from hdsl.binding.states import read_whole
 from hdsl.binding.text import find_label, literal_label
 from hdsl.distributions import Law
 from hdsl.distributions.categorical import CATEGORICAL, codes_of, level_codes
 from hdsl.distributions.continuous import FLAT, NORMAL
 from hdsl.distributions.family import CORRELATION, POSITIVE, REAL
 from hdsl.errors import SpecError
-from hdsl.expr import ONE, ZERO, Data, Dim, Expr, Index, Var, call, evaluate, substitute, take, total
+from hdsl.expr import ONE, ZERO, Apply, Data, Dim, Expr, Index, Take, Var, call, evaluate, substitute, take, total, walk
 from hdsl.ir import Factor, Unknown, prefixed, shown, suffixed
 from hdsl.ir.domains import Domain, Ordered
 from hdsl.semantics import Stochastic, Target
@@ -153,6 +154,9 @@ class Unknowns(structured.Declaring):
         finally:
             del self._values[target.name]
             self.forget(stand_in)
+        parts = (part for part in walk(law.exprs) if name in part.vars)
+        if not all(part.dim and isinstance(part, Var | Apply | Take) for part in parts):
+            raise read_whole(target.name, line.right)
         if any(end and name in end.vars for end in law.ends()):
             cause = f"the least or greatest value of {target.name} depends on its own lag, which hdsl cannot follow"
             raise SpecError(cause, line.right.span, "use a distribution whose bounds are fixed, such as Poisson")

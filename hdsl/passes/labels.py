@@ -77,7 +77,7 @@ def _sum_out(program: Program, label: Unknown, values: Sequence[float], most: in
 def _with_flat_children(program: Program, label: Unknown) -> Program | None:
     """With the density of each unknown that the label shapes as a factor, which can then be summed over."""
     children = [u for u in program.unknowns if label.name in u.vars and u is not label]
-    if any(u.var.discrete or u.is_tied or any(e and label.name in e.vars for e in u.law.ends()) for u in children):
+    if any(u.var.discrete or u.joint or any(e and label.name in e.vars for e in u.law.ends()) for u in children):
         return None
     flat = {u.name: replace(u, law=Law(FLAT, (), *u.law.ends())) for u in children}
     factors = (*program.factors, *(Factor(f"{u.name}_prior", u.log_density(), u.dim) for u in children))

@@ -3,15 +3,13 @@
 from contextlib import closing
 
 import numpy as np
-import pyjags
 import pytensor
 import pytest
 import stanli
 from scipy import stats
+from support.jags import jags_log_densities
 from support.matrices import ROWS, STORAGES, TERMS, X, Y, log_density, regression
 
-from hdsl.backends.jags.emit import emit as emit_jags
-from hdsl.backends.jags.graph import Graph
 from hdsl.backends.pymc.emit import emit as emit_pymc
 from hdsl.backends.stan.emit import emit as emit_stan
 from hdsl.codegen import Settings, find_backend
@@ -23,15 +21,6 @@ from hdsl.ir import Observation, Program, Unknown
 pytestmark = [pytest.mark.engines, pytest.mark.parametrize("storage", STORAGES, ids=["dense", "sparse"])]
 POINTS = 0.3 * np.random.default_rng(0).standard_normal((3, 6))  # log s, m and b
 EXPECTED = np.array([log_density(np.exp(point[0]), point[1], point[2:], counts=True) for point in POINTS])
-
-
-def jags_log_densities(program, values):
-    for module in ("basemod", "bugs", "dic"):
-        pyjags.load_module(module)
-    source = emit_jags(Graph(program, values, idiomatic=False))
-    points = (dict(zip(source.inits, point, strict=True)) for point in zip(*source.inits.values(), strict=True))
-    models = (pyjags.Model(source.text, source.data | at, chains=1, adapt=0, progress_bar=False) for at in points)
-    return source.text, -0.5 * np.array([model.sample(1, ["deviance"])["deviance"].item() for model in models])
 
 
 def known_scale(storage, unit=1.0):
