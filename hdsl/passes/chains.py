@@ -40,7 +40,7 @@ from hdsl.expr.build import rebuild
 from hdsl.expr.chains import ChainSum, draw_paths
 from hdsl.expr.series import Series
 from hdsl.ir import Factor, Plan, Program, Unknown, shown, suffixed
-from hdsl.passes.cells import cells_of
+from hdsl.passes.cells import Partition, cells_of
 from hdsl.passes.pool import WORTHWHILE
 
 MOST_STATES = 16  # the work grows as their cube
@@ -236,5 +236,8 @@ def _either(holds: Bools, yes: Expr, no: Expr, dim: Dim | None) -> Expr:
 
 def summed_by(terms: Expr, index: Index) -> Expr:
     """As `sum_by`. A single term for all may come to -inf, which must not be multiplied by a count of 0."""
+    if index.counts.values.max(initial=0) <= 1:
+        lookup = Partition.from_index(index).first
+        return _either(index.counts.values > 0, take(terms, lookup), Const(0), index.into)
     zeros = Data("zero", np.zeros(index.values.size), index.dim)
     return sum_by(terms + zeros, index)
