@@ -187,9 +187,24 @@ def perch(rng):
     yield "perch", {"length": rng.normal(12 + 6 * is_older, 1.2 + 0.6 * is_older).round(1)}
 
 
+def dippers(rng):
+    ringed = rng.integers(2015, 2020, 150)
+    bird, year = np.nonzero(ringed[:, None] < np.arange(2015, 2021))
+    is_alive = year + 2015 - ringed[bird] < rng.geometric(0.35, 150)[bird]
+    yield "dippers", {"bird": bird + 1, "year": year + 2015, "seen": rng.binomial(1, 0.7 * is_alive)}
+
+
+def returns(rng):
+    change, variance = [0.0], 1.0
+    for noise in rng.normal(size=400):
+        variance = 0.1 + 0.25 * change[-1] ** 2 + 0.65 * variance
+        change.append(round(noise * variance**0.5, 2))
+    yield "returns", {"day": np.arange(1, 401), "change": change[1:]}
+
+
 SIMULATIONS = [movies, kdrama, homework, city_hospitals, batting, schools, sleepstudy, radon, cbpp, censored, ordinal]
 SIMULATIONS += [visits, survey, rainfall, trial, spectra, seedlings, lake, asthma]
-SIMULATIONS += [commuters, perch]
+SIMULATIONS += [commuters, perch, dippers, returns]
 
 if __name__ == "__main__":
     for seed, simulate in enumerate(SIMULATIONS):

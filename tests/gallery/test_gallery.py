@@ -7,7 +7,7 @@ import hdsl
 
 ENGINES = ["native", "jags", "stanli", "pymc"]  # CmdStan runs the same programs as stanli, after a long compile
 # Too slow to run on every engine, whose densities are checked apart.
-WITH_STRUCTURE = ["asthma", "commuters", "lake", "perch", "seedlings"]
+WITH_STRUCTURE = ["asthma", "commuters", "dippers", "lake", "perch", "returns", "seedlings"]
 
 
 @pytest.mark.parametrize("name", sorted(REFERENCES))
