@@ -29,6 +29,7 @@ MODEST_SHARE = 0.006  # of the total weight; if no point has more, the weights c
 BURN_IN = 25
 FEWEST_PROPOSALS = 1000  # in one batch, so that its weights have a tail to judge
 CEILINGS = np.geomspace(1, 2 / POOR, 24)  # times the mean weight
+AMPLE = 0.4  # of the weights' effective share: so many proposals pass the sieve of a mixture that fits
 REPEATS = 0.005  # for each draw, at most; a proposal costs less than redrawing and diagnosing a draw
 
 
@@ -122,8 +123,9 @@ class Independence(Sampler):
             if not quality:
                 break
             settled = quality >= GOOD or 2 * POOR < quality < 1.15 * before
-            self._refit(points, log_weights, grow=not settled and quality > 0.05)
-            if settled:
+            self._refit(points, log_weights, grow=quality > 0.05 and (not settled or before >= GOOD))
+            # A few large weights raise the ceiling, and another round costs less than the proposals that they waste.
+            if settled and self.passing > AMPLE * quality:
                 break
         return quality
 

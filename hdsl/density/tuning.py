@@ -42,7 +42,7 @@ DEGREES = 6.0  # of each t component: heavy enough for an exponential tail, and 
 WIDE_SHARE, WIDENING = 0.12, 3.5  # a defensive copy of the mixture, which keeps the weights bounded (Hesterberg, 1995)
 
 # Independence Metropolis
-GOOD, POOR = 0.7, 0.15  # the weights' effective share at which adapting stops, and below which gradients are quicker
+GOOD, POOR = 0.75, 0.15  # the weights' effective share at which adapting stops, and below which gradients are quicker
 HEAVY_TAIL = 0.5  # the Pareto shape from which the weights have no variance
 LONGEST_STAY = 150  # rejections in a row, which even a poor proposal that covers the posterior almost never gives
 
