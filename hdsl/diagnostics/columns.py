@@ -1,5 +1,6 @@
 """Work through many columns of draws a cache-sized block at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from ..arrays import Array, Floats, reuse_memory
 from ..threads import for_each
 
-BLOCK_VALUES = 2**17
-BLOCKS_WORTH_THREADS = 8
+BLOCK_VALUES = 100_000
+BLOCKS_WORTH_THREADS = 5
 
 
 def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, results: int) -> Floats:
@@ -16,11 +17,11 @@ def per_column(measure: Callable[[Floats], Sequence[Array]], draws: Floats, resu
 
     A column that holds NaN gets NaN. The blocks depend only on the shape, so threads change no result.
     """
-    chains, length, columns = draws.shape
+    columns = draws.shape[2]
     found = np.full((results, columns), np.nan)
     if not draws.size:
         return found
-    width = max(1, BLOCK_VALUES // (chains * length))
+    width = math.ceil(columns / math.ceil(draws.size / BLOCK_VALUES))
 
     def fill(start: int) -> None:
         part = slice(start, start + width)
