@@ -47,7 +47,9 @@ def roles_of(draws: ModelDraws, response: Response) -> Roles:
     exposures = [own.name for own in columns if own.name not in coded and _is_exposure(draws, response, own)]
     columns = [column for column in columns if column.name not in exposures]
     direct = scope.reads(line.inputs)
-    columns.sort(key=lambda column: column.name not in direct)  # the groups' own predictors come last
+    # A series is most often there to be adjusted for, and curves by group show the groups too. The groups' own
+    # predictors come late.
+    columns.sort(key=lambda c: (_is_series(c), not any(line.across for line in _along(c)), c.name not in direct))
     most = MANY_LEVELS if len(columns) > 1 else FEW_LEVELS
     return Roles([column for column in columns if not _is_grouping(column, most)], exposures)
 
@@ -67,7 +69,27 @@ def _replaces_its_sources(derived: Predictor) -> bool:
     return bool(derived.indexed or binding.factor_levels(derived.name) or is_of_date)
 
 
+def _along(column: Predictor) -> list[Stochastic]:
+    files = column.binding.spec.files
+    return [line for line in column.indexed if column.key in line.along and line.target.name not in files]
+
+
+def is_axis(column: Predictor) -> bool:
+    """Whether a curve, a series or a surface runs along it, so that its levels are places."""
+    return bool(_along(column))
+
+
+def _is_series(column: Predictor) -> bool:
+    return any((own := line.distribution.structure) and own.steps for line in _along(column))
+
+
 def _is_grouping(column: Predictor, most: int) -> bool:
+    """Nor is one axis of a surface a predictor, or the time of series that each group has to itself."""
+    if lines := _along(column):
+        structures = column.binding.structures
+        return any(len(line.along) > 1 for line in lines) or (
+            _is_series(column) and all(structures[line.target.name][0].count > MOST_SERIES for line in lines)
+        )
     has_reference = any("ref" in line.distribution.options for line in column.indexed)
     return bool(column.indexed) and column.is_factor and not has_reference and len(column.labels) > most
 

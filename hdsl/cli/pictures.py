@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hdsl.reporting.canvas import Picture
 
 KINDS: tuple[str, ...] = ("data", "intervals", "shrinkage", "density", "pairs", "ranks", "trace", "ppc", "compare")
-KINDS += ("effect", "coefficients", "forest", "residuals", "calibration")
+KINDS += ("effect", "curve", "coefficients", "forest", "residuals", "calibration")
 IMAGES = {"svg": "svg", "png": "png", "pdf": "pdf"}
 GRAPHS = IMAGES | {"dot": "dot", "gv": "dot", "tex": "latex"}  # a file's ending, and its format
 

@@ -19,6 +19,7 @@ from hdsl.reporting.formats import columns_wide
 # Okabe and Ito's colours, which the common kinds of colour blindness keep apart. Shapes and dashes differ too.
 BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00"
 INK, GREY, FAINT = "#222222", "#6B6B6B", "#E4E4E4"
+LOOKS = list(zip((BLUE, ORANGE, GREEN, PINK, YELLOW, SKY, INK), "os^Dv<>", ("-", "--", "-.", ":") * 2, strict=False))
 FONT = "DejaVu Sans"  # comes with Matplotlib
 DPI = 150
 

@@ -1,5 +1,7 @@
 """Curves from a formula to their effects and pictures."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,3 +36,21 @@ def test_a_curve_may_run_along_an_expression_and_lacks_a_mean_of_its_own():
     assert "log_x = log(x)" in text
     assert "s_log_x_g[g, log_x] ~ Spline(sd_s_log_x_g, slope=2.5 * spread, over=log_x)" in text
     assert "Add factor(g)" in text
+
+
+def test_the_plots_draw_each_curve_with_its_band(fit):
+    (axes,) = fit.plot("effect", "x", by="g").axes
+    x, y = axes.lines[0].get_data()
+    np.testing.assert_allclose(y, np.sin(x), atol=0.25)
+    (axes,) = fit.plot("curve").axes
+    (x, y), _ = (line.get_data() for line in axes.lines[1:])
+    np.testing.assert_allclose(y - y.mean(), np.sin(x) - np.sin(x).mean(), atol=0.25)
+    assert len({tuple(band.get_facecolor()[0]) for band in axes.collections}) == 2
+
+
+def test_a_report_leads_with_a_series_and_its_band_stops_at_a_gap():
+    days = np.r_[0:15, 25:40]
+    table = {"day": np.datetime64("2024-01-01") + days, "y": 5 * np.sin(days / 12) + RNG.normal(0, 0.2, 30)}
+    fit = hdsl.parse("y ~ Normal(m + f[day], 0.2); f[day] ~ RandomWalk(0.5); m ~ Normal(0, 9)").fit(table, seed=1)
+    assert re.search(r'id="answer">Along day, the average y goes from \S+ at 2024-01-01, through a peak', fit.report())
+    assert len(fit.plot("curve", "f").axes[0].collections) == 2

@@ -137,6 +137,20 @@ def of_slopes(measure: Measure, name: str, labels: Sequence[str], draws: Floats)
     return f"For the same rise, by {name}: {'; '.join(each)}."
 
 
+def of_curve(measure: Measure, name: str, labels: Sequence[str], means: Floats) -> str:
+    """`means` has a column for each of the places, in order. A turn is named if it clearly passes both ends."""
+    medians, texts, turns = np.median(means, axis=0), measure.values(means), []
+    for word, sign in ("peak", 1), ("low", -1):
+        at = int(np.argmax(sign * medians))
+        if (sign * (means[:, [at]] - means[:, [0, -1]]) > 0).all(axis=1).mean() >= SURE:
+            turns.append((at, f"a {word} of {texts[at]} near {labels[at]}"))
+    through = f", through {' and '.join(text for _, text in sorted(turns))}," if turns else ""
+    return (
+        f"Along {name}, the {measure.words} goes from {texts[0]} at {labels[0]}{through} to {texts[-1]} at "
+        f"{labels[-1]}. It ends {measure.change(means[:, -1] - means[:, 0])}."
+    )
+
+
 def of_extremes(measure: Measure, name: str, labels: Sequence[str], means: Floats) -> str:
     ends = np.argsort(np.median(means, axis=0))[[0, -1]]
     low, high = (f"{text} for “{labels[at]}”" for text, at in zip(measure.values(means[:, ends]), ends, strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 
 from hdsl.analysis.averages import Request, averages, responses_for
 from hdsl.analysis.expectation import expected, trials_of
-from hdsl.analysis.leading import partner_of, roles_of
+from hdsl.analysis.leading import is_axis, partner_of, roles_of
 from hdsl.analysis.responses import copies_of
 from hdsl.analysis.standardise import categories_of, category_labels, pooled_groupings
 from hdsl.analysis.studies import studies
@@ -26,7 +26,7 @@ from hdsl.reporting.formats import records
 from hdsl.reporting.pages import findings
 from hdsl.reporting.pages.findings import Measure
 from hdsl.reporting.plots import estimates, levels
-from hdsl.reporting.plots.effects import MOST_ROWS, effect_figure, is_chance, measure_of
+from hdsl.reporting.plots.effects import MOST_ROWS, curve_points, effect_figure, is_chance, measure_of
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import ANSWERS
 
@@ -127,19 +127,20 @@ def _add_effects(ask: _Asker, first: str | None) -> None:
         columns = [chosen, *(column for column in columns if column.name != chosen.name)]
     for at, column in enumerate(columns[:MOST_PREDICTORS]):
         command = f"the command hdsl effect FIT {shlex.quote(column.name)}"
-        if column.has_levels and len(column.labels) > MOST_LEVELS:
+        by_level = column.has_levels and not is_axis(column)
+        if by_level and len(column.labels) > MOST_LEVELS:
             lead.notes.append(f"{column.name} has {len(column.labels):,} levels, so it is left to {command}.")
             continue
         try:
             partner = partner_of(column, columns)
-            sentences, rows = _effect(ask, column, partner)
+            sentences, rows = (_curve if is_axis(column) else _effect)(ask, column, partner)
         except HdslError as error:
             lead.notes.append(f"No effect of {column.name} is given: {error.problems[0].cause}.")
             continue
         table.append(rows)
         lead.sentences += sentences if at < IN_WORDS else []
         if at < PLOTTED:
-            by, rng = partner.name if partner and not column.has_levels else None, ask.options.rng(ANSWERS)
+            by, rng = partner.name if partner and not by_level else None, ask.options.rng(ANSWERS)
             try:
                 lead.figures.append(effect_figure(ask.draws, column.name, by, name, rng, ask.measure.interval))
             except HdslError as error:
@@ -185,7 +186,30 @@ def _effect(ask: _Asker, column: Predictor, partner: Predictor | None) -> tuple[
             labels = [key[partner.name] for key in keys]
             sentences.append(findings.of_slopes(measure, partner.name, labels, step * slopes))
             values, titles = np.hstack([values, step * slopes]), [*titles, *_within(titles[0], partner.name, labels)]
-    return sentences, Grid({"change": titles, **_summary(values, measure.interval), "p_positive": (values > 0).mean(0)})
+    return sentences, _changes(titles, values, measure)
+
+
+def _curve(ask: _Asker, column: Predictor, partner: Predictor | None) -> tuple[list[str], Grid]:
+    """One slope would say little of a curve, so this tells its course: for each level of a partner, if it has one."""
+    measure, name, points = ask.measure, column.name, curve_points(column)
+    keys, means = ask(Request(at={name: points}, by=[partner.name] if partner else [], most_rows=MOST_ROWS))
+    means = means.reshape(len(means), len(points), -1).transpose(2, 0, 1)
+    labels = list(map(str, points))
+    if not column.has_levels:
+        labels = findings.rounded(np.array(points), float(np.ptp(np.array(points))) / 2)
+        labels = [f"{points[0]:.12g}", *(label.replace(",", "") for label in labels[1:-1]), f"{points[-1]:.12g}"]
+    titles, sentences = [f"{name}: {labels[-1]} against {labels[0]}"], []
+    if partner:
+        groups = [key[partner.name] for key in keys[: len(means)]]
+        titles = list(_within(titles[0], partner.name, groups))
+    for at, own in enumerate(means):
+        where = f"{name}, where {partner.name} is “{groups[at]}”" if partner else name
+        sentences.append(findings.of_curve(measure, where, labels, own))
+    return sentences, _changes(titles, (means[..., -1] - means[..., 0]).T, measure)
+
+
+def _changes(titles: list[str], values: Floats, measure: Measure) -> Grid:
+    return Grid({"change": titles, **_summary(values, measure.interval), "p_positive": (values > 0).mean(0)})
 
 
 def _within(title: str, name: str, labels: list[str]) -> Iterator[str]:

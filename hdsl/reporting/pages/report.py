@@ -27,6 +27,7 @@ from hdsl.reporting.pages.checks import checks_of
 from hdsl.reporting.pages.leads import lead_of, meaning_of
 from hdsl.reporting.pages.markup import Table, highlighted, render, table_of, typeset
 from hdsl.reporting.plots import kinds, levels
+from hdsl.reporting.plots.curves import curve_figure, has_curve
 from hdsl.reporting.plots.levels import shrinkage_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.choosing import kinds_of
@@ -111,7 +112,7 @@ def report(
         variance=table_of(variance, titles, ROWS) if variance else None,
         overall=list(_plots(posterior, overall, interval)),
         sections=sections,
-        unplotted=printable(some_of([effect.name for effect in effects[PLOTTED_EFFECTS:]])),
+        unplotted=printable(some_of([q.name for q in effects[PLOTTED_EFFECTS:] if not has_curve(binding, q.name)])),
         check=table_of(Grid.stacked(checks.statistics), titles, ROWS) if checks.statistics else None,
         check_notes=list(map(printable, checks.notes)),
         check_images=[_image(kinds.stamped(figure, posterior)) for figure in checks.figures],
@@ -156,7 +157,11 @@ def _section(posterior: Posterior, effect: Quantity, interval: float, plotted: b
     draws, labels, grouping = posterior.draws, effect.dim.labels, effect.dim.name
     summary = summarise(draws, interval, [effect.name]).columns
     columns = {"level": labels, **{name: summary[name] for name in ("median", "lower", "upper")}}
-    figures = [levels.intervals_figure(effect.name, grouping, Grid(columns), interval)] if plotted else []
+    if has_curve(posterior.binding, effect.name):  # its levels have an order of their own, so none is drawn sorted
+        site, plotted = posterior.binding.structures[effect.name][0], False
+        figures = [curve_figure(site, draws.spread(effect, interval), interval)]
+    else:
+        figures = [levels.intervals_figure(effect.name, grouping, Grid(columns), interval)] if plotted else []
     said: list[str] = []
     notes: list[str] = []
     pooled: Pooling | None = None

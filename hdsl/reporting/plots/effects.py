@@ -9,6 +9,7 @@ from matplotlib.ticker import FuncFormatter
 
 from hdsl.analysis.averages import Request, averages, responses_for
 from hdsl.analysis.expectation import trials_of
+from hdsl.analysis.leading import is_axis
 from hdsl.analysis.responses import censoring_of, copies_of, scored, values_or_limits
 from hdsl.analysis.standardise import categories_of, category_labels
 from hdsl.arrays import Floats, Ints
@@ -18,16 +19,16 @@ from hdsl.distributions.discrete import BERNOULLI
 from hdsl.errors import UsageError
 from hdsl.expr import ONE, evaluate
 from hdsl.ir import Response
-from hdsl.reporting.canvas import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PINK, SKY, YELLOW, Picture, fitted_label
+from hdsl.reporting.canvas import FAINT, GREY, INK, LOOKS, ORANGE, Picture, fitted_label
 from hdsl.reporting.plots import frame
+from hdsl.reporting.plots.curves import band, place_axis, places_of
 from hdsl.results import ModelDraws
 from hdsl.simulation import spaced
 from hdsl.tables.spelling import is_number
 
-POINTS, BINS = 25, 10
+POINTS, CURVE_POINTS, BINS = 25, 60, 10
 MOST_DRAWS, MOST_ROWS, MOST_MARKS = 1000, 5000, 5000
 MOST_LEVELS, MOST_PANELS = 200, 12
-LOOKS = list(zip((BLUE, ORANGE, GREEN, PINK, YELLOW, SKY, INK), "os^Dv<>", ("-", "--", "-.", ":") * 2, strict=False))
 
 
 def is_chance(response: Response) -> bool:
@@ -61,31 +62,31 @@ def effect_figure(
     binding = draws.binding
     line = responses_for(binding, Request(name, response=response))[0]
     column = predictor_named(binding, name, [binding.scope.observed[line.name]])
-    points, x = _points(column, line)
+    (points, x), by_level = _points(column, line), column.has_levels and not is_axis(column)
     request = Request(at={column.name: points}, by=[by] if by else [], response=line.name)
     found = averages(draws, replace(request, most_draws=MOST_DRAWS, most_rows=MOST_ROWS), rng)
     labels = [next(iter(key.values()), "") for key in found.questions[0].rows.keys]
     categories = categories_of(line)
-    if len(labels) > (len(LOOKS) if column.has_levels else MOST_LEVELS):
+    if len(labels) > (len(LOOKS) if by_level else MOST_LEVELS):
         cause = f"{by} has {len(labels):,} levels, which are too many to draw"
         raise UsageError(cause, fix=f"leave out --by, or read them with `hdsl effect --by {by}`")
     values = found.draws()[1].reshape(-1, len(points), len(labels), len(categories) or 1)
     panels = _panels(draws, line, values, x, by, labels)
     note = f"Medians and central {frame.percent(interval)} intervals, with {column.name} set in every row"
     note += f"{f' of each {by}' if by else ''} and all else as recorded. The data are not adjusted in that way."
-    contrasted = column.has_levels and len(panels) == len(panels[0][1]) == 1
+    contrasted = by_level and len(panels) == len(panels[0][1]) == 1
     series = max(len(own) for _, own in panels)
-    height = frame.levels_height(list(map(str, points))) * (1 + series) / 2 if column.has_levels else 2.7
-    heights = [height / (1.6 if len(panels) > 1 and not column.has_levels else 1)] * (len(panels) + contrasted)
+    height = frame.levels_height(list(map(str, points))) * (1 + series) / 2 if by_level else 2.7
+    heights = [height / (1.6 if len(panels) > 1 and not by_level else 1)] * (len(panels) + contrasted)
     title = f"The {measure_of(draws, line)}, by {column.name}" + (f" and {by}" if by else "")
     figure = frame.new_figure(title, sum(heights) + 0.6 * len(heights) + 0.3, " ".join([note, *found.notes]))
     axes = frame.panels(figure, len(heights))
     for own, (measure, drawn) in zip(axes, panels, strict=False):
-        (_levels if column.has_levels else _curves)(own, column.name, points, drawn, interval, is_chance(line))
-        which = "x" if column.has_levels else "y"
+        (_levels if by_level else _curves)(own, column.name, points, drawn, interval, is_chance(line))
+        which = "x" if by_level else "y"
         frame.number_axis(own, which, measure, ticks=5)
         if is_chance(line):
-            (own.xaxis if column.has_levels else own.yaxis).set_major_formatter(
+            (own.xaxis if by_level else own.yaxis).set_major_formatter(
                 FuncFormatter(lambda share, _: frame.percent(share))
             )
     if contrasted:
@@ -94,9 +95,23 @@ def effect_figure(
     return figure
 
 
+def curve_points(column: Predictor) -> Sequence[str | float]:
+    """Where to draw the response along an axis, in order. A series or a date is drawn at its own levels."""
+    for line in (line for line in column.indexed if len(line.along) > 1 and column.key in line.along):
+        cause = f"{column.name} is one axis of the surface {line.target.name}, which has no single curve"
+        raise UsageError(cause, fix=f"plot the surface, with: curve {line.target.name}")
+    if column.numbers is not None and not column.has_levels:
+        return np.linspace(np.nanmin(column.numbers), np.nanmax(column.numbers), CURVE_POINTS).tolist()
+    labels = column.binding.levels.dim((column.key,)).labels
+    return [labels[at] for at in np.argsort(places_of(labels)[0])[spaced(len(labels), MOST_LEVELS)]]
+
+
 def _points(column: Predictor, line: Response) -> tuple[Sequence[str | float], Floats]:
     """The values at which to draw the response, and where each row lies."""
     binding = column.binding
+    if is_axis(column):
+        index = binding.levels.of((column.key,), line.dim)
+        return curve_points(column), np.append(places_of(index.into.labels)[0], np.nan)[index.values]
     if column.has_levels:
         if len(column.labels) > MOST_LEVELS:
             cause = f"{column.name} has {len(column.labels):,} levels, which are too many to draw"
@@ -150,7 +165,8 @@ def _means(groups: Ints, values: Floats, weights: Floats) -> Floats:
 def _curves(
     axes: Axes, name: str, points: Sequence[str | float], drawn: Sequence[_Series], interval: float, binned: bool
 ) -> None:
-    grid, few, total = np.array(points), len(drawn) <= len(LOOKS), sum(len(series.x) for series in drawn)
+    grid, is_date = places_of(list(map(str, points)))
+    few, total = len(drawn) <= len(LOOKS), sum(len(series.x) for series in drawn)
     for at, series in enumerate(drawn):
         colour, marker, dashes = LOOKS[at if few else 0]
         x, y, found = series.x, series.y, spread(series.draws[None], interval)
@@ -159,7 +175,8 @@ def _curves(
         label = fitted_label(series.label or "model", 22, 1) if few else ""
         axes.plot(grid[shown], found.median[shown], ls=dashes, color=colour, lw=2 if few else 0.7, label=label)
         if few:
-            axes.fill_between(grid[shown], found.lower[shown], found.upper[shown], color=colour, alpha=0.18, lw=0)
+            ends = found.lower[shown], found.upper[shown]
+            band(axes, grid[shown], *ends, colour, at_levels=isinstance(points[0], str))
         look = {"color": colour if few and len(drawn) > 1 else GREY, "mew": 0, "zorder": 1.5}
         if binned and len(x):
             edges = np.unique(x if len(np.unique(x)) <= 2 * BINS else np.quantile(x, np.arange(BINS) / BINS))
@@ -172,7 +189,7 @@ def _curves(
                 (marks,) = axes.plot(x[rows], y[rows], shape, label=words * (len(drawn) == 1))
                 marks.set(**look, ms=frame.mark_size(total // 4) * 0.8, alpha=0.45, rasterized=total > frame.MANY_MARKS)
     axes.grid(axis="y", color=FAINT)
-    frame.number_axis(axes, "x", name, ticks=7)
+    place_axis(axes, "x", name, is_date=is_date)
 
 
 def _levels(

@@ -10,10 +10,10 @@ from hdsl.analysis.rank import rank
 from hdsl.analysis.reliability import reliability, yes_or_no
 from hdsl.analysis.responses import chosen_responses
 from hdsl.analysis.studies import studies
-from hdsl.errors import SpecError, UsageError, closest
+from hdsl.errors import SpecError, UsageError, closest, some_of
 from hdsl.ir import Quantity
 from hdsl.reporting.canvas import ORANGE, Picture, finished
-from hdsl.reporting.plots import chains, densities, estimates, levels, observations, residuals, series
+from hdsl.reporting.plots import chains, curves, densities, estimates, levels, observations, residuals, series
 from hdsl.reporting.plots.effects import effect_figure
 from hdsl.results import Grid, Posterior
 from hdsl.results.options import ANSWERS
@@ -116,6 +116,15 @@ def effect_plot(posterior: Posterior, names: Names, by: str | None, interval: fl
     return stamped(effect_figure(posterior.draws, names[0], by, response, rng, check_interval(interval)), posterior)
 
 
+def _curve(posterior: Posterior, names: Names, interval: float) -> Picture:
+    binding, draws = posterior.binding, posterior.draws
+    known = [name for name in binding.structures if curves.has_curve(binding, name)]
+    if len(names) > 1 or not (name := next(iter(names or known), None)) or name not in known:
+        fix = f"name one of {some_of(known)}" if known else "plot an effect's intervals instead"
+        raise UsageError("this plot shows one effect along one axis, or one surface along two", fix=fix)
+    return curves.curve_figure(binding.structures[name][0], draws.spread(draws.quantity(name), interval), interval)
+
+
 def _coefficients(posterior: Posterior, names: Names, interval: float) -> Picture:
     return estimates.coefficients_figure(posterior.draws, names, interval)
 
@@ -153,6 +162,7 @@ _KINDS = {
         _ranks,
         _trace,
         _ppc,
+        _curve,
         _coefficients,
         _forest,
         _residuals,
