@@ -15,7 +15,7 @@ from hdsl.expr.chains import ChainSum
 from hdsl.expr.functions import COMPARISONS, STIRLING_FROM, TESTS
 from hdsl.expr.printer import ATOM, UNARY, Code, Named, Printer
 from hdsl.expr.recursion import Recursion
-from hdsl.expr.triangular import TRIANGULAR
+from hdsl.expr.triangular import TRIANGULAR, Triangular
 
 # Functions that the template defines, for the programs that call them.
 HELPERS = (
@@ -106,6 +106,10 @@ class PythonPrinter(Printer):
         return Code(f"[{', '.join(self._double(expr).text for expr in exprs)}]")
 
     def operation(self, node: Operation) -> Code:
+        if isinstance(node, Triangular):  # one matrix compiles much sooner than a stack of them
+            side, is_stack = self.length(node.blocks.side).text, node.blocks.pairs.size > node.blocks.size**2
+            shape = Code(f"({'-1, ' * is_stack}{side}, {side})")
+            return self.call(node.function, *map(self.code, node.children), shape)
         indices = [Code(self.names[index]) for index in node.indices]
         if isinstance(node, Recursion):
             own = PythonPrinter({var: var.name for var in (*node.states, *node.inputs)}, self.dims)

@@ -94,7 +94,7 @@ def run(binding: Binding, backend: Backend, options: Options, progress: Progress
 def _run(
     binding: Binding, backend: Backend, options: Options, progress: Progress, whitens: bool
 ) -> tuple[Posterior, bool]:
-    long = binding.model.program.elements >= LONG_SUMS
+    long = binding.model.program.elements >= LONG_SUMS or bool(processes_of(binding.model.program))
     with one_blas_thread() if long else nullcontext():
         plans = _Plans(binding.model.program, whitens=whitens)
         plan, best = plans.sampled(backend, options.rewrite), plans.best()
