@@ -53,6 +53,10 @@ class Binding:
     def grain(self, node: tree.Node) -> Dim | None:
         return self._lowering.grain(node)
 
+    def is_own_lag(self, lag: tree.Call) -> bool:
+        """Whether what it reads is in turn made from it."""
+        return self._lowering.states.loop_of(lag) is not None
+
     def expression(self, node: tree.Node) -> tuple[Expr, Dim | None]:
         """Any expression over the model's names, at its own grain."""
         self.scope.require_known(node, check_expression(node, question=True))

@@ -158,6 +158,14 @@ class Scenario(Forward):
             return self.spread(self.base.lower(node, own), own, context, node)
         return super()._call(node, context)
 
+    def _lag(self, node: tree.Call, context: Dim | None) -> Expr:
+        """An earlier error, such as `y - m`, stays as it was. With `y` as recorded, it would take back the change."""
+        names = {part.text for part in self.base.scope.reach(node.args[0]) if isinstance(part, tree.Name)}
+        responses = {name for name in self.scope.observed if not self.scope.is_predictor(name)}
+        if names & responses and self.base.scope.reads_unknown(node.args[0]):
+            return self.base.as_recorded(node, context)
+        return super()._lag(node, context)
+
     def _steps(self, lag: tree.Call, dim: Dim) -> lags.Steps:
         """Each row keeps its predecessor, even if the times or the series are what is changed."""
         return self.base.states.steps(lag, dim)

@@ -6,6 +6,7 @@ from scipy import stats
 
 import hdsl
 from hdsl.density import Density
+from hdsl.reporting.diagram.structure import diagram_of
 
 RNG = np.random.default_rng(0)
 LENGTHS = {"a": 9, "b": 1, "c": 6}
@@ -90,6 +91,21 @@ def test_a_forecast_of_a_moving_average_has_its_closed_form():
     laws = [[*arma([*ys, *later], *point)][-2:] for point, later in zip(points, drawn[:, -2:], strict=True)]
     noise = drawn[:, -2:] - np.array(laws)[..., 0]
     assert np.cov(noise.T) == pytest.approx(np.eye(2), abs=0.12)
+
+
+def test_an_effect_keeps_earlier_errors_and_carries_on_through_a_stock():
+    text = "y ~ Normal(m, 1); stock = x + 0.5 * lag(stock, row, first=0); b ~ Normal(0, 1)"
+    text += "; m = b * stock + 0.7 * lag(y - m, row, first=0)"
+    fit = hdsl.parse(text).fit({"x": TABLE["y"] ** 2, "y": TABLE["y"]}, seed=1)
+    assert fit.effect("x")["mean"].item() == pytest.approx(fit["b"].mean().item() * np.mean(2 - 0.5 ** np.arange(16)))
+
+
+def test_the_diagram_links_a_state_to_its_first_value_and_to_what_it_indexes():
+    text = "k = levels(2); y ~ Normal(mu[z[g, t] + 1], 1); z[g, t] ~ Bernoulli(0.1 + 0.8 * lag(z, t, first=z0))"
+    drawn = diagram_of(hdsl.parse(text + "; z0 ~ Bernoulli(0.5); mu[k] ~ Normal(0, 1)").bind(TABLE))
+    edges = {tuple(drawn.nodes[at].names[0] for at in edge) for edge in drawn.edges}
+    lag = "lag(z, t, first=z0)"
+    assert edges == {("mu[k]", "y"), ("z[g, t]", "y"), (lag, "z[g, t]"), ("z0", lag)}
 
 
 def test_a_state_steps_within_its_other_indices_from_a_first_value_that_is_unknown():

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from hdsl.binding import Binding
 from hdsl.expr import Dim
 from hdsl.semantics import Definition, Stochastic
-from hdsl.semantics.expressions import is_aggregate
+from hdsl.semantics.expressions import is_aggregate, is_lag
+from hdsl.semantics.spec import names_in
 from hdsl.syntax import tree, unparse
 
 
@@ -55,9 +56,17 @@ def diagram_of(binding: Binding) -> Diagram:
         dims.append(dims_by_name[line.target.name])
         rights.append(line.right)
     edges = []
-    for child, right in enumerate(rights):
+    pending = list(enumerate(rights))
+    for child, right in pending:
         for read in _reads(right, frozenset(dims_by_name) - scope.observed.keys()):
             name = read.text if isinstance(read, tree.Name) else unparse(read)
+            if name not in places and is_lag(read) and scope.reads_unknown(read):
+                # An arrow from a value to its own lag would close a circle, so the label alone says that.
+                parents = [*read.args[: not binding.is_own_lag(read)], *filter(None, [read.named.get("first")])]
+                places[name] = len(nodes)
+                pending += [(len(nodes), parent) for parent in parents]
+                nodes.append(Node((name,), "derived"))
+                dims.append(binding.grain(read))
             if name not in places and (scope.columns_in(read) or isinstance(read, tree.Call)):
                 places[name] = len(nodes)
                 nodes.append(Node((name,), "data"))
@@ -76,8 +85,12 @@ def _reads(node: tree.Node, unknown: frozenset[str]) -> Iterator[tree.Node]:
         yield node
     elif is_aggregate(node):
         yield from (part for part in node.descendants() if isinstance(part, tree.Name) and part.text in unknown)
+    elif isinstance(node, tree.Subscript):
+        levels = (index for index in node.indices if is_lag(index) or any(n.text in unknown for n in names_in(index)))
+        for child in (node.base, *levels):
+            yield from _reads(child, unknown)
     else:
-        for child in (node.base,) if isinstance(node, tree.Subscript) else node.children:
+        for child in node.children:
             yield from _reads(child, unknown)
 
 
