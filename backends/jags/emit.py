@@ -131,7 +131,7 @@ def _long_parts(nodes: Sequence[Expr], hints: Mapping[Expr, str]) -> set[Expr]:
     long = set()
     for node in nodes:
         lengths[node] = isinstance(node, Apply) + sum(lengths[child] for child in node.children)
-        if lengths[node] > LONG_LINE:
+        if lengths[node] > LONG_LINE and getattr(node, "function", "") != "c":  # a list is no single node
             long.add(node)
         if node in long or node in hints or not isinstance(node, Apply):
             lengths[node] = 0

@@ -11,11 +11,29 @@ import numpy as np
 
 from hdsl.arrays import Floats
 from hdsl.distributions import Law
+from hdsl.distributions.categorical import CATEGORICAL, codes_of, logits_of
 from hdsl.distributions.continuous import FLAT, GAMMA, INV_GAMMA
 from hdsl.distributions.discrete import BERNOULLI, BINOMIAL, POISSON
-from hdsl.distributions.maths import log
+from hdsl.distributions.maths import exp, log
 from hdsl.distributions.ordinal import ORDERED_LOGISTIC
-from hdsl.expr import ONE, ZERO, Const, Data, Dim, Expr, Reduce, Var, call, evaluate, range_of, sum_of, total, walk
+from hdsl.expr import (
+    ONE,
+    ZERO,
+    Apply,
+    Const,
+    Data,
+    Dim,
+    Expr,
+    Reduce,
+    Var,
+    call,
+    evaluate,
+    range_of,
+    sum_of,
+    total,
+    walk,
+)
+from hdsl.expr.build import argument_of
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Factor, Observation, Program, Unknown, shown, suffixed
 from hdsl.ir.domains import Ordered
@@ -29,6 +47,7 @@ FLAT_REACH = 1e90  # this far out, the stand-in's log density has fallen by less
 HEADROOM, HEADROOM_PER_UNIT = 1e4, 100  # a ceiling must clear its term by far, and yet leave it digits
 CHECK_LIMIT = 0.5
 LEAST_LOG_MASS = -20
+FAR_LOGIT = 200
 
 
 @dataclass(frozen=True)
@@ -122,6 +141,9 @@ class Graph:
             eta, cuts, least = law.args
             category = _known(name, observation.value - least + 1, dim)
             self.relations.append(Relation(category, "dordered.logit", (eta, cuts)))
+        elif observation.plain and (chances := self._chances(law)):
+            places = np.searchsorted(np.sort(codes_of(law)), evaluate(observation.value)) + 1
+            self.relations.append(Relation(Data(name, places, dim), "dcat", (chances,)))
         elif observation.censored:
             factor = Factor(f"{name}_censored", observation.log_density(), dim)
             self._zeros(factor, "The chance of a value beyond the limit", is_chance=True)
@@ -133,6 +155,15 @@ class Graph:
             kind = "hurdle " if law.is_hurdle else "zero-inflated " if law.zero_inflated else ""
             words = f"The {'weighted ' if observation.weights else ''}{kind}{law.family.name} log likelihood"
             self._zeros(Factor(name, observation.log_density(), dim), words, is_chance=law.family.discrete)
+
+    def _chances(self, law: Law) -> Expr | None:
+        """The argument of dcat, in the order of the codes. None if a logit starts near where its exp would overflow."""
+        if law.family is not CATEGORICAL or not law.vars:
+            return None
+        logits = [logits_of(law)[at] for at in np.argsort(codes_of(law))]
+        if not self._idiomatic and any(np.abs(evaluate(logit, self._starts)).max() > FAR_LOGIT for logit in logits):
+            return None
+        return Apply("c", *(argument_of("log", logit) or exp(logit) for logit in logits))  # JAGS's own c()
 
     def _rounds_to_impossible(self, observation: Observation) -> bool:
         """Whether a count starts near where its chance or rate rounds to 0 or 1, which JAGS would take for a wall."""
@@ -164,6 +195,9 @@ class Graph:
             count, counts = self._part(var, "count", replace(law, zero_inflated=None), np.maximum(start, least))
             kept, chances = self._part(var, "kept", Law(BERNOULLI, (1 - law.zero_inflated,)), np.sign(start))
             return [*counts, *chances, Relation(var, None, (kept * count,))]
+        if (listed := self._chances(law)) and sorted(codes_of(law)) == list(range(1, len(listed.children) + 1)):
+            self.inits[var] = start
+            return [Relation(var, "dcat", (listed,))]
         if relation := self._native(var, var.name, law):
             self.inits[var] = start
             return [relation]
