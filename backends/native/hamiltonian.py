@@ -17,6 +17,7 @@ import numpy as np
 from hdsl.arrays import Bools, Floats
 from hdsl.codegen import Draws, Settings
 from hdsl.density import Density, Survey, scattered
+from hdsl.density.mixture import root_of
 from hdsl.density.tuning import (
     ACCEPTANCE,
     DIVERGENCE,
@@ -82,7 +83,9 @@ class Hamiltonian(Walkers):
         best, smooth = found.modes[0], self.smooth
         self.centre, self.mass = best.centre[smooth], MassMatrix.diagonal(best.scale[smooth])
         if best.covariance is not None and len(smooth):
-            self.mass = MassMatrix.dense(best.covariance[np.ix_(smooth, smooth)])
+            self.mass = self.mass.tied(slice(None), root_of(best.covariance[np.ix_(smooth, smooth)]))
+        elif best.ties:
+            self.mass = self.mass.tied(*best.ties)
         self.log_densities = self.density.log_density(self.points, self.held)
         self._choose_gradient()
         self.step_size = 0.5 * (1 if self.is_white else max(1, self.density.size) ** -0.25)

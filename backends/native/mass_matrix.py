@@ -9,10 +9,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hdsl.arrays import Floats, Ints
-from hdsl.density.mixture import root_of
 
 MAX_SPAN = 40  # draws that span the search for directions, when the unknowns outnumber them
 STANDS_OUT = 2.0  # a direction is kept if its variance is off by this factor
+
+
+@dataclass(frozen=True)
+class _Base:
+    """A fixed map of some coordinates, which comes first."""
+
+    positions: Ints | slice
+    root: Floats
+    inverse: Floats
+
+    def times(self, rows: Floats, matrix: Floats) -> Floats:
+        found = rows.copy()
+        found[..., self.positions] = rows[..., self.positions] @ matrix
+        return found
 
 
 @dataclass(frozen=True)
@@ -20,7 +33,7 @@ class MassMatrix:
     scale: Floats
     directions: Floats  # (size, rank), orthonormal
     stretches: Floats  # for each direction, its sd less 1
-    base: tuple[Floats, Floats] | None = None  # a fixed map that comes first, and its inverse
+    base: _Base | None = None
 
     @classmethod
     def diagonal(cls, scale: Floats) -> MassMatrix:
@@ -29,28 +42,29 @@ class MassMatrix:
     def _mixed(self, rows: Floats, stretches: Floats) -> Floats:
         return rows + ((rows @ self.directions) * stretches) @ self.directions.T if len(stretches) else rows
 
-    @classmethod
-    def dense(cls, covariance: Floats) -> MassMatrix:
-        """For ridges that are too thin to learn. What is learnt later only adjusts this."""
-        root = root_of(covariance)
-        return replace(cls.diagonal(np.ones(len(root))), base=(root, np.linalg.inv(root)))
+    def tied(self, positions: Ints | slice, root: Floats) -> MassMatrix:
+        """With a root of some coordinates' covariance, for a ridge that is too thin to learn. Learning adjusts it."""
+        scale = self.scale.copy()
+        scale[positions] = 1
+        return replace(self, scale=scale, base=_Base(positions, root, np.linalg.inv(root)))
 
     def velocity(self, momenta: Floats) -> Floats:
         found = self._mixed(momenta, self.stretches) * self.scale
-        return found @ self.base[0].T if self.base else found
+        return self.base.times(found, self.base.root.T) if self.base else found
 
     def force(self, gradients: Floats) -> Floats:
-        return self._mixed((gradients @ self.base[0] if self.base else gradients) * self.scale, self.stretches)
+        gradients = self.base.times(gradients, self.base.root) if self.base else gradients
+        return self._mixed(gradients * self.scale, self.stretches)
 
     def whitened(self, points: Floats) -> Floats:
-        points = points @ self.base[1].T if self.base else points
+        points = self.base.times(points, self.base.inverse.T) if self.base else points
         return self._mixed(points / self.scale, 1 / (1 + self.stretches) - 1)
 
     def learnt(self, points: Floats, gradients: Floats, singles: Ints) -> MassMatrix:
         """`singles` are the coordinates of scalars and small factors, whose correlations matter most."""
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
-        if self.base:
-            points, gradients = points @ self.base[1].T, gradients @ self.base[0]
+        if base := self.base:
+            points, gradients = base.times(points, base.inverse.T), base.times(gradients, base.root)
         with np.errstate(all="ignore"):
             scale = np.sqrt(points.std(axis=0) / gradients.std(axis=0))
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hdsl.arrays import Floats
+from hdsl.arrays import Floats, Ints
 from hdsl.density.approximation import approximate, feasible_points
 from hdsl.density.hazards import Hazards
 from hdsl.density.newton import ASTRAY, approach, climb, straighten
@@ -21,6 +21,7 @@ class Mode:
     scale: Floats
     log_mass: float
     covariance: Floats | None = None
+    ties: tuple[Ints, Floats] | None = None  # or some coordinates, and a root of their covariance
 
 
 @dataclass(frozen=True)

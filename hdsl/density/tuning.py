@@ -74,6 +74,8 @@ DENSE_BLOCK = 300  # levels, up to which an effect's correlations are computed; 
 HEAVY = 5  # times as many rows as the typical column of a wide design has, from which a column counts as a predictor
 BANDED = 8  # neighbours on each side, up to which a serial prior is a chain, and is eliminated by halves
 FAINT = 0.005  # a part of an axis, in conditional sds, that is dropped to keep the basis of a serial prior sparse
+FOLLOWED = 20  # coefficients, up to which a serial block's response to each follows the hyperparameters
+FADE = 0.05  # of a serial prior's fitted variance, below which the transport takes its axes to be exact
 KINDS = 8  # of step, such as gaps of different lengths, whose precision is followed separately
 SUMMED = 60  # levels, up to which an effect under sum=0 is whitened; its design is dense
 NEWTON_STEPS = 30  # a log-concave field takes about five
@@ -82,4 +84,7 @@ NUDGES = 0.1, 1.5  # on the log scale, the least and most that a scale is moved 
 DRIVERS = 24  # other hyperparameters, at most, that it is made to follow; each costs a refit
 SLIGHT = 0.3  # over a whole block, in sds or in log variance: a dependence that is not worth its arithmetic
 ROUNDS = 4  # of fitting the hyperparameters; one is nearly always enough
+CLIMBED, CLIMBS = 12, 25  # hyperparameters and steps, at most, in a climb of their marginal posterior
+SCORED = 24  # mirrored pairs of noise, which give that posterior's slope to about a third of an sd
+CLOSE = 0.5  # the squared distance from its top, in sds, at which the climb ends
 BENT = 1.6  # the ratio of a profile's longest to its shortest sd, from which a new axis repays its arithmetic

@@ -5,14 +5,13 @@ are few groups. No one step size suits both a tail and a cliff. The new axis is 
 the posterior, as a broken line with rounded corners. Any rising function leaves the posterior exact.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.special import ndtr
 
 from hdsl.arrays import Floats
 from hdsl.density import Density
 from hdsl.density.lines import Lines, around
+from hdsl.density.modes import Mode
 from hdsl.density.scans import are_in_conflict, priors_along
 from hdsl.density.tuning import BENT, SCANNED, STRAY, VALLEY
 from hdsl.distributions import Law
@@ -31,16 +30,15 @@ DEPTH = 60.0  # below the top of a profile, where there is no mass to place
 class Profiles:
     """The log density along each single hyperparameter, averaged over the noise, with the others held."""
 
-    def __init__(self, density: Density, at: Mapping[str, Floats], scales: Mapping[str, Floats]) -> None:
-        """The noise is every unknown that has no value in `at`. `scales` are rough sds on the free axes."""
-        self.density, noise = density, {u.name: np.zeros((1, u.size)) for u in density.unknowns if u.name not in at}
-        self.centre = density.unconstrain({**at, **noise})[0]
-        self.scale = np.concatenate([scales.get(u.name, np.ones(u.size)) for u in density.unknowns])
-        self.singles = [u for u in density.unknowns if u.name in at and not u.dim][:SCANNED]
+    def __init__(self, density: Density, point: Floats, sds: Floats) -> None:
+        """The hyperparameters are the first coordinates, with this `point` and these rough `sds`. The rest is noise."""
+        self.density, self.size, noise = density, len(point), (0, density.size - len(point))
+        self.centre, self.scale = np.pad(point, noise), np.pad(sds, noise, constant_values=1)
+        self.singles = [u for u in density.unknowns if density.slices[u.name].start < self.size and not u.dim][:SCANNED]
         self.positions = positions = density.positions(unknown.name for unknown in self.singles)
         # Mirrored signs have the noise's own mean and variance.
         signs = np.random.default_rng(0).choice([-1.0, 1.0], density.size)
-        signs[density.positions(at)] = 0
+        signs[: self.size] = 0
         self.are_centred, self.are_suspect = True, not np.isfinite(density.log_density(self.centre[None] + signs)[0])
         if not self.singles or self.are_suspect:
             self.singles, self.positions, self.quantiles = [], positions[:0], np.empty((0, len(SCORES)))
@@ -67,19 +65,21 @@ class Profiles:
             or are_in_conflict(density, names, lines, priors_along(density, names, self.centre, lines))
         )
 
-    def straightened(self, fixed_shape: bool) -> tuple[Plan, Floats, Floats]:
-        """With the centre and scale of the posterior on the new program's free axes."""
+    def straightened(self, fixed_shape: bool, root: Floats | None) -> tuple[Plan, Mode]:
+        """With the posterior on the new program's free axes. `root` is of the hyperparameters' marginal covariance."""
         plan, centre, scale = Plan(self.density.program), self.centre.copy(), self.scale.copy()
-        renamed = {}
+        renamed, units = {}, np.ones(self.size)
         for unknown, position, quantiles in zip(self.singles, self.positions, self.quantiles, strict=True):
             slopes = np.diff(quantiles)
             centre[position], scale[position] = np.median(quantiles), slopes.mean()
             is_linked = unknown.vars or any(unknown.name in other.vars for other in self.density.unknowns)
             if (fixed_shape or slopes.max() > BENT * slopes.min()) and not is_linked:
                 plan = plan.then(_on_axis(plan.program, unknown.name, quantiles))
+                units[position] = scale[position]
                 centre[position], scale[position], renamed[suffixed(unknown.name, "z")] = 0, 1, unknown.name
         places = self.density.positions(renamed.get(unknown.name, unknown.name) for unknown in plan.program.unknowns)
-        return plan, centre[places], scale[places]
+        ties = None if root is None else (np.argsort(places)[: self.size], root / units[:, None])
+        return plan, Mode(centre[places], scale[places], 0.0, ties=ties)
 
 
 def _quantiles(knots: Floats, heights: Floats) -> Floats:

@@ -77,7 +77,7 @@ class _Hierarchical(Axes):
         return np.asarray(evidence @ self.basis**2)
 
     def of_values(self, values: Floats) -> Floats:
-        found = np.empty(len(values))
+        found = np.empty(values.shape)
         found[self.order] = spsolve_triangular(self.inverse, values[self.order], lower=False)
         return found
 

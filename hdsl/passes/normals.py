@@ -38,6 +38,8 @@ def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
         has_product = any(isinstance(atom, Product) for residual in latent.residuals for atom in residual.form)
         if not latent.unknowns or (has_product and not latent.effects):
             return Plan(program, declined=tuple(_reasons(program, [])))
+        if capabilities.whitens and (left := _effects_left(plan.program, latent)):
+            return Plan(program, declined=(f"kept the Normal effects, to be whitened together with {left[0]}",))
         try:
             plan = plan.then(Elimination(plan.program, latent, capabilities.compiles).run())
             break
@@ -61,6 +63,12 @@ def collapse_normals(program: Program, capabilities: Capabilities) -> Plan:
     return replace(
         plan, notes=(note,), declined=tuple(_reasons(program, gone + [u for u in program.unknowns if u.name in held]))
     )
+
+
+def _effects_left(program: Program, latent: LatentGaussian) -> list[str]:
+    """Those in the same means that would stay. Collapsing around one ties its levels in a way that whitening misses."""
+    read = {name for residual in latent.residuals for atom in residual.form for name in atom.vars} - latent.names
+    return [shown(u.name) for u in program.unknowns if u.name in read and u.dim and u.vars and u.law.family is NORMAL]
 
 
 def _with_means_opened(program: Program, limit: int) -> Plan:

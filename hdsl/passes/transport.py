@@ -20,7 +20,7 @@ from scipy import sparse
 from hdsl.arrays import Floats
 from hdsl.density.blocks import Piece, compact, scaled
 from hdsl.density.field import Block
-from hdsl.density.laplace import Conditional, Laplace, value_of
+from hdsl.density.laplace import Conditional, Laplace
 from hdsl.density.tuning import SLIGHT
 from hdsl.distributions import Law
 from hdsl.distributions.continuous import FLAT, HALF_LOG_2PI, NORMAL
@@ -61,12 +61,16 @@ class _Placed:
     vector: Expr
     dim: Dim
 
+    @property
+    def deviation(self) -> Expr:
+        return times("basis", self.basis, self.dim, self.vector, self.dim)
+
     def times(self, name: str, matrix: Piece, dim: Dim) -> Expr:
         """The matrix times the block, less its origin."""
         if self.basis.ndim == 1:
             return times(name, matrix * self.basis, dim, self.vector, self.dim)
         if sparse.issparse(matrix):
-            return times(name, matrix, dim, times("basis", self.basis, self.dim, self.vector, self.dim), self.dim)
+            return times(name, matrix, dim, self.deviation, self.dim)
         return times(name, matrix @ self.basis, dim, self.vector, self.dim)
 
 
@@ -100,7 +104,7 @@ class Transport:
         evidence, *nudged = (fit.elimination.evidence[number, number] for fit in fits)
         sds = self.laplace.priors[number].precisions ** -0.5
         axes = Axes.of(block, evidence, nudged, sds)
-        w, n, inflation = self._likelihood(number, axes, name, dim, mean if block.is_fixed else None)
+        w, n, inflation = self._likelihood(number, axes, name, dim)
         k = self.features.combined(f"{name}_inflation", inflation, dim)
         if block.is_fixed:  # measured from the fitted mean, since the prior's may be far away
             precision = axes.prior[:, None] * inflation + self.features.only(w, CONSTANT)
@@ -142,10 +146,11 @@ class Transport:
 
     def _add_serial(self, serial: SerialBlock, z: Var) -> None:
         """Its prior's precision p on each axis may follow a shape, so r^2 is 1 / p."""
-        unknown, axes, dim, name, p = serial.unknown, serial.axes, serial.dim, serial.name, serial.precision
-        w, n, inflation = self._likelihood(serial.number, axes, name, dim, serial.origin, serial.shape)
+        unknown, dim, name = serial.unknown, serial.dim, serial.name
+        w, n, inflation = self._likelihood(serial.number, serial.axes, name, dim, serial)
         k = self.features.combined(f"{name}_inflation", inflation, dim)
-        q = 1 / (k * p + Data(f"{name}_precision", w, dim))
+        q = 1 / (k * serial.stiffness * serial.shape + Data(f"{name}_precision", w, dim))
+        n += serial.leak(k * serial.stiffness, self.placed[0].deviation if serial.follows else None)
         seen, value, log_jacobians = serial.placed(n * q, k * q, z)
         self.values[unknown.name], self.levelled[unknown.name] = seen, value
         self.placed.append(_Placed(np.zeros(dim.size), np.ones(dim.size), serial.loading * seen, dim))
@@ -153,20 +158,22 @@ class Transport:
         self.factors += [*log_jacobians, Factor(name, substitute(unknown.log_density(), {unknown.name: value}), dim)]
 
     def _likelihood(
-        self, number: int, axes: Axes, name: str, dim: Dim, origin: Floats | None, shape: Expr = ONE
+        self, number: int, axes: Axes, name: str, dim: Dim, serial: SerialBlock | None = None
     ) -> tuple[Floats, Expr, Floats]:
-        """The precision w, the pull n, and k's weight on each feature. With them the transport meets every refit.
-
-        The block is measured from an `origin`, or else from its prior mean. `shape` multiplies its prior's precision.
-        """
+        """The precision w, the pull n, and k's weight on each feature. With them the transport meets every refit."""
         laplace, base, evidence = self.laplace, self.base, self.base.elimination.evidence
         w, p = axes.precision(evidence[number, number]), axes.prior
         crossings = {a: axes.of_slopes(evidence[number, a]) for a in range(number) if (number, a) in evidence}
 
+        if serial and serial.follows:  # which stays exact though the basis has dropped its faint parts
+            crossings[0] = -(w + p)[:, None] * serial.means[:, 1:]
+
         def pull(fit: Conditional, at: Mapping[str, Floats], prior: Floats) -> Floats:
             own = fit.means[number]
-            if origin is not None:
-                found = (w + prior * value_of(shape, dim.size, at)) * axes.of_values(own - origin)
+            if laplace.field.blocks[number].is_fixed:
+                found = (w + prior) * axes.of_values(own - base.means[number])
+            elif serial:
+                found = serial.pull(fit.means[0] - base.means[0], own, at, w, prior)
             else:
                 residual = laplace.priors[number].residuals(fit.means) + laplace.offsets(at)[1][number]
                 found = w * axes.of_values(own) + prior * axes.of_values(residual)
@@ -186,17 +193,12 @@ class Transport:
             for refit in sweep.refits:
                 prior = p * (1 + share * (variance.at(refit.source) - 1)) / refit.source ** (sweep.block == number)
                 drifts.append(pull(refit.fit, refit.at, prior) - start)
-            slopes = np.linalg.solve(
-                [[move.at(refit.source) for move in sweep.moves] for refit in sweep.refits], drifts
-            )
-            n += sum(map(only, slopes, sweep.moves, strict=True))
+            moves = [[move.at(refit.source) for move in sweep.moves] for refit in sweep.refits]
+            n += sum(map(only, np.linalg.solve(moves, drifts), sweep.moves, strict=True))
         k /= np.maximum(1, 1.001 * k.sum(axis=1, keepdims=True))  # k must stay above 0
         earlier = (self.placed[a].times(f"{name}_crossing", -piece, dim) for a, piece in crossings.items())
-        return (
-            w,
-            sum_of([self.features.combined(f"{name}_pull", n, dim), *earlier]),
-            k + only(1 - k.sum(axis=1), CONSTANT),
-        )
+        pulls = sum_of([self.features.combined(f"{name}_pull", n, dim), *earlier])
+        return w, pulls, k + only(1 - k.sum(axis=1), CONSTANT)
 
     def _split(self, block: Block, whole: Expr, dim: Dim) -> None:
         start = 0
