@@ -13,6 +13,7 @@ from hdsl.semantics.spec import names_in
 from hdsl.semantics.structures import BASIS_SIZE
 from hdsl.structures.spline import FEWEST_VALUES
 from hdsl.syntax import tree, unparse
+from hdsl.tables.spelling import is_number
 
 
 def add_smooth(draft: Draft, effects: Effects, smooth: Smooth, spread: str) -> None:
@@ -39,9 +40,10 @@ def _check(draft: Draft, smooth: Smooth) -> None:
         raise SpecError("k must be a whole number from 4 to 500", k.span, "write k=10, or leave it out")
     if not any(names_in(node)):
         raise SpecError("a curve needs a column", node.span, "write s(x)")
-    labels = draft.labels(node).names if is_factor(draft.lowering, node) else ()
-    if labels and not is_date(labels[0]):
-        cause = f"a curve needs numbers or dates, and '{labels[0]}' is neither"
+    cells = draft.table.labels(node.text, checked=False).names if isinstance(node, tree.Name) else ()
+    labels = cells if any(is_date(cell) and not is_number(cell) for cell in cells[:20]) else ()
+    if not labels and is_factor(draft.lowering, node):
+        cause = f"a curve needs numbers or dates, and '{draft.labels(node).names[0]}' is neither"
         raise SpecError(cause, node.span, f"write {unparse(node)} or (1 | {unparse(node)})")
     if (count := len(labels or np.unique(draft.values(node)))) < FEWEST_VALUES:
         cause = f"{unparse(node)} has {counted(count, 'distinct value')}, and a curve needs {FEWEST_VALUES}"

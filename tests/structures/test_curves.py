@@ -36,6 +36,8 @@ def test_a_curve_may_run_along_an_expression_and_lacks_a_mean_of_its_own():
     assert "log_x = log(x)" in text
     assert "s_log_x_g[g, log_x] ~ Spline(sd_s_log_x_g, slope=2.5 * spread, over=log_x)" in text
     assert "Add factor(g)" in text
+    dated = TABLE.assign(day=(np.datetime64("2024-01-01") + np.arange(160)).astype(str))
+    assert "s_day[day] ~ Spline(" in str(hdsl.from_formula("y ~ s(day)", dated))
 
 
 def test_the_plots_draw_each_curve_with_its_band(fit):

@@ -196,8 +196,9 @@ def _curve(ask: _Asker, column: Predictor, partner: Predictor | None) -> tuple[l
     means = means.reshape(len(means), len(points), -1).transpose(2, 0, 1)
     labels = list(map(str, points))
     if not column.has_levels:
-        labels = findings.rounded(np.array(points), float(np.ptp(np.array(points))) / 2)
-        labels = [f"{points[0]:.12g}", *(label.replace(",", "") for label in labels[1:-1]), f"{points[-1]:.12g}"]
+        places = np.array(points, float)
+        digits = 2 - math.floor(math.log10(np.ptp(places)))
+        labels = [f"{place:z.12g}" for place in places.round(max(digits, 0))]
     titles, sentences = [f"{name}: {labels[-1]} against {labels[0]}"], []
     if partner:
         groups = [key[partner.name] for key in keys[: len(means)]]
