@@ -93,6 +93,10 @@ def predict(draws: ModelDraws, request: Request, rng: np.random.Generator) -> Pr
     forward, targets, rows = (_for_new_rows if are_new else _for_missing)(binding, request)
     for name in targets.keys() & binding.imputed.keys():
         forward.completed(name)
+    for line in (line for line in binding.model.responses if line.levels):
+        if unseen := set(forward.levels_of(line.name)).difference(line.levels.labels if line.levels else ()):
+            cause = f"the fit has no category '{min(unseen)}' of {line.name}, and cannot give it a probability"
+            raise UsageError(cause, fix=f"leave {line.name} out of the new rows, or fit again with that category")
     projection = Projection(forward, list(targets), draws.shape[0] * draws.shape[1], rng)
     for name, positions in targets.items() if are_new else ():
         _require_inputs(projection, name, positions, request.expected)

@@ -49,8 +49,6 @@ def categories_of(response: Response) -> Sequence[float]:
 
 def category_labels(binding: Binding, response: Response) -> Sequence[str | float]:
     """The same values, as the table writes them."""
-    if response.levels:
-        return response.levels.labels
     return binding.forward().levels_of(response.name) or categories_of(response)
 
 

@@ -17,15 +17,17 @@ from hdsl.binding.sources import Tables
 from hdsl.binding.text import find_label
 from hdsl.binding.unknowns import Unknowns
 from hdsl.distributions import Law
-from hdsl.distributions.categorical import is_numbered
+from hdsl.distributions.categorical import level_codes
 from hdsl.errors import SpecError, UsageError, raise_together
 from hdsl.expr import Const, Data, Dim, Expr, Index, Var, call, evaluate, range_of, take, total
 from hdsl.ir import Censored, Response, prefixed, suffixed
 from hdsl.semantics import Spec, Stochastic
 from hdsl.semantics.expressions import is_aggregate
+from hdsl.semantics.formulas import calls
 from hdsl.structures import Effect, Site
 from hdsl.syntax import tree, unparse
 from hdsl.tables import clean_label, positions_among
+from hdsl.tables.spelling import PLAIN_NUMBER
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,18 +103,21 @@ class Forward(Unknowns):
         return found
 
     def levels_of(self, name: str) -> tuple[str, ...]:
-        """Those of an ordinal or categorical response that is text, in order; none for any other."""
+        """Those of a categorical response, or of an ordinal one that is text, in order; none for any other."""
         levels = response_levels(self, name)
-        return levels.labels if levels and not is_numbered(levels) else response_order(self, name)
+        return levels.labels if levels else response_order(self, name)
 
     def labelled_column(self, name: str, frame: Frame, values: Floats) -> dict[str, Array]:
         """For such a response, its column with the labels of these positions."""
         if not (order := self.levels_of(name)):
             return {}
+        if levels := response_levels(self, name):
+            if all(map(PLAIN_NUMBER.fullmatch, order)):
+                return {}
+            values = (values[:, None] == level_codes(levels)) @ np.arange(1, levels.size + 1)
         definition = self.scope.spec.definitions.get(name)
-        source = (
-            getattr(definition.right.children[0], "text", name) if definition and definition.right.children else name
-        )
+        is_relabelled = definition and calls(definition.right, "ordered")
+        source = getattr(definition.right.children[0], "text", name) if definition and is_relabelled else name
         return {frame.column(source) or name: np.array(["", *order], object)[np.nan_to_num(values).astype(np.intp)]}
 
     def interval_columns(self, name: str, frame: Frame, limits: Limits) -> dict[str, Floats]:

@@ -118,7 +118,8 @@ class Lowering(BaseLowering):
             if design := self.design(node.base):
                 return design.grain
             keys = subscripts.groupings(self, node)
-            found = self.grain(node.base) if subscripts.keeps_rows(self, node) else self.dim_of(keys)
+            is_by_row = subscripts.keeps_rows(self, node) or subscripts.chooses_by_row(self, node)
+            found = self.grain(node.base) if is_by_row else self.dim_of(keys)
             indices = (self.grain(index) for index in node.indices if subscripts.is_computed(self, index))
             return reduce(partial(self._finer, node), indices, found)
         if isinstance(node, tree.Call) and is_aggregate(node):
@@ -194,10 +195,12 @@ class Lowering(BaseLowering):
                 return subscripts.lower(self, node, context)
             case tree.Call():
                 return self._call(node, context)
+            case tree.Operation(operator="matmul") if by_level := subscripts.product_by_level(self, node):
+                return self.lower(by_level, context)
             case tree.Operation(operator="matmul"):
                 return products.product(self._multiplied(node), node, context)
-            case tree.Operation() if by_level := categories.compared(self, node, context):
-                return by_level
+            case tree.Operation() if by_code := categories.compared(self, node, context):
+                return by_code
             case tree.Operation() if by_order := ordering.compared(self, node, context):
                 return by_order
             case tree.Operation() if as_days := dates.compared(self, node):

@@ -50,12 +50,45 @@ def keeps_rows(lowering: BaseLowering, node: tree.Subscript) -> bool:
     return bool(own and own.is_rows) and set(node.indices) == set(scope.open_groupings(node.base))
 
 
+def chooses_by_row(lowering: BaseLowering, node: tree.Subscript) -> bool:
+    """Whether it picks one level of a value that varies by row too, as `m[z[row]]` does of `m = a[k] + b[k] * x`."""
+    index, own = node.indices[0], lowering.grain(node.base)
+    is_level = len(node.indices) == 1 and (is_computed(lowering, index) or _label(lowering, node, index) is not None)
+    return is_level and bool(own and own.is_rows) and len(lowering.scope.open_groupings(node.base)) == 1
+
+
+def _chosen_by_row(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> Expr:
+    (key,), (index,) = lowering.scope.open_groupings(node.base), node.indices
+    into = lowering.levels.dim((key,))
+
+    def at(position: int) -> Expr:
+        with lowering.levels.pinning({key.text: position}):
+            return lowering.lower(node.base, context)
+
+    if (label := _label(lowering, node, index)) is not None:
+        return at(find_label(label, into.labels, key.text, index))
+    places = categories.choices(lowering, index, level := lowering.lower(index, context), into)
+    return pick(level, list(places), list(map(at, places.values())))
+
+
+def product_by_level(lowering: BaseLowering, node: tree.Operation) -> tree.Subscript | None:
+    """`X @ b[X, z[row]]` as `(X @ b)[z[row]]`, since each row's level chooses among whole products."""
+    left, right = node.operands
+    if not isinstance(right, tree.Subscript) or len(lowering.scope.open_groupings(right.base)) != 1:
+        return None
+    chosen = tuple(at for at in right.indices if is_computed(lowering, at) or _label(lowering, right, at) is not None)
+    whole = tree.Operation(node.span, node.operator, (left, right.base))
+    return tree.Subscript(node.span, whole, chosen) if len(chosen) == 1 and len(right.indices) == 2 else None
+
+
 def lower(lowering: BaseLowering, node: tree.Subscript, context: Dim | None) -> Expr:
     levels, base = lowering.levels, node.base.span.text
     own, keys = lowering.grain(node.base), groupings(lowering, node)
     if own is None:
         fix = f"remove the brackets, or define {base}[{node.indices[0].span.text}]"
         raise SpecError(f"'{base}' is a single value, with no levels", node.span, fix)
+    if chooses_by_row(lowering, node):
+        return _chosen_by_row(lowering, node, context)
     labels = [_label(lowering, node, index) for index in node.indices]
     if None not in labels:
         written = [label or "" for label in labels]

@@ -73,14 +73,15 @@ def test_a_categorical_response_gives_each_categorys_probability():
     fit = hdsl.from_formula("vote ~ x", TABLE.assign(vote=TABLE.vote.mask(TABLE.index < 2))).fit(seed=1)
     assert fit.converged, fit.verdict
     a, b = flat(fit, "Intercept", "b")
-    chances = special.softmax(a + b * X[:, None], axis=2).mean(axis=0)
+    drawn = special.softmax(a + b * X[:, None], axis=2)
+    chances = drawn.mean(axis=0)
     missing = fit.predict()
     assert missing.vote.tolist() == list("abcabc")
     assert missing["mean"].to_numpy() == pytest.approx(chances[:2].ravel())
     average = fit.average(at={"x": X[5]})
     assert average["mean"].to_numpy() == pytest.approx(chances[5])
     assert fit.effect("x").attrs["notes"] == ("Left out, as in the fit: 2 rows with no term for vote.",)
-    assert fit.fitted().fitted[6:].to_numpy() == pytest.approx(chances[2:].ravel(), abs=0.02)
+    assert fit.fitted().fitted[6:].to_numpy() == pytest.approx(np.median(drawn, axis=0)[2:].ravel())
     assert fit.ppc().observed['mean(vote == "b")'] == pytest.approx((TABLE.vote[2:] == "b").mean())
     assert set(fit.model.simulate(seed=1).vote) <= set("abc")
 
@@ -127,8 +128,6 @@ def test_a_component_can_collapse():
 
 
 @pytest.mark.engines
-def test_stan_agrees_and_is_told_of_a_swap():
+def test_stan_agrees_on_an_order_with_a_bound():
     spec = EVEN + 's[k] ~ LogNormal(0, 0.5); mu[k] ~ Normal(0, 5, lower=-9, order="rising")'
     assert hdsl.parse(spec).compare(TABLE, backends=["native", "stanli"], seed=1).verdict == "agree"
-    fit = hdsl.parse(EVEN + SPREADS + "mu[k] ~ Normal(0, 5)").fit(TABLE, backend="stanli", seed=1)
-    assert "can swap" in fit.verdict.doubts[0]

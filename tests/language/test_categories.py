@@ -33,6 +33,15 @@ def test_a_categorical_line_is_a_softmax_over_crossed_levels():
     assert evaluate(model.program.observations[0].log_density(), point) == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize("mean", ["b['x', z[row]] * x", "X @ b[X, z[row]]", "m[z[row]]", "if_else(z == 1, m[1], m[2])"])
+def test_a_label_chooses_among_regressions(mean):
+    spec = f"""k = levels(2); X = terms(x); m = X @ b; y ~ Normal({mean}, 1)
+    z[row] ~ Categorical(w[k]); w[k] ~ Dirichlet(1); b[X, k] ~ Normal(0, 1)"""
+    (line,), z = hdsl.parse(spec).bind(VOTES).model.program.observations, np.array([1.0, 2, 2, 1, 2, 1, 1])
+    found = evaluate(line.law.args[0], {"z": z, "b": np.array([3.0, -5])})
+    assert found == pytest.approx(np.where(z == 1, 3, -5) * VOTES["x"])
+
+
 @pytest.mark.parametrize("size", [2, 3, 7])
 def test_shares_have_the_dirichlet_density(size):
     spec = f"k = levels({size}); y ~ Normal(w[1], 1); w[k] ~ Dirichlet(c * k); c ~ Gamma(2, 1)"

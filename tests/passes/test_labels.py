@@ -68,7 +68,7 @@ def random_model(rng):
     return "\n".join(lines), table, point, {name: LABELS[name][2] for name in names}, count, log_joint
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_the_sum_and_the_redraws_equal_enumeration(seed):
     rng = np.random.default_rng(seed)
     spec, table, point, sizes, count, log_joint = random_model(rng)

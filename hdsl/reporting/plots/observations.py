@@ -33,8 +33,9 @@ def _grouping(binding: Binding, response: Response, name: str | None) -> Index |
         dims = {q.name: q.dim for q in binding.model.quantities}
         return levels.of(levels.keys(dims.get(name)) or (binding.grouping(name),), response.dim)
     used = [keys for quantity in binding.model.quantities if (keys := levels.keys(quantity.dim))]
-    for keys in (*used, *((member,) for own in used for member in levels.members(own[0]))):
-        if table and levels.positions(table, levels.dim(keys)) is not None:
+    beside = (tuple(key for key in own if not levels.is_listed(key)) for own in used)  # as region is in u[k, region]
+    for keys in (*used, *filter(None, beside), *((member,) for own in used for member in levels.members(own[0]))):
+        if table and keys[0].text != response.name and levels.positions(table, levels.dim(keys)) is not None:
             return levels.of(keys, response.dim)
     return None
 
