@@ -11,6 +11,7 @@ from hdsl.analysis.agreement import Comparison, compare_runs
 from hdsl.binding import Binding
 from hdsl.codegen import Backend, backend_names, find_backend
 from hdsl.codegen.protocol import Progress
+from hdsl.density.hazards import hazards_of
 from hdsl.density.modes import is_whitened
 from hdsl.density.propriety import require_proper
 from hdsl.density.tuning import FEW, LONG
@@ -50,8 +51,10 @@ class _Plans:
         return plan
 
     def best(self) -> Plan:
-        """The best-behaved form, on which the posterior's shape is judged."""
-        return self._for(self.native)
+        """The best-behaved form, on which the posterior's shape is judged. A search for modes cannot use noise."""
+        plan = self._for(self.native)
+        is_searched = is_whitened(plan.program) and hazards_of(self.program)
+        return self._rewritten(replace(self.native, whitens=False)) if is_searched else plan
 
 
 def _require_operations(program: Program, backend: Backend) -> None:

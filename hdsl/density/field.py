@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from hdsl.density.latent import LatentGaussian, Residual, Statement, is_located, loading_of
-from hdsl.density.tuning import DENSE_BLOCK, FIXED_BLOCK
+from hdsl.density.tuning import BASIS_BLOCK, DENSE_BLOCK, FIXED_BLOCK
 from hdsl.distributions import Law
-from hdsl.expr import ONE, ZERO, Const, Expr, Index
+from hdsl.expr import ONE, ZERO, Const, Expr, Index, Matrix, Product, walk
 from hdsl.expr.build import replace_parts
 from hdsl.expr.linear import Form, NotLinearError, factorise, linear_form
 from hdsl.ir import Factor, Program, Relative, Unknown
@@ -23,6 +23,7 @@ class Block:
 
     priors: tuple[Residual, ...]
     loading: Expr = ONE
+    is_dense: bool = False  # rows read it through a dense matrix
 
     @cached_property
     def unknowns(self) -> list[Unknown]:
@@ -54,7 +55,8 @@ class Block:
     def is_large(self) -> bool:
         """Whether only the diagonal of its evidence is kept, which also keeps the sums of several parts apart."""
         has_parts = self.parts is not None and int((self.parts.counts.values > 1).sum()) > 1
-        return has_parts or self.size > (FIXED_BLOCK if self.is_fixed else DENSE_BLOCK)
+        most = FIXED_BLOCK if self.is_fixed else BASIS_BLOCK if self.is_dense else DENSE_BLOCK
+        return has_parts or self.size > most
 
     @cached_property
     def shapers(self) -> frozenset[str]:
@@ -75,6 +77,10 @@ class Block:
 
 def _standard(law: Law) -> tuple[Expr, Expr]:
     return law.family.standard(*law.args) if law.family.standard else (ZERO, Const(math.inf))
+
+
+def _is_basis(matrix: Matrix) -> bool:
+    return not matrix.is_sparse and matrix.dim.size > 1
 
 
 def _is_located_series(unknown: Unknown) -> bool:
@@ -104,7 +110,13 @@ class Field:
         self.hyperparameters = [unknown for unknown in program.unknowns if unknown.name not in latent.names]
         self.predictors: dict[Expr, Form] = {e: f for line in self.lines for e, f in latent.predictors(line).items()}
         forms = [*self.predictors.values(), *(prior.form for prior in latent.priors)]
-        self.blocks = list(_in_order([Block((prior,), loading_of(prior, forms)) for prior in latent.priors]))
+        nodes = walk(atom for form in self.predictors.values() for atom in form)
+        dense = {node.source for node in nodes if isinstance(node, Product) and _is_basis(node.matrix)}
+        blocks = [
+            Block((prior,), loading_of(prior, forms), unknown.var in dense)
+            for prior, unknown in zip(latent.priors, latent.unknowns, strict=True)
+        ]
+        self.blocks = list(_in_order(blocks))
 
     def lines_with(self, stand_ins: Mapping[Expr, Expr]) -> list[Statement]:
         """The likelihood, with other expressions in the place of its predictors."""

@@ -61,8 +61,10 @@ PASSES = (
 
 def rewrite(program: Program, capabilities: Capabilities) -> Plan:
     plan = Plan(program)
-    if capabilities.whitens and hazards_of(program):  # the search for modes needs the unknowns themselves
-        capabilities = replace(capabilities, whitens=False)
+    if capabilities.whitens and (hazards := hazards_of(program)):
+        # Moves between modes need the unknowns themselves. But a serial effect hardly mixes at all as it is.
+        is_worth_it = any(u.is_serial for u in program.unknowns) and not (hazards.stepwise or hazards.walled)
+        capabilities = replace(capabilities, whitens=is_worth_it)
     with np.errstate(all="ignore"):  # a rough fit of an odd model may overflow, which costs only speed
         for rewrite_pass in PASSES:
             plan = plan.then(rewrite_pass(plan.program, capabilities))

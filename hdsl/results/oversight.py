@@ -52,7 +52,7 @@ class Oversight:
         """Search the sampled program too, so that its chains start well. A small model that diverged is suspect."""
         if retry and 0 < self.best.program.size <= SEARCHED and not self.put_off:
             self._search()
-        if self.found and self.found.explored and program.size:
+        if self.found and self.found.explored and program.size and not is_whitened(program):
             explore(program, self.hazards)
 
     def _search(self) -> None:
