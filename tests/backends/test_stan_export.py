@@ -95,8 +95,9 @@ def test_a_discrete_unknown_is_refused():
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.hm") if path.stem != "raftery"))
+@pytest.mark.parametrize("name", sorted({path.stem for path in SPECS.glob("*.hm")} - {"dippers", "perch", "raftery"}))
 def test_derived_quantities_match_the_evaluator(name):
+    """As written, so not for the specs that have a discrete unknown."""
     bound, export = exported(hdsl.load(SPECS / f"{name}.hm"))
     fit, labels = sampled(export, warmup=0, samples=2, max_depth=1), json.loads(export.files["labels.json"])
     assert len(labels) == len(bound.reported)

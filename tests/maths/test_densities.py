@@ -10,6 +10,8 @@ import hdsl
 from hdsl.density import Density, approximate
 from hdsl.distributions import FAMILIES
 from hdsl.expr.functions import log_rising, log_rising_slope
+from hdsl.ir import Capabilities
+from hdsl.passes.labels import sum_out_labels
 
 
 def with_unknown_arguments(spelling):
@@ -47,7 +49,8 @@ def test_the_spellings_cover_the_catalogue():
 
 @pytest.mark.parametrize("name", sorted(set(GALLERY) - {"raftery", "batting"}))
 def test_gallery_gradients(name):
-    density, rng = Density(hdsl.load(SPECS / f"{name}.hm").bind().model.program), np.random.default_rng(0)
+    program = sum_out_labels(hdsl.load(SPECS / f"{name}.hm").bind().model.program, Capabilities()).program
+    density, rng = Density(program), np.random.default_rng(0)
     rough = approximate(density, rng)
     assert_gradient_matches_differences(density, points_near(rough, density, 1, rng), 1e-3 * rough.scale)
 
