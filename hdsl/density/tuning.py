@@ -73,6 +73,7 @@ FIXED_BLOCK = 1000  # coefficients with known priors, up to which they are white
 DENSE_BLOCK = 300  # levels, up to which an effect's correlations are computed; beyond it they cost more than the rows
 BASIS_BLOCK = 3000  # the same where the rows read it through a dense matrix, which costs as much
 HEAVY = 5  # times as many rows as the typical column of a wide design has, from which a column counts as a predictor
+SHORT = 40  # elements in a typical series, up to which each gets exact, dense axes of its own
 BANDED = 8  # neighbours on each side, up to which a serial prior is a chain, and is eliminated by halves
 FAINT = 0.005  # a part of an axis, in conditional sds, that is dropped to keep the basis of a serial prior sparse
 FOLLOWED = 20  # coefficients, up to which a serial block's response to each follows the hyperparameters

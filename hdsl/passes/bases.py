@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import spsolve_triangular
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.linalg import LinearOperator, spsolve_triangular
 
 from hdsl.arrays import Floats, Ints, Sparse
 from hdsl.density.blocks import Piece, Prior, diagonal, scaled, serial_pivot
 from hdsl.density.cholesky import Cholesky
 from hdsl.density.field import Block
-from hdsl.density.tuning import BANDED, FAINT, SLIGHT
+from hdsl.density.tuning import BANDED, FAINT, SHORT, SLIGHT
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Axes:
     """A 1-D basis only scales."""
 
     basis: Piece  # from the axes to the block's values
-    inverse: Floats
+    inverse: Piece
     prior: Floats  # its precision on each
 
     @classmethod
@@ -46,7 +46,7 @@ class Axes:
         return np.asarray(np.maximum((self.basis * (evidence @ self.basis)).sum(axis=0), 0))
 
     def of_values(self, values: Floats) -> Floats:
-        return self.inverse @ values if self.basis.ndim == 2 else self.inverse * values
+        return np.asarray(self.inverse @ values if self.basis.ndim == 2 else self.inverse * values)
 
     def of_slopes(self, slopes: Piece) -> Piece:
         return self.basis.T @ slopes if self.basis.ndim == 2 else scaled(self.basis, slopes)
@@ -63,46 +63,74 @@ def _is_correlated(precision: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class _Hierarchical(Axes):
-    """A sparse basis that is triangular in `order`, so that its determinant is exact however much of it is dropped.
+class _Sparse(Axes):
+    """For a large block, whose evidence is a diagonal."""
 
-    Its columns are those of the inverse Cholesky factor: bumps from broad to narrow, as in a hierarchical basis
-    (Yserentant, 1986). The data settle the broad ones and the prior the narrow ones, so that a change of scale leaves
-    the precision nearly diagonal.
-    """
-
-    order: Ints
+    log_determinant: float
 
     def precision(self, evidence: Floats) -> Floats:
         return np.asarray(evidence @ self.basis**2)
-
-    def of_values(self, values: Floats) -> Floats:
-        found = np.empty(values.shape)
-        found[self.order] = spsolve_triangular(self.inverse, values[self.order], lower=False)
-        return found
 
     def of_slopes(self, slopes: Piece) -> Piece:
         found = self.basis.T @ slopes
         return found.tocsr() if sparse.issparse(found) else found
 
     def log_volume(self) -> float:
-        return float(np.log(self.basis.diagonal()).mean())
+        return self.log_determinant / len(self.prior)
 
 
 def serial_axes(evidence: Floats, prior: Prior, number: int) -> Axes:
     """In units of the prior's sd along each."""
-    root, ones = scaled(np.sqrt(prior.precisions), prior.residuals.matrices[number]), np.ones(len(evidence))
+    root = sparse.csr_array(scaled(np.sqrt(prior.precisions), prior.residuals.matrices[number]))
     if evidence.ndim == 2:
-        root = root.toarray() if sparse.issparse(root) else root
-        lift = np.linalg.inv(root)
-        vectors = np.linalg.eigh(lift.T @ evidence @ lift)[1]
-        return Axes(lift @ vectors, vectors.T @ root, ones)
+        return Axes(*_diagonalising(evidence, root.toarray()), np.ones(len(evidence)))
     whole = serial_pivot(evidence, prior, number).tocsr()
-    factor = Cholesky.of(whole, _by_halves(whole))
-    bumps = _inverse(factor, np.sqrt(whole.diagonal()))
-    basis = sparse.csr_array(bumps / np.sqrt(((sparse.csr_array(root) @ bumps) ** 2).sum(axis=0)))
+    pieces = connected_components(whole, directed=False)[1]
+    if np.bincount(pieces)[pieces].mean() <= SHORT:
+        return _piecewise(evidence, root, pieces)
+    return _hierarchical(whole, root)
+
+
+def _diagonalising(evidence: Floats, root: Floats) -> tuple[Floats, Floats]:
+    """The basis and its inverse, from a root of the prior's precision. Each may be a stack of matrices."""
+    lift = np.linalg.inv(root)
+    vectors = np.linalg.eigh(lift.mT @ evidence @ lift)[1]
+    return lift @ vectors, vectors.mT @ root
+
+
+def _piecewise(evidence: Floats, root: Sparse, pieces: Ints) -> Axes:
+    """Exact axes for many short series, those of one length at a time."""
+    lengths, entries, log_determinant = np.bincount(pieces)[pieces], [], 0.0
+    order = np.argsort(pieces, kind="stable")
+    for length in np.unique(lengths).tolist():
+        members = order[lengths[order] == length].reshape(-1, length)
+        rows, columns = (part.ravel() for part in np.broadcast_arrays(members[:, :, None], members[:, None]))
+        roots = root[rows, columns].reshape(-1, length, length)
+        basis, inverse = _diagonalising(evidence[members][:, None] * np.eye(length), roots)
+        entries.append((rows, columns, basis.ravel(), inverse.ravel()))
+        log_determinant += np.linalg.slogdet(basis)[1].sum()
+    rows, columns, *values = map(np.concatenate, zip(*entries, strict=True))
+    basis, inverse = (sparse.csr_array((own, (rows, columns))) for own in values)
+    return _Sparse(basis, inverse, np.ones(len(pieces)), log_determinant)
+
+
+def _hierarchical(precision: Sparse, root: Sparse) -> Axes:
+    """The columns of the inverse Cholesky factor: bumps from broad to narrow, as in Yserentant's (1986) basis.
+
+    The data settle the broad ones and the prior the narrow ones, so that a change of scale leaves the precision nearly
+    diagonal. The basis is triangular, so its determinant is exact however much of it is dropped.
+    """
+    factor = Cholesky.of(precision, _by_halves(precision))
+    bumps = _inverse(factor, np.sqrt(precision.diagonal()))
+    basis = sparse.csr_array(bumps / np.sqrt(((root @ bumps) ** 2).sum(axis=0)))
     order = np.argsort(factor.turns)
-    return _Hierarchical(basis, basis[order][:, order], ones, order)
+    triangle = basis[order][:, order]
+
+    def solve(values: Floats) -> Floats:
+        return np.asarray(spsolve_triangular(triangle, values[order], lower=False)[factor.turns])
+
+    inverse = LinearOperator(basis.shape, solve, matmat=solve, dtype=float)
+    return _Sparse(basis, inverse, np.ones(len(order)), float(np.log(basis.diagonal()).sum()))
 
 
 def _by_halves(precision: Sparse) -> Ints | None:

@@ -129,6 +129,8 @@ class Oversight:
         """Chains may all sit in a mode so slight that the search has dropped it."""
         if any(u.var.discrete and u.name not in found.searched for u in found.density.unknowns):
             return  # a variational fit of many whole numbers may be far from their mode
+        if any(u.is_serial for u in found.density.unknowns):
+            return  # and one that takes a series' elements to be independent makes its steps far too long
         best = self._written(found, scattered(replace(found, modes=found.modes[:1]), 100, rng), rng)
         for quantity, values in zip(self.quantities, best, strict=True):
             own, (low, middle, high) = draws.of(quantity), np.quantile(values, [0.05, 0.5, 0.95], axis=0)

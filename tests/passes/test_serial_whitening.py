@@ -19,6 +19,7 @@ MAP = 'neighbours="pairs.csv"'
 MODELS = {
     "a walk": f"{COUNTS}; f[t] ~ RandomWalk(s)",
     "a walk for each group": f"y ~ Normal(a + b * x + f[g, t], 1); f[g, t] ~ RandomWalk(s, over=t); {PRIORS}",
+    "short walks": f"y ~ Normal(a + b * x + f[h, t], 1); f[h, t] ~ RandomWalk(s, over=t); {PRIORS}",
     "an AR1": f"{COUNTS}; f[t] ~ AR1(rho, s); rho ~ Uniform(-1, 1)",
     "a scale by hand": f"y ~ Normal(a + b * x + s * f[t], 1); f[t] ~ AR1(rho, 1); rho ~ Beta(2, 2); {PRIORS}",
     "a lag by hand": "count ~ Poisson(exp(b * x + f[i])); f[i] ~ Normal(a + rho * (lag(f, i, first=a) - a), s)"
@@ -35,7 +36,7 @@ def table(size):
     pairs = [(i, j) for i in range(1, size) for j in (i + 1, i + 10) if j < size and (i < size / 2) == (j < size / 2)]
     pd.DataFrame(t[np.array(pairs)], columns=["one", "other"]).to_csv("pairs.csv", index=False)
     eta = 1 + 0.3 * x + np.sin(t / 6)
-    columns = {"i": np.arange(size), "t": t, "x": x, "g": t % 3}
+    columns = {"i": np.arange(size), "t": t, "x": x, "g": t % 2, "h": t // 8}
     return columns | {"count": rng.poisson(np.exp(eta)), "y": eta + rng.normal(size=size)}
 
 
