@@ -53,9 +53,17 @@ def _bound(density: Density, noise: Floats, state: Floats) -> tuple[float, Float
 
 
 def approximate(
-    density: Density, rng: np.random.Generator, start: Floats | None = None, pinned: Bools | None = None
+    density: Density,
+    rng: np.random.Generator,
+    start: Floats | None = None,
+    pinned: Bools | None = None,
+    *,
+    narrow: bool = False,
 ) -> Approximation:
-    """L-BFGS, preconditioned by the scales as they are learnt; without that, badly scaled data would stall it."""
+    """L-BFGS, preconditioned by the scales as they are learnt; without that, badly scaled data would stall it.
+
+    A `narrow` start keeps to its own hill, which a wide one may step over.
+    """
     noise = rng.standard_normal((6 if density.cost < 2e4 else 2, density.size))
     bound = partial(_bound, density, np.concatenate([noise, -noise]) / np.sqrt(np.mean(noise**2, axis=0)))
     if start is None:
@@ -65,7 +73,7 @@ def approximate(
     with np.errstate(all="ignore"):
         # A slope on a predictor in the hundreds must start narrow, or a few wild points would steer every step.
         tolerable = WILD * (density.size + abs(density.log_density(start[None])[0]))
-        for log_scale in (-1.5, -5, -10, -20):
+        for log_scale in (-1.5, -5, -10, -20)[narrow:]:
             state = np.stack([start, np.where(moving, log_scale, -30.0) * np.ones(density.size)])
             value, slope = bound(state)
             if value < tolerable:

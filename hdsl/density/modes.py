@@ -8,6 +8,7 @@ from hdsl.arrays import Floats, Ints
 from hdsl.density.approximation import approximate, feasible_points
 from hdsl.density.hazards import Hazards
 from hdsl.density.newton import ASTRAY, approach, climb, straighten
+from hdsl.density.partitions import guesses
 from hdsl.density.tempering import Moves, Summits
 from hdsl.density.tuning import COSTLY, DENSE, FEW, NEGLIGIBLE, PINNED, PLATEAU, STARTS, VALLEY
 from hdsl.density.unconstrained import Density
@@ -57,17 +58,27 @@ def survey(program: Program) -> Survey:
     if "survey" not in program.memo:
         density, rng = Density(program), np.random.default_rng(0)
         few = density.size <= FEW and not any(unknown.var.discrete for unknown in program.unknowns)
-        summits = summits_from(density, _starts(density, rng)) if few else []
+        guessed = _guessed(density)
+        summits = summits_from(density, np.concatenate([guessed, _starts(density, rng)])) if few else []
         modes = [
             Mode(place, np.sqrt(np.diag(spread)), height + np.linalg.slogdet(spread)[1] / 2, spread)
             for place, spread, height in summits
         ]
         # With few groups the density itself may have no top, or one in a narrow spike.
         if not modes or any(unknown.dim and unknown.vars for unknown in program.unknowns):
-            modes = [rough_mode(density)]
+            modes = [rough_mode(density, start) for start in (None, *guessed)]
         program.memo["survey"] = Survey(density, separate(density, modes))
     found: Survey = program.memo["survey"]
     return found
+
+
+def _guessed(density: Density) -> Floats:
+    """The best points to which partitions of a mixture's data lead."""
+    written = density.program.memo.get("written")
+    with np.errstate(all="ignore"):
+        starts = [density.unconstrain(values)[0] for values in (guesses(written) if written else ())]
+        usable = np.array([start for start in starts if np.isfinite(start).all()]).reshape(-1, density.size)
+        return approach(density.with_gradient, usable, density.strides) if len(usable) else usable
 
 
 def summits_from(density: Density, starts: Floats) -> Summits:
@@ -84,10 +95,12 @@ def is_whitened(program: Program) -> bool:
     return "survey" in program.memo and survey(program).whitened
 
 
-def rough_mode(density: Density) -> Mode:
+def rough_mode(density: Density, guess: Floats | None = None) -> Mode:
     """A variational fit. Where the data pin some sums of the unknowns, it stalls on that ridge and needs finishing."""
     start = density.unconstrain(known)[0] if (known := density.program.memo.get("start")) else np.nan
-    fit = approximate(density, np.random.default_rng(0), np.asarray(start) if np.isfinite(start).all() else None)
+    start = start if guess is None else guess
+    usable = np.asarray(start) if np.isfinite(start).all() else None
+    fit = approximate(density, np.random.default_rng(0), usable, narrow=guess is not None)
     mode, moving = Mode(fit.centre, fit.scale, fit.bound), np.flatnonzero(np.isinf(density.strides))
     if not 1 < len(moving) <= min(1000, DENSE / density.cost):
         return mode

@@ -19,6 +19,7 @@ THRESHOLDS = 200  # gaps between compared values that each get particles of thei
 KEPT = 0.5  # the effective share of the particles after each rise in temperature; the usual choice
 UNCOVERED = 3.0  # log weight above the median, at which a particle would reject some 20 proposals in a row
 CANDIDATES = 6  # modes of the few unknowns, from each of which the whole of a larger model is fitted
+PARTITIONS = 3  # of a mixture's data, from each of which its unknowns are fitted
 RESTARTS = 2  # mirrored pairs of dispersed starts, for modes in which the effects differ too
 
 COSTLY = 20_000  # array elements in one density, from which a search counts its evaluations and not its NumPy calls

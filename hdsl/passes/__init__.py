@@ -70,4 +70,6 @@ def rewrite(program: Program, capabilities: Capabilities) -> Plan:
             plan = plan.then(rewrite_pass(plan.program, capabilities))
             if is_whitened(plan.program):  # which does the work of all later passes
                 break
+    if plan.program is not program and {u.var for u in plan.program.unknowns} < {u.var for u in program.unknowns}:
+        plan.program.memo["written"] = program  # whose labels can suggest where to start
     return plan

@@ -7,8 +7,10 @@ import pytest
 from scipy import special, stats
 
 import hdsl
+from hdsl.density import survey
 from hdsl.expr import evaluate
 from hdsl.ir import Capabilities
+from hdsl.passes import rewrite
 from hdsl.passes.labels import sum_out_labels
 from hdsl.simulation import run_deferring
 
@@ -84,6 +86,15 @@ def test_the_sum_and_the_redraws_equal_enumeration(seed):
     chances = special.softmax(logs)
     tails = np.minimum(stats.binom.cdf(seen, DRAWS, chances), stats.binom.sf(seen - 1, DRAWS, chances))
     assert tails.min() > 1e-7, spec
+
+
+def test_six_components_each_start_on_a_cluster_of_their_own():
+    rng, centres = np.random.default_rng(0), [-11, -7, -1, 2, 6.5, 10]
+    y = rng.normal(np.repeat(centres, [100, 50, 165, 175, 65, 45]), 0.6)
+    spec = """k = levels(6); y ~ Normal(mu[z[row]], s[z[row]]); z[row] ~ Categorical(w[k]); w[k] ~ Dirichlet(2)
+    s[k] ~ LogNormal(-0.5, 0.5); mu[k] ~ Normal(0, 10, order="rising")"""
+    found = survey(rewrite(hdsl.parse(spec).bind({"y": y}).model.program, Capabilities()).program)
+    assert found.density.constrain(found.modes[0].centre)["mu"] == pytest.approx(centres, abs=0.3)
 
 
 def test_a_count_of_few_values_is_summed_within_its_bounds():
