@@ -46,4 +46,11 @@ def test_an_export_that_would_draw_from_it_is_refused(backend):
 
 def test_every_family_declares_what_truncation_and_sampling_need():
     for family in (family for family in FAMILIES.values() if family.draw and not family.whole_vectors):
-        assert all([family.log_cdf, family.log_sf, family.standard or not family.discrete]), family.name
+        assert family.standard or not family.discrete, family.name
+        assert (family.log_cdf and family.log_sf) or family.name == "Categorical", family.name
+
+
+@pytest.mark.parametrize("option", ["lower=2", "upper=2", "censored=y > 2", "censored_below=y < 2", "up_to=y + 1"])
+def test_categories_have_no_tails_so_what_needs_one_is_refused(option):
+    with pytest.raises(hdsl.SpecError, match="Categorical"):
+        hdsl.parse(f"k = levels(y); y ~ Categorical(w[k], {option}); w[k] ~ Dirichlet(1)").check({"y": [1, 2, 3]})

@@ -34,9 +34,8 @@ def test_each_tail_keeps_its_log_and_its_gradient(tail):
 
 
 def test_the_tails_cover_the_catalogue():
-    assert {tail.family for tail in FAR_TAILS} | {"Flat", "OrderedLogistic", "OrderedProbit", "DiscreteUniform"} == set(
-        FAMILIES
-    )
+    without_far_tails = {"Flat", "OrderedLogistic", "OrderedProbit", "DiscreteUniform", "Categorical"}
+    assert {tail.family for tail in FAR_TAILS} | without_far_tails == set(FAMILIES)
 
 
 @pytest.mark.parametrize(
