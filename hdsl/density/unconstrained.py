@@ -16,9 +16,11 @@ from hdsl.expr import ZERO, Apply, Expr, Tape, Var, call, substitute, sum_of, to
 from hdsl.expr.derivatives import gradient
 from hdsl.expr.stabilise import stabilise
 from hdsl.ir import Program, Unknown, prefixed
+from hdsl.threads import for_each
 
 CANCELLED = 3e13  # log-gammas of shapes that add up to this leave an error of about 0.1
 BATCH_ELEMENTS = 60_000  # arrays of this size stay in the processor's cache
+WORTH_THREADS = 5_000_000  # array elements, which take some milliseconds
 LONG_STRIDE = 3.0  # on a log or logit scale: a factor of 20
 
 
@@ -42,15 +44,18 @@ def free_var(unknown: Unknown) -> Var:
 
 def _in_batches(tape: Tape, inputs: Mapping[str, Floats], shape: tuple[int, ...]) -> Floats:
     """A log density at `shape[0]` points, and -inf where it is undefined. An input of one row serves them all."""
-    found, step = (
-        np.empty(shape),
-        max(1, BATCH_ELEMENTS // tape.width, min(len(tape) // 30, 8 * BATCH_ELEMENTS // tape.width)),
-    )
+    threaded = shape[0] * tape.cost >= WORTH_THREADS  # longer steps then leave the other threads more of the time
+    step = max(1, (1 + threaded) * BATCH_ELEMENTS // tape.width, min(len(tape) // 30, 8 * BATCH_ELEMENTS // tape.width))
+    found = np.empty(shape)
     if shape[0] <= step:
         found[:] = tape(inputs)[0]
     else:
-        for part in (slice(start, start + step) for start in range(0, shape[0], step)):
+
+        def fill(part: slice) -> None:
             found[part] = tape({name: x[part] if x.shape[:-1] == shape[:1] else x for name, x in inputs.items()})[0]
+
+        parts = [slice(start, start + step) for start in range(0, shape[0], step)]
+        for_each(fill, parts, threaded=threaded and tape.suits_threads(step))
     return np.where(np.isfinite(found), found, -np.inf)
 
 

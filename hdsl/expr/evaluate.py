@@ -165,7 +165,13 @@ class Tape:
                     (function, slots[node], [slots[own] for own in operands], [slots[own] for own in spent])
                 )
         self.width = max([1, *(node.dim.size for node in nodes if node.dim and node.vars)])
+        sums = (node for node in nodes if isinstance(node, Reduce) and node.index and node.vars)
+        self._longest_sum = max((node.source.dim.size for node in sums if node.source.dim), default=0)
         self.cost = sum(sizes) + (COMPOUND * self.width if self.width > max(sizes, default=1) else 0)
+
+    def suits_threads(self, points: int) -> bool:
+        """For batches of this size. A long sum by level adapts to its use, so threads would change its rounding."""
+        return self._longest_sum * points < kernels.SPARSE_FROM
 
     def __len__(self) -> int:
         return len(self._steps)

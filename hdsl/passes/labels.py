@@ -17,6 +17,7 @@ from hdsl.distributions.categorical import CATEGORICAL, categorical, codes_of, l
 from hdsl.distributions.continuous import FLAT
 from hdsl.distributions.discrete import BERNOULLI
 from hdsl.expr import Apply, Const, Data, Dim, Expr, call, evaluate, range_of, substitute, sum_of, total, walk
+from hdsl.expr.linear import summands
 from hdsl.ir import Assign, Capabilities, Factor, Plan, Program, Unknown, shown, suffixed
 from hdsl.passes.chains import sum_out_chain
 
@@ -94,8 +95,15 @@ def _is_safe(term: Expr) -> bool:
     return all(map(is_safe, walk([term], lambda node: node.vars)))
 
 
+def _scalars_first(term: Expr) -> Expr:
+    """A component's weight and normalising constant are then added to its rows in one step."""
+    parts = list(summands(term))
+    return sum_of(part for part in parts if not part.dim) + sum_of(part for part in parts if part.dim)
+
+
 def _summed(program: Program, label: Unknown, terms: Sequence[Expr], dim: Dim | None) -> tuple[Program, list[Expr]]:
     """The program with the sum in the place of the label's terms, and those terms made safe to compare."""
+    terms = list(map(_scalars_first, terms))
     if all(map(_is_safe, terms)):
         term = log_sum_exp(terms)
     else:

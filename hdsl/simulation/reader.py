@@ -247,7 +247,5 @@ def in_chunks(
         parts = tape({name: array[part] for name, array in flat.items()})
         result[part] = draw_from(law, parts, result[part].shape, own) if law and own else parts[0]
 
-    # A sum by level adapts to how often it is used, so its rounding would depend on the threads.
-    adapts = bool(streams) and any(isinstance(node, Reduce) and node.index and node.vars for node in walk(exprs))
-    for_each(fill, starts, threaded=bool(streams) and not adapts)
+    for_each(fill, starts, threaded=bool(streams) and tape.suits_threads(step))
     return result.reshape(shape)
