@@ -2,8 +2,8 @@
 
 python tests/benchmarks/series.py
 
-Each fit has 4 chains of 250 draws and a process of its own, on one core. The time includes fitting the rewrites, the
-warm-up and the diagnostics, and leaves out imports.
+Each fit has 4 chains of 250 draws, sampled in one fresh process. The time includes fitting the rewrites, the warm-up
+and the diagnostics, and leaves out imports.
 """
 
 import os
