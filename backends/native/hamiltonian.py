@@ -84,7 +84,8 @@ class Hamiltonian(Walkers):
         self.centre, self.mass = best.centre[smooth], MassMatrix.diagonal(best.scale[smooth])
         if best.covariance is not None and len(smooth):
             self.mass = self.mass.tied(slice(None), root_of(best.covariance[np.ix_(smooth, smooth)]))
-        elif best.ties:
+        self.measured = best.ties and best.ties[0]  # hyperparameters whose place and spread need no learning
+        if best.ties:
             self.mass = self.mass.tied(*best.ties)
         self.log_densities = self.density.log_density(self.points, self.held)
         self._choose_gradient()
@@ -93,7 +94,10 @@ class Hamiltonian(Walkers):
         warmup = (WHITE_WARMUP if self.is_white else WARMUP) if settings.warmup is None else settings.warmup
         self._warm_up(warmup * 2**settings.caution)
         self.is_warm, self.thin, self.efficiency = True, 1, 0.45
-        if self.is_white and self.trajectory_length < 2.8 * self.step_size:
+        if self.is_white and best.ties and whole.size >= THINNED:
+            # A long series' hyperparameters lag behind its noise, and long steps stick in their tails.
+            self.thin, self.step_size = 2, min(self.step_size, self.trajectory_length / 3)
+        elif self.is_white and self.trajectory_length < 2.8 * self.step_size:
             self.efficiency = 0.52
         elif self.is_white and whole.size >= THINNED:  # two tries for each draw can each afford more rejections
             self.thin, self.efficiency, self.step_size = 2, 0.55, 1.35 * self.step_size
@@ -214,18 +218,26 @@ class Hamiltonian(Walkers):
         points, gradients = (part.reshape(-1, self.density.size) for part in (points, gradients))
         if not (np.abs([points, gradients]) < 1e50).all():  # some walkers are where the arithmetic fails
             return
+        if self.measured is not None and self.is_white:  # so few draws would only add noise to the mass matrix
+            kept = self.centre[self.measured]
+            self._recentre(points, gradients)
+            self.centre[self.measured] = kept
+            return
         sizes = [unknown.size for unknown in self.density.unknowns]
         self.mass = self.mass.learnt(points, gradients, np.flatnonzero(np.repeat(sizes, sizes) <= SMALL_FACTOR))
         if self.is_white:  # a hyperparameter is wider than it is given the noise, and must cross its whole range
             is_single = np.repeat(sizes, sizes) == 1
             sds = self.mass.whitened(points).std(axis=0).clip(1, 3)
             self.mass = replace(self.mass, scale=self.mass.scale * np.where(is_single, sds, 1))
-        # The mean gradient says how far the mean of these few draws is from the true one.
-        self.centre = points.mean(axis=0) + self.mass.velocity(self.mass.force(gradients.mean(axis=0)))
+        self._recentre(points, gradients)
         sds = np.sort(self.mass.whitened(points - points.mean(axis=0)).std(axis=0))
         # Among many unknowns the largest sd is mostly noise, so discount what chance alone would give.
         chance = 1 + math.sqrt(math.log(len(sds)) / len(points))
         self.trajectory_length = math.pi / 2 * min(10.0, max(1.0, float(sds[-1]) / chance))
+
+    def _recentre(self, points: Floats, gradients: Floats) -> None:
+        """The mean gradient says how far the mean of these few draws is from the true one."""
+        self.centre = points.mean(axis=0) + self.mass.velocity(self.mass.force(gradients.mean(axis=0)))
 
     def _replace(self, stuck: Bools) -> None:
         """During warm-up only, restart walkers that are not moving from ones that are."""
